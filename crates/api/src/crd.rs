@@ -1,0 +1,49 @@
+//! The kinds as CustomResourceDefinitions, for the Kubernetes store.
+
+use serde_json::{Value, json};
+
+use crate::kinds::{KINDS, Kind};
+use crate::resources::ClusterGroupUpgrade;
+
+pub fn all() -> Vec<Value> {
+    KINDS.iter().filter(|kind| !kind.is_built_in()).map(definition).collect()
+}
+
+fn definition(kind: &Kind) -> Value {
+    let mut schema = json!(kind.schema);
+    // Kubernetes has its own rules for metadata, and refuses a CRD that restates them.
+    schema["properties"]["metadata"] = json!({"type": "object"});
+    if kind.is::<ClusterGroupUpgrade>() {
+        let spec = &mut schema["properties"]["spec"]["properties"];
+        for (field, rule) in [
+            ("preCaching", "!self"),
+            ("backup", "!self"),
+            ("manifestWorkTemplates", "size(self) == 0"),
+            ("preCachingConfigRef", "!has(self.name) || size(self.name) == 0"),
+        ] {
+            let message = format!("{field} is not supported yet; remove it");
+            spec[field]["x-kubernetes-validations"] = json!([{"rule": rule, "message": message}]);
+        }
+    }
+    let columns = kind.columns.iter().map(|column| {
+        json!({"name": column.name, "type": column.r#type, "jsonPath": column.json_path, "priority": i32::from(column.wide)})
+    });
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": kind.qualified(), "labels": {"app.kubernetes.io/part-of": "waveguide"}},
+        "spec": {
+            "group": kind.group,
+            "scope": if kind.is_namespaced() { "Namespaced" } else { "Cluster" },
+            "names": {"kind": kind.kind, "plural": kind.plural, "singular": kind.singular(), "shortNames": kind.short_names},
+            "versions": [{
+                "name": kind.version,
+                "served": true,
+                "storage": true,
+                "subresources": if kind.has_status() { json!({"status": {}}) } else { json!({}) },
+                "additionalPrinterColumns": columns.collect::<Vec<_>>(),
+                "schema": {"openAPIV3Schema": schema},
+            }],
+        },
+    })
+}

@@ -1,0 +1,235 @@
+//! What all objects share: identity, metadata and conditions.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use serde::{Serialize, Serializer, de::DeserializeOwned};
+
+use crate::{Labels, Time};
+
+/// Where `kubectl apply` and `waveguide apply` keep what they last applied.
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Namespaced,
+    Cluster,
+}
+
+/// A kind that the hub stores.
+pub trait Object:
+    kube_core::Resource<DynamicType = (), Scope = kube_core::DynamicResourceScope>
+    + Clone
+    + Default
+    + PartialEq
+    + fmt::Debug
+    + Serialize
+    + DeserializeOwned
+    + schemars::JsonSchema
+    + Send
+    + Sync
+    + 'static
+{
+    const GROUP: &str;
+    const VERSION: &str;
+    const KIND: &str;
+    const PLURAL: &str;
+    const SCOPE: Scope;
+
+    /// An empty object with this identity.
+    fn at(key: &Key) -> Self {
+        let mut object = Self::default();
+        object.meta_mut().name = Some(key.name.clone());
+        object.meta_mut().namespace = Some(key.namespace.clone()).filter(|namespace| !namespace.is_empty());
+        object
+    }
+
+    fn name(&self) -> &str {
+        self.meta().name.as_deref().unwrap_or_default()
+    }
+
+    /// Empty for a cluster-scoped object.
+    fn ns(&self) -> &str {
+        self.meta().namespace.as_deref().unwrap_or_default()
+    }
+
+    fn key(&self) -> Key {
+        Key::of(self.meta())
+    }
+
+    fn id(&self) -> &str {
+        self.meta().uid.as_deref().unwrap_or_default()
+    }
+
+    fn label_map(&self) -> &Labels {
+        static NONE: Labels = Labels::new();
+        self.meta().labels.as_ref().unwrap_or(&NONE)
+    }
+
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self.meta().annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
+    fn created(&self) -> Time {
+        self.meta().creation_timestamp.as_ref().map_or(Time(0), |time| Time(time.0.as_second()))
+    }
+
+    fn is_deleting(&self) -> bool {
+        self.meta().deletion_timestamp.is_some()
+    }
+
+    /// A reference that makes another object go when this one does.
+    fn as_owner(&self) -> OwnerReference {
+        OwnerReference {
+            api_version: Self::api_version(&()).into_owned(),
+            kind: Self::KIND.into(),
+            name: self.name().into(),
+            uid: self.id().into(),
+            ..Default::default()
+        }
+    }
+
+    fn is_owned_by(&self, owner: &impl Object) -> bool {
+        self.meta().owner_references.iter().flatten().any(|reference| reference.uid == owner.id())
+    }
+}
+
+/// An object's place within its kind. The namespace is empty for a cluster-scoped object.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn global(name: impl Into<String>) -> Self {
+        Self::new("", name)
+    }
+
+    pub fn of(meta: &ObjectMeta) -> Self {
+        Self::new(meta.namespace.clone().unwrap_or_default(), meta.name.clone().unwrap_or_default())
+    }
+
+    /// `<namespace>.<name>`, as a policy is called on a cluster.
+    pub fn dotted(&self) -> String {
+        format!("{}.{}", self.namespace, self.name)
+    }
+
+    /// The reverse of [`Key::dotted`]. Only the first dot splits, as a namespace has none and a name may.
+    pub fn from_dotted(text: &str) -> Option<Self> {
+        text.split_once('.').map(|(namespace, name)| Self::new(namespace, name))
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.namespace.is_empty() { f.pad(&self.name) } else { f.pad(&format!("{}/{}", self.namespace, self.name)) }
+    }
+}
+
+/// Serializes as the `apiVersion` of `T`, and takes no memory.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ApiVersionOf<T>(PhantomData<T>);
+
+/// Serializes as the `kind` of `T`, and takes no memory.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct KindOf<T>(PhantomData<T>);
+
+impl<T: Object> Serialize for ApiVersionOf<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&T::api_version(&()))
+    }
+}
+
+impl<T: Object> Serialize for KindOf<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(T::KIND)
+    }
+}
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+shapes! {
+    /// One aspect of an object's state.
+    pub struct Condition {
+        /// The aspect.
+        pub r#type: String,
+        /// True, False or Unknown.
+        pub status: String,
+        /// The cause, as one word.
+        pub reason: String,
+        /// The cause, for people.
+        pub message: String,
+        /// When `status` last changed.
+        pub last_transition_time: Option<Time>,
+        /// The generation that the condition describes.
+        pub observed_generation: Option<i64>,
+    }
+}
+
+impl Condition {
+    /// A status of `None` is Unknown.
+    pub fn new(kind: &str, status: impl Into<Option<bool>>, reason: &str, message: impl Into<String>) -> Self {
+        let status = match status.into() {
+            Some(true) => "True",
+            Some(false) => "False",
+            None => "Unknown",
+        };
+        Self {
+            r#type: kind.into(),
+            status: status.into(),
+            reason: reason.into(),
+            message: message.into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn is_true(&self) -> bool {
+        self.status == "True"
+    }
+
+    pub fn find<'a>(conditions: &'a [Self], kind: &str) -> Option<&'a Self> {
+        conditions.iter().find(|condition| condition.r#type == kind)
+    }
+
+    /// Records this condition and says whether that changed anything. One that is new or whose status flips goes
+    /// last, because table columns print the last one.
+    pub fn set(mut self, conditions: &mut Vec<Self>, now: Time) -> bool {
+        if let Some(index) = conditions.iter().position(|old| old.r#type == self.r#type) {
+            if conditions[index].status == self.status {
+                self.last_transition_time = conditions[index].last_transition_time;
+                let changed = conditions[index] != self;
+                conditions[index] = self;
+                return changed;
+            }
+            conditions.remove(index);
+        }
+        self.last_transition_time = Some(now);
+        conditions.push(self);
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_condition_moves_last_only_when_its_status_flips() {
+        let mut list = Vec::new();
+        Condition::new("A", false, "x", "").set(&mut list, Time(1));
+        Condition::new("B", true, "x", "").set(&mut list, Time(1));
+        assert!(Condition::new("A", false, "y", "").set(&mut list, Time(2)));
+        assert_eq!((list[0].reason.as_str(), list[0].last_transition_time), ("y", Some(Time(1))));
+        assert!(!Condition::new("A", false, "y", "").set(&mut list, Time(3)));
+        Condition::new("A", true, "z", "").set(&mut list, Time(4));
+        assert_eq!((list[1].r#type.as_str(), list[1].last_transition_time), ("A", Some(Time(4))));
+    }
+}

@@ -1,0 +1,47 @@
+//! Kubernetes' rules for names and labels. Each check returns what to fix.
+
+fn edged(text: &str, max: usize, edge: impl Fn(char) -> bool, inner: &str) -> bool {
+    text.len() <= max
+        && text.starts_with(&edge)
+        && text.ends_with(&edge)
+        && text.chars().all(|c| edge(c) || inner.contains(c))
+}
+
+fn lower(c: char) -> bool {
+    c.is_ascii_lowercase() || c.is_ascii_digit()
+}
+
+fn rule(holds: bool, text: &str, what: &str) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(format!("{:?} is not valid: {what}", crate::clip(text, 80))) }
+}
+
+/// The name of a namespace or a target.
+pub fn dns_label(text: &str) -> Result<(), String> {
+    let what = "use at most 63 lower-case letters, digits and '-', with a letter or digit at each end";
+    rule(edged(text, 63, lower, "-"), text, what)
+}
+
+/// The name of most objects.
+pub fn dns_subdomain(text: &str) -> Result<(), String> {
+    let what = "use at most 253 lower-case letters, digits, '-' and '.', with a letter or digit at each end";
+    rule(text.len() <= 253 && text.split('.').all(|part| edged(part, 253, lower, "-")), text, what)
+}
+
+/// The key of a label or an annotation.
+pub fn label_key(text: &str) -> Result<(), String> {
+    let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
+    let holds = edged(name, 63, |c| c.is_ascii_alphanumeric(), "-_.") && prefix.is_none_or(|p| dns_subdomain(p).is_ok());
+    rule(holds, text, "a key is an optional DNS name and '/', then at most 63 letters, digits, '-', '_' and '.'")
+}
+
+pub fn label_value(text: &str) -> Result<(), String> {
+    let what = "use at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
+    rule(text.is_empty() || edged(text, 63, |c| c.is_ascii_alphanumeric(), "-_."), text, what)
+}
+
+/// The candidate that `word` is most likely a slip for.
+pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = crate::clip(word, 80).to_lowercase();
+    let scored = candidates.into_iter().map(|known| (strsim::damerau_levenshtein(&word, &known.to_lowercase()), known));
+    scored.min().filter(|(distance, _)| *distance <= (word.len() / 3).clamp(1, 3)).map(|(_, known)| known)
+}

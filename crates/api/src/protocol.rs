@@ -1,0 +1,152 @@
+//! What agents and the hub say to each other, as JSON over TLS.
+//!
+//! An agent joins and renews with one POST each, then holds a WebSocket. Both sides send whole states rather than
+//! changes, so a lost, repeated or late message does no harm. Unknown fields and unknown message types are ignored:
+//! additions need no new version.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Time;
+use crate::resources::{Observed, Orders, PolicyCopy};
+
+/// The versions that this build speaks.
+pub const VERSIONS: &[u32] = &[1];
+
+pub const JOIN_PATH: &str = "/agent/v1/join";
+pub const RENEW_PATH: &str = "/agent/v1/renew";
+pub const CONNECT_PATH: &str = "/agent/v1/connect";
+
+/// The largest body of a join or a renewal.
+pub const MAX_ENROL_BYTES: usize = 64 << 10;
+/// The largest message from an agent. It must fit an etcd value.
+pub const MAX_REPORT_BYTES: usize = 1 << 20;
+/// The largest message to an agent: one policy, or one target's orders.
+pub const MAX_ORDER_BYTES: usize = 2 * crate::MAX_OBJECT_BYTES;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct JoinRequest {
+    pub versions: Vec<u32>,
+    pub token_id: String,
+    pub secret: String,
+    pub name: String,
+    /// PEM. Only its public key is used.
+    pub csr: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RenewRequest {
+    pub csr: String,
+}
+
+/// The answer to a join or a renewal, in PEM.
+#[derive(Serialize, Deserialize)]
+pub struct Issued {
+    pub certificate: String,
+    pub ca: String,
+}
+
+/// Why the hub turned an agent away.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub reason: RefusalReason,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RefusalReason {
+    BadRequest,
+    TooLarge,
+    BadToken,
+    NameTaken,
+    ForeignCertificate,
+    /// The certificate may still be renewed.
+    CertificateExpired,
+    /// The target was deleted, or another agent replaced this one.
+    Revoked,
+    /// `hubAcceptsClient` is false, for now.
+    NotAccepted,
+    UnsupportedVersion,
+    /// Try again later.
+    #[serde(other)]
+    Unavailable,
+}
+
+impl RefusalReason {
+    pub fn because(self, message: impl Into<String>) -> Refusal {
+        Refusal { reason: self, message: message.into() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase")]
+pub enum FromAgent {
+    /// The first message.
+    Hello {
+        versions: Vec<u32>,
+        /// Hashes of the content that the agent holds, which the hub need not send.
+        content: Vec<String>,
+    },
+    Report { observed: Observed },
+    #[serde(other)]
+    Unknown,
+}
+
+/// Every message to an agent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Envelope {
+    /// The sender's epoch. An agent leaves a hub whose epoch is older than one it has seen.
+    pub epoch: u64,
+    /// Rises with each message of a connection.
+    pub sequence: u64,
+    /// The hub's clock. Grant times are on that clock, whatever the agent's own says.
+    pub now: Time,
+    pub body: FromHub,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum FromHub {
+    Welcome {
+        version: u32,
+        /// Either side hangs up after this much silence. The hub pings three times as often.
+        lease_seconds: u64,
+    },
+    /// Sent before the orders that name it. The agent keeps only what its latest orders name.
+    Content { hash: String, policy: PolicyCopy },
+    Orders { orders: Orders },
+    /// The last message.
+    Refused { refusal: Refusal },
+    #[serde(other)]
+    Unknown,
+}
+
+/// The newest version that both sides speak.
+pub fn negotiate(theirs: &[u32]) -> Result<u32, Refusal> {
+    VERSIONS.iter().copied().filter(|version| theirs.contains(version)).max().ok_or_else(|| {
+        RefusalReason::UnsupportedVersion.because(format!(
+            "the agent speaks protocol versions {theirs:?} and the hub speaks {VERSIONS:?}; upgrade the older one"
+        ))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Agents in the field hold this text to be true. It may gain fields, and must not lose or rename any.
+    #[test]
+    fn version_1_orders_keep_their_shape() {
+        let text = r#"{"epoch":2,"sequence":3,"now":"2026-01-01T00:00:00Z","body":{"type":"orders","orders":{"stamp":{"epoch":1,"sequence":9},"policies":[{"name":"a.b","content":"c","revision":"r","action":"inform"}],"grant":{"id":"1-1","rollout":"x","enforce":["a.b"],"startBy":"2026-01-01T00:01:00Z","deadline":"2026-01-01T00:02:00Z","revoked":true}}}}"#;
+        let envelope: Envelope = serde_json::from_str(text).unwrap();
+        assert_eq!(serde_json::to_string(&envelope).unwrap(), text);
+    }
+
+    #[test]
+    fn messages_from_a_newer_peer_are_tolerated() {
+        assert_eq!(serde_json::from_str::<FromAgent>(r#"{"type":"novel","x":1}"#).unwrap(), FromAgent::Unknown);
+        assert_eq!(negotiate(&[1, 7]), Ok(1));
+        assert_eq!(negotiate(&[7]).unwrap_err().reason, RefusalReason::UnsupportedVersion);
+    }
+}

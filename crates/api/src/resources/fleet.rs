@@ -1,0 +1,101 @@
+//! The two objects that exist once: the ledger of grants, and the fleet's totals.
+
+use std::collections::BTreeMap;
+
+use super::{Counts, Reference, WAVEGUIDE_GROUP};
+use crate::Time;
+
+/// The name of the one [`Ledger`] and the one [`Fleet`].
+pub const SINGLETON: &str = "fleet";
+
+resource! {
+    /// The grants in flight. Admitting a target is one compare-and-swap on this object. Written by the hub.
+    pub struct Ledger(WAVEGUIDE_GROUP, "v1alpha1", "ledgers", Cluster) {
+        /// The record.
+        pub spec: Grants,
+    }
+}
+
+resource! {
+    /// How agents reach the hub, and the fleet's totals. Written by the hub.
+    pub struct Fleet(WAVEGUIDE_GROUP, "v1alpha1", "fleets", Cluster) {
+        /// What join tokens carry.
+        pub spec: HubInfo,
+        /// The totals.
+        pub status: FleetTotals,
+    }
+}
+
+words! {
+    #[derive(Default)]
+    pub enum GrantState {
+        /// The rollout is changing the target.
+        #[default]
+        Active,
+        /// The target is done and kept that way. It yields to any other rollout.
+        Standing,
+        /// The target stays locked until its agent confirms that it has stopped.
+        Revoked,
+    }
+}
+
+shapes! {
+    pub struct Grants {
+        /// Raised by each hub before it decides anything.
+        pub epoch: u64,
+        /// How many grants have been given.
+        pub issued: u64,
+        /// The rollouts that hold grants, under short keys that keep the object small.
+        pub holders: BTreeMap<String, Holder>,
+        /// By target. A target has one grant at most.
+        pub grants: BTreeMap<String, Grant>,
+    }
+
+    pub struct Holder {
+        /// The rollout.
+        pub rollout: Reference,
+        /// Its steps: policies, as `<namespace>.<name>`.
+        pub steps: Vec<String>,
+    }
+
+    pub struct Grant {
+        /// Unique over the life of the hub's store.
+        pub id: String,
+        /// A key of `holders`.
+        pub holder: String,
+        /// Active by default.
+        pub state: GrantState,
+        /// The holder's steps that are enforced, by index.
+        pub steps: Vec<usize>,
+        /// When the agent stops by itself.
+        pub deadline: Option<Time>,
+    }
+
+    pub struct HubInfo {
+        /// The URLs that agents dial.
+        pub addresses: Vec<String>,
+        /// SHA-256 of the CA's certificate.
+        pub ca_fingerprint: String,
+        /// `embedded` or `kubernetes`.
+        pub store: String,
+        /// The hub's version.
+        pub version: String,
+    }
+
+    pub struct FleetTotals {
+        /// All ManagedClusters.
+        pub clusters: usize,
+        /// Those whose agent is connected and reaches its API server.
+        pub available: usize,
+        /// Clusters by their worst verdict. One with no policy is in none of these.
+        pub compliance: Counts,
+    }
+}
+
+impl Grants {
+    /// A target's grant and who holds it.
+    pub fn of(&self, target: &str) -> Option<(&Grant, &Holder)> {
+        let grant = self.grants.get(target)?;
+        Some((grant, self.holders.get(&grant.holder)?))
+    }
+}

@@ -1,0 +1,29 @@
+//! The kinds that the hub stores, by family.
+
+mod access;
+mod builtin;
+mod cgu;
+mod cluster;
+mod config_policy;
+mod fleet;
+mod placement;
+mod policy;
+mod target;
+
+pub use access::*;
+pub use builtin::*;
+pub use cgu::*;
+pub use cluster::*;
+pub use config_policy::*;
+pub use fleet::*;
+pub use placement::*;
+pub use policy::*;
+pub use target::*;
+
+pub const WAVEGUIDE_GROUP: &str = "waveguide.dev";
+pub const POLICY_GROUP: &str = "policy.open-cluster-management.io";
+pub const CLUSTER_GROUP: &str = "cluster.open-cluster-management.io";
+pub const APPS_GROUP: &str = "apps.open-cluster-management.io";
+
+/// Holds the hub's CA and the accounts behind credentials, on the Kubernetes store.
+pub const SYSTEM_NAMESPACE: &str = "waveguide-system";

@@ -1,0 +1,302 @@
+//! The two objects that each target has, one for what it should do and one for what it reports, and the policy
+//! content that they refer to. Only the hub writes these. Both are owned by the target's ManagedCluster.
+
+use super::{Action, ClusterClaim, Compliance, Named, PolicyTemplate, Reference, WAVEGUIDE_GROUP};
+use crate::{Labels, Time};
+
+resource! {
+    /// What one target should do. Written by the hub.
+    pub struct Assignment(WAVEGUIDE_GROUP, "v1alpha1", "assignments", Cluster) {
+        /// What the agent is told.
+        pub spec: Orders,
+        /// The placements that chose the target, so that their choices outlast the hub.
+        pub chosen_by: Vec<String>,
+    }
+}
+
+resource! {
+    /// What one target's agent reports, and how it is known. Written by the hub.
+    pub struct TargetReport(WAVEGUIDE_GROUP, "v1alpha1", "targetreports", Cluster) {
+        /// The keys that may speak for the target.
+        pub identity: Identity,
+        /// Whether the agent is connected.
+        pub connection: Connection,
+        /// What the agent last said.
+        pub observed: Observed,
+    }
+}
+
+resource! {
+    /// A policy as clusters get it, stored once and named by its hash. Written by the hub.
+    pub struct PolicyContent(WAVEGUIDE_GROUP, "v1alpha1", "policycontents", Cluster) {
+        /// The copy.
+        pub spec: PolicyCopy,
+    }
+}
+
+words! {
+    pub enum GrantPhase {
+        /// The agent is enforcing the grant's policies.
+        Running,
+        /// Its start-by time or deadline passed, and the agent stopped by itself.
+        Expired,
+        /// The hub revoked it, and the agent has stopped.
+        Stopped,
+    }
+
+    /// What enforcing would do to an object.
+    pub enum Change {
+        Create,
+        Update,
+        Recreate,
+        Delete,
+    }
+}
+
+/// Orders a target's assignments. An agent refuses one that is older than what it has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+pub struct Stamp {
+    /// Rises whenever a hub takes charge.
+    pub epoch: u64,
+    /// Rises within an epoch.
+    pub sequence: u64,
+}
+
+shapes! {
+    pub struct Orders {
+        /// When these orders were given.
+        pub stamp: Stamp,
+        /// The policies that are bound to the target, by name.
+        pub policies: Vec<AssignedPolicy>,
+        /// The target's latest grant, which may have been revoked.
+        pub grant: Option<GrantOrder>,
+    }
+
+    pub struct AssignedPolicy {
+        /// `<namespace>.<name>`.
+        pub name: String,
+        /// The name of its PolicyContent.
+        pub content: String,
+        /// Only a verdict on this revision counts.
+        pub revision: String,
+        /// The policy's action after binding overrides. Absent: each template's own.
+        pub action: Option<Action>,
+    }
+
+    /// A rollout's leave to change the target.
+    pub struct GrantOrder {
+        /// Names the grant in reports.
+        pub id: String,
+        /// The rollout that holds it.
+        pub rollout: String,
+        /// The policies to enforce.
+        pub enforce: Vec<String>,
+        /// The agent does not begin after this.
+        pub start_by: Option<Time>,
+        /// The agent changes nothing after this, with or without the hub.
+        pub deadline: Option<Time>,
+        /// The agent must stop, and say so.
+        pub revoked: bool,
+    }
+
+    pub struct PolicyCopy {
+        /// `<namespace>.<name>`.
+        pub name: String,
+        /// A hash of the templates and their dependencies.
+        pub revision: String,
+        /// Copied from the Policy.
+        pub labels: Labels,
+        /// Copied from the Policy.
+        pub annotations: Labels,
+        /// Each with all its dependencies spelled out in `extraDependencies`.
+        pub templates: Vec<PolicyTemplate>,
+        /// By template index, why a template cannot run.
+        pub errors: Labels,
+    }
+
+    pub struct Identity {
+        /// SHA-256 of the agent's public key, and of its successor during a renewal.
+        pub keys: Vec<String>,
+        /// When the agent joined.
+        pub joined_at: Option<Time>,
+    }
+
+    pub struct Connection {
+        /// Whether the agent is connected.
+        pub connected: bool,
+        /// When that last changed.
+        pub since: Option<Time>,
+        /// The epoch of the hub that serves it.
+        pub epoch: u64,
+    }
+
+    pub struct Observed {
+        /// The agent's version.
+        pub agent_version: String,
+        /// Whether the agent refuses to change its cluster.
+        pub read_only: bool,
+        /// What the agent knows of its cluster.
+        pub cluster: ClusterFacts,
+        /// Where the agent stands with its latest grant.
+        pub grant: Option<GrantReport>,
+        /// A verdict for each policy, by name.
+        pub policies: Vec<PolicyReport>,
+    }
+
+    pub struct ClusterFacts {
+        /// The API server's version.
+        pub version: String,
+        /// The cluster's claims, by name.
+        pub claims: Vec<ClusterClaim>,
+        /// Why the API server cannot be reached.
+        pub error: String,
+    }
+
+    pub struct GrantReport {
+        /// The grant.
+        pub id: String,
+        /// Running, Expired or Stopped.
+        pub phase: Option<GrantPhase>,
+    }
+
+    pub struct PolicyReport {
+        /// `<namespace>.<name>`.
+        pub name: String,
+        /// The revision that was judged.
+        pub revision: String,
+        /// The worst verdict among the templates.
+        pub compliant: Option<Compliance>,
+        /// When any template last had a violation, even one that was fixed at once.
+        pub last_lapse: Option<Time>,
+        /// The policy is no longer bound, and objects that it prunes will not go.
+        pub terminating: bool,
+        /// One for each template.
+        pub details: Vec<TemplateReport>,
+    }
+
+    pub struct TemplateReport {
+        /// The template.
+        pub template_meta: Named,
+        /// Its verdict.
+        pub compliant: Option<Compliance>,
+        /// The template's `severity`.
+        pub severity: String,
+        /// Its last ten messages, newest first.
+        pub history: Vec<HistoryEntry>,
+        /// One for each object template.
+        pub compliancy_details: Vec<CompliancyDetail>,
+        /// The objects that were judged, by kind, namespace and name.
+        pub related_objects: Vec<RelatedObject>,
+        /// How many more were left out to keep the report small.
+        pub omitted_objects: usize,
+        /// The evaluation that last changed this result.
+        pub last_evaluated: Option<Time>,
+        /// Counts the versions of the template that this cluster has seen.
+        pub last_evaluated_generation: u64,
+    }
+
+    pub struct HistoryEntry {
+        /// When.
+        pub last_timestamp: Option<Time>,
+        /// The verdict and its causes.
+        pub message: String,
+    }
+
+    pub struct CompliancyDetail {
+        /// The object template's verdict.
+        #[serde(rename = "Compliant")]
+        pub compliant: Option<Compliance>,
+        /// Its cause.
+        pub conditions: Vec<Finding>,
+    }
+
+    pub struct Finding {
+        /// notification or violation.
+        pub r#type: String,
+        /// The kind of result.
+        pub reason: String,
+        /// The result, with names.
+        pub message: String,
+    }
+
+    pub struct RelatedObject {
+        /// The object.
+        pub object: ObjectId,
+        /// Its verdict.
+        pub compliant: Option<Compliance>,
+        /// Its cause.
+        pub reason: String,
+        /// Further detail.
+        pub properties: Properties,
+    }
+
+    #[derive(Eq, PartialOrd, Ord)]
+    pub struct ObjectId {
+        /// The kind.
+        pub kind: String,
+        /// The namespace and name.
+        pub metadata: ObjectName,
+        /// The group and version.
+        pub api_version: String,
+    }
+
+    #[derive(Eq, PartialOrd, Ord)]
+    pub struct ObjectName {
+        /// Empty at cluster scope.
+        pub namespace: String,
+        /// `-` stands for any object of the kind.
+        pub name: String,
+    }
+
+    pub struct Properties {
+        /// Whether this policy created the object with this UID.
+        pub created_by_policy: Option<bool>,
+        /// The live object's UID.
+        pub uid: String,
+        /// Live against what enforcing would store.
+        pub diff: String,
+        /// The objects differ as text, but the API server would store no change.
+        pub matches_after_dry_run: bool,
+        /// What enforcing would do. Absent if it cannot help.
+        pub change: Option<Change>,
+        /// The paths that differ, without their values.
+        pub changed_fields: Vec<String>,
+    }
+}
+
+impl TemplateReport {
+    pub fn message(&self) -> &str {
+        self.history.first().map_or("", |entry| &entry.message)
+    }
+}
+
+impl Observed {
+    /// The report on a policy, if it is about this revision.
+    pub fn on(&self, policy: &str, revision: &str) -> Option<&PolicyReport> {
+        self.policies.iter().find(|report| report.name == policy && report.revision == revision && !report.terminating)
+    }
+
+    pub fn has_stopped(&self, grant: &str) -> bool {
+        self.grant.as_ref().is_some_and(|report| report.id == grant && report.phase == Some(GrantPhase::Stopped))
+    }
+}
+
+impl PolicyCopy {
+    /// The name under which this copy is stored and sent.
+    pub fn hash(&self) -> String {
+        crate::digest(serde_json::to_vec(self).unwrap_or_default())[..32].into()
+    }
+}
+
+impl std::fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.kind, crate::Key::new(&self.metadata.namespace, &self.metadata.name))
+    }
+}
+
+impl std::fmt::Display for Reference {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.kind, crate::Key::new(&self.namespace, &self.name))
+    }
+}
