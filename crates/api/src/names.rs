@@ -30,7 +30,8 @@ pub fn dns_subdomain(text: &str) -> Result<(), String> {
 /// The key of a label or an annotation.
 pub fn label_key(text: &str) -> Result<(), String> {
     let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
-    let holds = edged(name, 63, |c| c.is_ascii_alphanumeric(), "-_.") && prefix.is_none_or(|p| dns_subdomain(p).is_ok());
+    let holds =
+        edged(name, 63, |c| c.is_ascii_alphanumeric(), "-_.") && prefix.is_none_or(|p| dns_subdomain(p).is_ok());
     rule(holds, text, "a key is an optional DNS name and '/', then at most 63 letters, digits, '-', '_' and '.'")
 }
 

@@ -88,7 +88,9 @@ pub enum FromAgent {
         /// Hashes of the content that the agent holds, which the hub need not send.
         content: Vec<String>,
     },
-    Report { observed: Observed },
+    Report {
+        observed: Observed,
+    },
     #[serde(other)]
     Unknown,
 }
@@ -114,10 +116,17 @@ pub enum FromHub {
         lease_seconds: u64,
     },
     /// Sent before the orders that name it. The agent keeps only what its latest orders name.
-    Content { hash: String, policy: PolicyCopy },
-    Orders { orders: Orders },
+    Content {
+        hash: String,
+        policy: PolicyCopy,
+    },
+    Orders {
+        orders: Orders,
+    },
     /// The last message.
-    Refused { refusal: Refusal },
+    Refused {
+        refusal: Refusal,
+    },
     #[serde(other)]
     Unknown,
 }

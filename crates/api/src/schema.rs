@@ -95,7 +95,8 @@ impl Schema {
 
     /// The schema of a top-level object.
     pub fn of_object<T: crate::Object>() -> Self {
-        let text = |description: &str| Self { r#type: "string".into(), description: description.into(), ..Self::default() };
+        let text =
+            |description: &str| Self { r#type: "string".into(), description: description.into(), ..Self::default() };
         let mut schema = Self::of::<T>();
         schema.properties.insert("apiVersion".into(), text("The API group and version."));
         schema.properties.insert("kind".into(), text("The kind of object."));
@@ -107,9 +108,11 @@ impl Schema {
     fn from_json_schema(source: &Value) -> Self {
         let list = |key: &str| source[key].as_array().into_iter().flatten();
         let words = |key: &str| list(key).filter_map(Value::as_str).map(String::from).collect::<Vec<_>>();
-        let child = |key: &str| source.get(key).filter(|child| child.is_object()).map(Self::from_json_schema).map(Box::new);
+        let child =
+            |key: &str| source.get(key).filter(|child| child.is_object()).map(Self::from_json_schema).map(Box::new);
         let variants = list("anyOf").chain(list("oneOf")).chain(list("allOf"));
-        let variants: Vec<_> = variants.filter(|variant| variant["type"] != "null").map(Self::from_json_schema).collect();
+        let variants: Vec<_> =
+            variants.filter(|variant| variant["type"] != "null").map(Self::from_json_schema).collect();
 
         let mut schema = match variants.first() {
             Some(first) => Self { r#enum: variants.iter().flat_map(|v| v.r#enum.clone()).collect(), ..first.clone() },

@@ -67,7 +67,9 @@ impl Document {
             Value::Null => {}
             Value::Array(items) => {
                 let mut lines = self.lines.children.into_iter().map(|(_, lines)| lines);
-                items.into_iter().for_each(|value| Self { value, lines: lines.next().unwrap_or_default() }.flatten(into));
+                items
+                    .into_iter()
+                    .for_each(|value| Self { value, lines: lines.next().unwrap_or_default() }.flatten(into));
             }
             _ => into.push(self),
         }
@@ -148,7 +150,9 @@ fn explain(error: &serde_saphyr::Error) -> Error {
     let text = error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
     let cause = text.split(" at line ").next().unwrap_or_default().trim();
     let message = if error.budget_breach().is_some() || cause.contains("too large or too complex") {
-        format!("is too complex to read: the limits are {MAX_DEPTH} levels, {MAX_NODES} values, and {MAX_ALIAS_EVENTS} values from aliases")
+        format!(
+            "is too complex to read: the limits are {MAX_DEPTH} levels, {MAX_NODES} values, and {MAX_ALIAS_EVENTS} values from aliases"
+        )
     } else {
         format!("not valid YAML or JSON: {cause}; check the indentation, quotes and brackets here and just above")
     };
@@ -254,7 +258,8 @@ mod tests {
 
     #[test]
     fn scalars_follow_kubernetes() {
-        let read = values("{a: yes, b: 0644, c: '1', d: 9007199254740993, e: ~, 5: x, base: &b {k: 1}, more: {<<: *b}}");
+        let read =
+            values("{a: yes, b: 0644, c: '1', d: 9007199254740993, e: ~, 5: x, base: &b {k: 1}, more: {<<: *b}}");
         let expected = json!({"a": true, "b": 420, "c": "1", "d": 9007199254740993_i64, "e": null, "5": "x",
             "base": {"k": 1}, "more": {"k": 1}});
         assert_eq!(read, [expected]);
@@ -281,7 +286,8 @@ mod tests {
 
     #[test]
     fn what_is_written_reads_back() {
-        let value = json!({"a": ["yes", "0644", "", "1e3", "x\ny", "word ".repeat(60).trim()], "b": {}, "c": [{"d": 1}]});
+        let value =
+            json!({"a": ["yes", "0644", "", "1e3", "x\ny", "word ".repeat(60).trim()], "b": {}, "c": [{"d": 1}]});
         assert_eq!(parse_value(&write(&value)).unwrap(), value);
         assert_eq!(write(&json!({"a": [{"b": 1}]})), "a:\n- b: 1\n");
     }

@@ -1,0 +1,21 @@
+//! Policies, with no I/O of their own.
+//!
+//! On the hub, [`place`] decides which clusters get a policy and what they get. On a cluster, the [`Evaluator`] runs
+//! those copies against anything that implements [`Cluster`].
+
+mod cluster;
+mod compare;
+mod evaluator;
+mod judge;
+mod memory;
+pub mod place;
+mod prune;
+mod quantity;
+mod slot;
+
+pub use cluster::{ApiError, Cluster, Failure, Read, Resource};
+pub use evaluator::{Assigned, Evaluator, Leave, Pass};
+pub use memory::MemoryCluster;
+
+#[cfg(test)]
+mod tests;

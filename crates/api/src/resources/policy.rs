@@ -264,7 +264,10 @@ impl Counts {
 impl PlacementRef {
     /// Whether the group fits the kind.
     pub fn is_consistent(&self) -> bool {
-        matches!((self.kind.as_str(), self.api_group.as_str()), ("Placement", CLUSTER_GROUP) | ("PlacementRule", APPS_GROUP))
+        matches!(
+            (self.kind.as_str(), self.api_group.as_str()),
+            ("Placement", CLUSTER_GROUP) | ("PlacementRule", APPS_GROUP)
+        )
     }
 }
 

@@ -54,8 +54,19 @@ words! {
 }
 
 /// Orders a target's assignments. An agent refuses one that is older than what it has.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    serde::Serialize,
+    serde::Deserialize,
+    schemars::JsonSchema,
+)]
 pub struct Stamp {
     /// Rises whenever a hub takes charge.
     pub epoch: u64,

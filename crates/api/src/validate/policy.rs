@@ -75,7 +75,9 @@ pub fn template_use(disabled: Option<&str>, definition: &Value) -> Option<String
 fn find(needle: &str, value: &Value) -> Option<String> {
     match value {
         Value::String(text) => text.contains(needle).then(String::new),
-        Value::Array(items) => items.iter().enumerate().find_map(|(i, item)| Some(format!("[{i}]{}", find(needle, item)?))),
+        Value::Array(items) => {
+            items.iter().enumerate().find_map(|(i, item)| Some(format!("[{i}]{}", find(needle, item)?)))
+        }
         Value::Object(fields) => fields.iter().find_map(|(key, field)| {
             let below = if key.contains(needle) { String::new() } else { find(needle, field)? };
             Some(format!(".{key}{below}"))
@@ -86,7 +88,12 @@ fn find(needle: &str, value: &Value) -> Option<String> {
 
 fn typed<T: DeserializeOwned>(schema: &Schema, mut value: Value, path: &str, problems: &mut Problems) -> Option<T> {
     conform(schema, &mut value, path, Severity::Warning, problems);
-    problems.first_error().is_none().then(|| serde_json::from_value(value))?.map_err(|e| problems.error(path, e.to_string())).ok()
+    problems
+        .first_error()
+        .is_none()
+        .then(|| serde_json::from_value(value))?
+        .map_err(|e| problems.error(path, e.to_string()))
+        .ok()
 }
 
 /// Reads a ConfigurationPolicy. `None` means that `problems` has an error.
@@ -141,7 +148,9 @@ fn check_templates(templates: &[ObjectTemplate], path: &str, problems: &mut Prob
             let message = format!("{object:?} is not one of musthave, mustonlyhave, mustnothave");
             problems.error(format!("{path}[{index}].complianceType"), message);
         }
-        if !metadata.is_empty() && ComplianceType::parse(metadata).is_none_or(|kind| kind == ComplianceType::MustNotHave) {
+        if !metadata.is_empty()
+            && ComplianceType::parse(metadata).is_none_or(|kind| kind == ComplianceType::MustNotHave)
+        {
             let message = format!("{metadata:?} is not one of musthave, mustonlyhave");
             problems.error(format!("{path}[{index}].metadataComplianceType"), message);
         }

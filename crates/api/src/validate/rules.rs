@@ -172,7 +172,9 @@ impl Check for ClusterGroupUpgrade {
             }
         }
         let actions = &spec.actions;
-        for (when, edits) in [("beforeEnable", &actions.before_enable), ("afterCompletion", &actions.after_completion.edits)] {
+        for (when, edits) in
+            [("beforeEnable", &actions.before_enable), ("afterCompletion", &actions.after_completion.edits)]
+        {
             for (key, value) in &edits.add_cluster_labels {
                 let rule = names::label_key(key).and(names::label_value(value));
                 problems.require(format!("spec.actions.{when}.addClusterLabels.{key}"), rule);

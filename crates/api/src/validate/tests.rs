@@ -38,19 +38,24 @@ fn defaults_are_filled_in_and_slips_are_named() {
     );
     assert_eq!(found, ["Warning spec.cluster: unknown field, ignored; did you mean clusters?"]);
     let strategy = json!({"maxConcurrency": 2, "timeout": 240});
-    assert_eq!(object["spec"], json!({"enable": true, "backup": false, "preCaching": false, "remediationStrategy": strategy}));
+    assert_eq!(
+        object["spec"],
+        json!({"enable": true, "backup": false, "preCaching": false, "remediationStrategy": strategy})
+    );
 }
 
 #[test]
 fn unknown_fields_are_errors_only_in_our_own_kinds() {
-    let (_, found) = problems("{kind: Credential, metadata: {name: a}, spec: {role: admin, secretHash: x, colour: red}}");
+    let (_, found) =
+        problems("{kind: Credential, metadata: {name: a}, spec: {role: admin, secretHash: x, colour: red}}");
     assert_eq!(found, ["Error spec.colour: unknown field"]);
 }
 
 #[test]
 fn unbuilt_fields_are_refused_by_name() {
-    let (_, found) =
-        problems("{kind: ClusterGroupUpgrade, metadata: {name: a}, spec: {preCaching: true, remediationStrategy: {maxConcurrency: 1}}}");
+    let (_, found) = problems(
+        "{kind: ClusterGroupUpgrade, metadata: {name: a}, spec: {preCaching: true, remediationStrategy: {maxConcurrency: 1}}}",
+    );
     assert_eq!(found, ["Error spec.preCaching: is not supported yet; remove it"]);
     let found = policy("{object-templates: [{complianceType: musthave, objectDefinition: {data: {a: '{{ x }}'}}}]}");
     assert!(found[0].contains("object-templates[0].objectDefinition.data.a: templates"), "{found:?}");
