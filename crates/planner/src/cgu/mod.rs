@@ -1,0 +1,119 @@
+//! The ClusterGroupUpgrade front end. TALM's fields and messages live here and nowhere else.
+
+mod events;
+mod explain;
+mod prepare;
+mod run;
+mod select;
+mod validate;
+
+use waveguide_api::resources::*;
+use waveguide_api::{Condition, Labels, Object, Time};
+
+use crate::World;
+use crate::clock::Clock;
+pub use events::Notice;
+pub use explain::{Standing, lapsed, standing};
+pub use run::{claim, deadline};
+
+/// The time that does not count against the timeout, as JSON.
+pub const CLOCK: &str = "waveguide.dev/clock";
+/// How many members of the running batch are held back, by reason, as JSON.
+pub const WAITING: &str = "waveguide.dev/waiting";
+
+/// One evaluation's result. Apply the edits, then the metadata, then the status: each is safe to repeat if the next
+/// is lost.
+#[derive(Clone, Debug, Default)]
+pub struct Decision {
+    pub edits: Vec<(String, ClusterEdits)>,
+    pub add_finalizer: bool,
+    /// The annotations to change; `None` removes one.
+    pub annotations: Vec<(&'static str, Option<String>)>,
+    pub status: CguStatus,
+    pub notices: Vec<Notice>,
+    /// When to evaluate again even if nothing changes.
+    pub wake: Option<Time>,
+}
+
+/// An evaluation under way.
+struct Draft<'a> {
+    cgu: &'a ClusterGroupUpgrade,
+    world: &'a World<'a>,
+    now: Time,
+    clock: Clock,
+    waiting: Option<String>,
+    out: Decision,
+}
+
+/// Evaluates an upgrade that is not being deleted.
+pub fn decide(cgu: &ClusterGroupUpgrade, world: &World, now: Time) -> Decision {
+    let out = Decision { status: cgu.status.clone(), ..Decision::default() };
+    let mut draft = Draft { cgu, world, now, clock: clock_of(cgu), waiting: None, out };
+    if draft.phase() == Phase::Preparing {
+        draft.prepare();
+    }
+    if draft.phase() == Phase::InProgress {
+        draft.run();
+    }
+    if draft.phase().has_ended() && draft.progress().completed_at.is_none() {
+        draft.close();
+    }
+    let clock = (draft.clock != Clock::default()).then(|| serde_json::to_string(&draft.clock).unwrap_or_default());
+    let wanted = [(CLOCK, clock), (WAITING, draft.waiting)].into_iter();
+    draft.out.annotations = wanted.filter(|(key, value)| cgu.annotation(key) != value.as_deref()).collect();
+    draft.out
+}
+
+/// An annotation that came with a copied file, before any start, means nothing.
+fn clock_of(cgu: &ClusterGroupUpgrade) -> Clock {
+    let started = cgu.status.status.as_ref().is_some_and(|progress| progress.started_at.is_some());
+    cgu.annotation(CLOCK).filter(|_| started).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
+impl Draft<'_> {
+    fn phase(&self) -> Phase {
+        self.out.status.phase()
+    }
+
+    fn progress(&mut self) -> &mut Progress {
+        self.out.status.status.get_or_insert_default()
+    }
+
+    /// Says whether that changed anything.
+    fn set(&mut self, kind: &str, status: bool, reason: &str, message: impl Into<String>) -> bool {
+        Condition::new(kind, status, reason, message).set(&mut self.out.status.conditions, self.now)
+    }
+
+    fn edit(&mut self, cluster: &str, edits: &ClusterEdits) {
+        if *edits != ClusterEdits::default() {
+            self.out.edits.push((cluster.into(), edits.clone()));
+        }
+    }
+
+    fn complete(&mut self, cluster: &str) {
+        let outcome = Outcome { name: cluster.into(), state: Some(OutcomeState::Complete), current_policy: None };
+        self.out.status.clusters.push(outcome);
+        self.edit(cluster, &self.cgu.spec.actions.after_completion.edits);
+    }
+
+    fn close(&mut self) {
+        self.out.notices.push(events::ended(self.cgu, &self.out.status));
+        let (started_at, completed_at) = (self.progress().started_at, Some(self.now));
+        *self.progress() = Progress { started_at, completed_at, ..Progress::default() };
+        self.clock.set_paused(false, 0, self.now);
+        (self.waiting, self.out.wake) = (None, None);
+    }
+}
+
+/// The merge patch that makes these edits to a cluster's labels and annotations. A removal wins over an addition.
+pub fn edit_patch(edits: &ClusterEdits) -> serde_json::Value {
+    fn merge<'a>(add: &Labels, remove: impl Iterator<Item = &'a String>) -> serde_json::Value {
+        let added = add.iter().map(|(key, value)| (key.clone(), Some(value.clone())));
+        added.chain(remove.map(|key| (key.clone(), None))).collect()
+    }
+    let labels = edits.delete_cluster_labels.keys().chain(&edits.remove_cluster_labels);
+    serde_json::json!({"metadata": {
+        "labels": merge(&edits.add_cluster_labels, labels),
+        "annotations": merge(&edits.add_cluster_annotations, edits.remove_cluster_annotations.iter()),
+    }})
+}

@@ -1,0 +1,137 @@
+//! Which of an upgrade's policies exist, are usable and need work.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+use serde_json::Value;
+use waveguide_api::resources::*;
+use waveguide_api::validate::{Problems, template_use};
+use waveguide_api::{Key, Labels, Object, yaml};
+
+use crate::{Verdict, World};
+
+#[derive(Default)]
+pub struct Sorted {
+    pub kept: Vec<Key>,
+    pub skipped: Vec<String>,
+    /// By policy name, its Subscriptions as JSON.
+    pub subscriptions: Labels,
+}
+
+pub struct Invalid {
+    pub reason: &'static str,
+    pub message: String,
+    /// What an event calls the failure, and the policies at fault.
+    pub culprits: Option<(&'static str, Vec<String>)>,
+}
+
+pub fn validate(cgu: &ClusterGroupUpgrade, selected: &[String], world: &World) -> Result<Sorted, Invalid> {
+    // Only a Kubernetes store lets such an object in.
+    if let Some(problem) = Problems::of(cgu).first_error() {
+        return Err(Invalid { reason: "InvalidSpec", message: problem.to_string(), culprits: None });
+    }
+    let (mut homes, mut enforced) = (BTreeMap::<&str, BTreeSet<&str>>::new(), BTreeSet::new());
+    for copy in selected.iter().flat_map(|cluster| world.policies_of(cluster)) {
+        let Some((namespace, name)) = copy.name.split_once('.') else { continue };
+        match copy.action {
+            Some(Action::Enforce) => enforced.insert(name),
+            _ => homes.entry(name).or_default().insert(namespace),
+        };
+    }
+    let ambiguous: BTreeMap<_, _> = homes.iter().filter(|(_, namespaces)| namespaces.len() > 1).collect();
+    if !ambiguous.is_empty() {
+        let found = serde_json::to_string(&ambiguous).unwrap_or_default();
+        return Err(Invalid {
+            reason: "AmbiguousManagedPoliciesNames",
+            message: format!("Managed policy name should be unique, but was found in multiple namespaces: {found} "),
+            culprits: Some(("ambiguous policies", ambiguous.keys().map(ToString::to_string).collect())),
+        });
+    }
+
+    let (mut sorted, mut missing, mut invalid) = (Sorted::default(), Vec::new(), Vec::new());
+    for name in cgu.spec.managed_policies.iter().filter(|name| !enforced.contains(name.as_str())) {
+        let home = homes.get(name.as_str()).and_then(BTreeSet::first);
+        let Some(policy) = home.and_then(|namespace| world.policies.get(&Key::new(*namespace, name))) else {
+            missing.push(name.clone());
+            continue;
+        };
+        let Some(templates) = object_templates(policy) else {
+            invalid.push(name.clone());
+            continue;
+        };
+        let dotted = policy.key().dotted();
+        let is_met = selected.iter().all(|cluster| matches!(world.verdict(cluster, &dotted), Verdict::Compliant { .. }));
+        // A check on status is the gate for the policies before it, which may break it for a while.
+        if is_met && templates.iter().all(|template| template["objectDefinition"].get("status").is_none()) {
+            sorted.skipped.push(name.clone());
+        } else {
+            sorted.kept.push(policy.key());
+            sorted.subscriptions.extend(subscriptions(&templates).map(|json| (name.clone(), json)));
+        }
+    }
+    for (title, what, names) in [("Invalid", "invalid policies", invalid), ("Missing", "missing policies", missing)] {
+        if !names.is_empty() {
+            let message = format!("{title} managed policies: [{}] ", names.join(" "));
+            return Err(Invalid { reason: "NotAllManagedPoliciesExist", message, culprits: Some((what, names)) });
+        }
+    }
+    match misordered(&sorted.kept, world) {
+        Some(message) => Err(Invalid { reason: "UnresolvableDenpendency", message, culprits: None }),
+        None => Ok(sorted),
+    }
+}
+
+/// All of a policy's object templates. `None` if it holds anything else.
+fn object_templates(policy: &Policy) -> Option<Vec<Value>> {
+    let mut all = Vec::new();
+    for template in &policy.spec.templates {
+        let definition = Value::Object(template.object_definition.clone());
+        if !definition["metadata"].is_object() || template_use(policy.annotation(DISABLE_TEMPLATES), &definition).is_some() {
+            return None;
+        }
+        let items = match (&definition["spec"]["object-templates"], &definition["spec"]["object-templates-raw"]) {
+            (Value::Array(items), Value::Null) => items.clone(),
+            (Value::Null, Value::String(raw)) => match yaml::parse_value(raw).ok()? {
+                Value::Array(items) => items,
+                other => other.is_null().then(Vec::new)?,
+            },
+            _ => return None,
+        };
+        all.extend(items);
+    }
+    all.iter().all(|item| item["objectDefinition"].is_object()).then_some(all)
+}
+
+fn subscriptions(templates: &[Value]) -> Option<String> {
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Entry<'a> {
+        kind: &'a str,
+        name: &'a str,
+        api_version: &'a str,
+        namespace: &'a str,
+    }
+    let forbids = |template: &Value| {
+        template["complianceType"].as_str().and_then(ComplianceType::parse) == Some(ComplianceType::MustNotHave)
+    };
+    let objects = templates.iter().filter(|template| !forbids(template)).map(|template| &template["objectDefinition"]);
+    let entries = Vec::from_iter(objects.filter_map(|object| {
+        Some(Entry {
+            kind: object["kind"].as_str().filter(|kind| *kind == "Subscription")?,
+            name: object["metadata"]["name"].as_str()?,
+            api_version: object["apiVersion"].as_str().unwrap_or_default(),
+            namespace: object["metadata"]["namespace"].as_str()?,
+        })
+    }));
+    serde_json::to_string(&entries).ok().filter(|_| !entries.is_empty())
+}
+
+fn misordered(kept: &[Key], world: &World) -> Option<String> {
+    kept.iter().enumerate().find_map(|(index, key)| {
+        let later = world.policies.get(key)?.spec.dependencies.iter().find(|needed| {
+            let namespace = if needed.namespace.is_empty() { &key.namespace } else { &needed.namespace };
+            needed.kind == Policy::KIND && kept[index + 1..].contains(&Key::new(namespace, &needed.name))
+        })?;
+        Some(format!("Managed Policy {} depends on {}, which is to be remediated later", key.name, later.name))
+    })
+}

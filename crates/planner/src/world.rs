@@ -1,0 +1,90 @@
+//! What the planner may know.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use waveguide_api::resources::*;
+use waveguide_api::{Key, Time};
+
+pub type Objects<T> = BTreeMap<Key, Arc<T>>;
+
+#[derive(Clone, Copy)]
+pub struct World<'a> {
+    pub clusters: &'a Objects<ManagedCluster>,
+    pub reports: &'a Objects<TargetReport>,
+    pub policies: &'a Objects<Policy>,
+    pub upgrades: &'a Objects<ClusterGroupUpgrade>,
+    /// The policies that are bound to each cluster.
+    pub bound: &'a BTreeMap<String, Vec<AssignedPolicy>>,
+    /// The policies that are bound to any cluster, as `<namespace>.<name>`.
+    pub placed: &'a BTreeSet<String>,
+    pub ledger: &'a Grants,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    Live,
+    /// It was connected to an earlier hub, and has not had time to reach this one.
+    Unknown,
+    /// Its agent is not connected, or cannot reach its API server.
+    Offline,
+    NeverJoined,
+    Deleted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The policy applies to other clusters.
+    Unbound,
+    /// The policy is deleted, disabled or placed nowhere. That must not read as nothing to do.
+    Unplaced,
+    /// No report names the current revision.
+    Unknown,
+    Failing,
+    Compliant { last_lapse: Option<Time> },
+}
+
+impl Verdict {
+    pub fn needs_work(self) -> bool {
+        !matches!(self, Self::Unbound | Self::Compliant { .. })
+    }
+}
+
+impl<'a> World<'a> {
+    pub fn observed(&self, target: &str) -> Option<&'a Observed> {
+        self.reports.get(&Key::global(target)).map(|report| &report.observed)
+    }
+
+    pub fn presence(&self, target: &str) -> Presence {
+        let key = Key::global(target);
+        match self.reports.get(&key) {
+            _ if !self.clusters.contains_key(&key) => Presence::Deleted,
+            None => Presence::NeverJoined,
+            Some(report) if !report.connection.connected => Presence::Offline,
+            Some(report) if report.connection.epoch != self.ledger.epoch => Presence::Unknown,
+            Some(report) if !report.observed.cluster.error.is_empty() => Presence::Offline,
+            Some(_) => Presence::Live,
+        }
+    }
+
+    pub fn policies_of(&self, target: &str) -> &'a [AssignedPolicy] {
+        self.bound.get(target).map_or(&[], Vec::as_slice)
+    }
+
+    /// The target's last word on a policy, whether or not it is connected now.
+    pub fn verdict(&self, target: &str, policy: &str) -> Verdict {
+        let Some(assigned) = self.policies_of(target).iter().find(|assigned| assigned.name == policy) else {
+            return match (self.placed.contains(policy), self.clusters.contains_key(&Key::global(target))) {
+                (false, _) => Verdict::Unplaced,
+                (true, false) => Verdict::Unknown,
+                (true, true) => Verdict::Unbound,
+            };
+        };
+        let report = self.observed(target).and_then(|observed| observed.on(policy, &assigned.revision));
+        match report.map(|report| (report.compliant, report.last_lapse)) {
+            Some((Some(Compliance::Compliant), last_lapse)) => Verdict::Compliant { last_lapse },
+            Some((Some(_), _)) => Verdict::Failing,
+            _ => Verdict::Unknown,
+        }
+    }
+}
