@@ -201,5 +201,5 @@ fn an_ending_that_someone_else_wrote_is_final() {
     Condition::new("Succeeded", false, "Stopped", "").set(&mut model.cgu("u").status.conditions, Time(0));
     model.settle();
     assert!(model.ledger.grants.is_empty());
-    assert_eq!(model.cgu("u").status.status.as_ref().unwrap().completed_at, Some(model.now));
+    assert_eq!(model.cgu("u").status.status.as_ref().unwrap().completed_at, Some(Time(1000)));
 }
