@@ -3,10 +3,11 @@
 use serde_json::{Value, json};
 
 use crate::kinds::{KINDS, Kind};
-use crate::resources::ClusterGroupUpgrade;
+use crate::resources::{ClusterGroupUpgrade, Credential};
 
 pub fn all() -> Vec<Value> {
-    KINDS.iter().filter(|kind| !kind.is_built_in()).map(definition).collect()
+    // There, credentials are ServiceAccounts.
+    KINDS.iter().filter(|kind| !kind.is_built_in() && !kind.is::<Credential>()).map(definition).collect()
 }
 
 fn definition(kind: &Kind) -> Value {

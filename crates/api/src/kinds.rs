@@ -149,7 +149,7 @@ pub static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| {
             text("Message", ".note"),
         ]),
         kind::<Assignment>(Internal, &[], &[
-            text("Last rollout", ".spec.grant.rollout"),
+            text("Rollout", ".spec.grant.rollout"),
             column("Revoked", "boolean", ".spec.grant.revoked"),
             AGE,
         ]),

@@ -40,10 +40,13 @@ pub struct RenewRequest {
 }
 
 /// The answer to a join or a renewal, in PEM.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Issued {
     pub certificate: String,
     pub ca: String,
+    /// On the hub's clock.
+    pub renew_at: Time,
 }
 
 /// Why the hub turned an agent away.

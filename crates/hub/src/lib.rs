@@ -1,1 +1,165 @@
+//! The hub: one TLS port for agents and, on the embedded store, for the API; and the engine that decides.
+//!
+//! Every part reaches the store through a `kube::Client`, so both stores run the same code.
 
+pub mod access;
+mod audit;
+mod bootstrap;
+mod engine;
+pub mod folder;
+mod gateway;
+mod metrics;
+mod pki;
+pub mod rest;
+mod routes;
+mod server;
+mod table;
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::net::TcpSocket;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use waveguide_api::resources::HubInfo;
+use waveguide_store::{Caller, Store};
+
+use crate::audit::Audit;
+use crate::folder::Folder;
+use crate::metrics::Metrics;
+use crate::pki::Authority;
+use crate::table::Tables;
+
+pub enum Backend {
+    /// With the data folder.
+    Embedded(PathBuf),
+    /// With a folder for the audit log, if there is one.
+    Kubernetes(kube::Client, Option<PathBuf>),
+}
+
+pub struct Options {
+    pub backend: Backend,
+    pub listen: SocketAddr,
+    /// `https://` URLs without a path. Empty: the listening address.
+    pub advertise: Vec<http::Uri>,
+    pub certificate_lifetime: Duration,
+    /// The lowest epoch to take.
+    pub min_epoch: u64,
+}
+
+/// What all parts of a running hub share.
+struct Shared {
+    tables: Tables,
+    seats: Arc<gateway::Seats>,
+    authority: Authority,
+    audit: Audit,
+    metrics: Metrics,
+    store: Option<Store>,
+    epoch: u64,
+    stop: CancellationToken,
+    tasks: TaskTracker,
+}
+
+pub struct Hub {
+    shared: Arc<Shared>,
+    engine: JoinHandle<Result<()>>,
+    _lock: Option<Folder>,
+}
+
+impl Hub {
+    /// Returns once the hub serves. It runs until `stop` is cancelled.
+    pub async fn start(options: Options, stop: CancellationToken) -> Result<Self> {
+        let (folder, store, client) = match options.backend {
+            Backend::Kubernetes(client, folder) => (folder.map(Folder::lock).transpose()?, None, client),
+            Backend::Embedded(path) => {
+                let (file, folder) = (path.join("hub.db"), Folder::lock(path)?);
+                let store = Store::open(&file).with_context(|| format!("cannot open {}", file.display()))?;
+                (Some(folder), Some(store.clone()), in_process(store))
+            }
+        };
+        let listener = listen(options.listen)
+            .with_context(|| format!("cannot listen on {}; choose another address with --listen", options.listen))?;
+        let local = format!("https://{}", dialable(listener.local_addr()?));
+        let mut addresses = Vec::from_iter(options.advertise.iter().map(|url| url.to_string().trim_end_matches('/').to_owned()));
+        if addresses.is_empty() {
+            if options.listen.ip().is_unspecified() {
+                tracing::warn!("join tokens will name only {local}; give the address that agents dial with --advertise");
+            }
+            addresses.push(local.clone());
+        }
+
+        let seats = Arc::new(gateway::Seats::default());
+        let tables = Tables::load(&client, &seats, &stop).await?;
+        let embedded = folder.as_ref().zip(store.as_ref());
+        let pem = bootstrap::authority(&client, embedded.map(|(folder, _)| folder), &tables).await?;
+        let authority = Authority::new(&pem, options.certificate_lifetime).context("the hub's CA is damaged; restore it")?;
+        let tls = authority.server_config(addresses.iter().chain([&local]))?;
+        let info = HubInfo {
+            addresses,
+            ca_fingerprint: authority.fingerprint(),
+            ca: authority.certificate.clone(),
+            store: if store.is_some() { "embedded" } else { "kubernetes" }.into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+        };
+        let ledger = bootstrap::take_charge(&client, &tables, info, options.min_epoch).await?;
+        let shared = Arc::new(Shared {
+            tables,
+            seats,
+            authority,
+            audit: Audit::open(folder.as_ref())?,
+            metrics: Metrics::new(),
+            store: store.clone(),
+            epoch: ledger.spec.epoch,
+            stop,
+            tasks: TaskTracker::new(),
+        });
+        let engine = engine::start(shared.clone(), client.clone(), ledger).await?;
+        shared.tasks.spawn(gateway::sweep(shared.clone()));
+        shared.tasks.spawn(server::serve(listener, tls, shared.clone()));
+        if let Some((folder, store)) = embedded {
+            bootstrap::admin(&client, store, folder, &local, &shared.authority.certificate).await?;
+        }
+        tracing::info!(address = local, epoch = shared.epoch, "the hub is serving");
+        Ok(Self { shared, engine, _lock: folder })
+    }
+
+    /// Waits for the stop, or for a fault that ends the hub, and then shuts down in order.
+    pub async fn finished(self) -> Result<()> {
+        let result = self.engine.await.context("the engine failed").flatten();
+        self.shared.stop.cancel();
+        self.shared.tasks.close();
+        _ = tokio::time::timeout(Duration::from_secs(5), self.shared.tasks.wait()).await;
+        if let Some(store) = &self.shared.store {
+            store.close().await;
+        }
+        tracing::info!("the hub has stopped");
+        result
+    }
+}
+
+fn in_process(store: Store) -> kube::Client {
+    let service = tower::service_fn(move |request: http::Request<kube::client::Body>| {
+        let store = store.clone();
+        async move { anyhow::Ok(store.serve(&Caller::Hub, request.map(axum::body::Body::new)).await) }
+    });
+    kube::Client::new(service, "default")
+}
+
+fn listen(address: SocketAddr) -> std::io::Result<tokio::net::TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    // After a restart the whole fleet dials at once.
+    socket.listen(4096)
+}
+
+fn dialable(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() { IpAddr::from(Ipv4Addr::LOCALHOST) } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    address
+}

@@ -20,13 +20,15 @@ fn copy_field(from: &Value, to: &mut Value, field: &str) {
     }
 }
 
+/// A write to the status subresource changes nothing else.
+pub fn with_status(old: &Value, sent: &Value) -> Value {
+    let mut new = old.clone();
+    copy_field(sent, &mut new, "status");
+    new
+}
+
 /// The next state of an object, from the old one (null if there is none) and what the client sent.
-pub fn next(kind: &Kind, old: &Value, mut sent: Value, to_status: bool, now: Time, problems: &mut Problems) -> Value {
-    if to_status {
-        let mut new = old.clone();
-        copy_field(&sent, &mut new, "status");
-        return new;
-    }
+pub fn next(kind: &Kind, old: &Value, mut sent: Value, now: Time, problems: &mut Problems) -> Value {
     if kind.has_status() {
         copy_field(old, &mut sent, "status");
     }
@@ -50,8 +52,9 @@ pub fn next(kind: &Kind, old: &Value, mut sent: Value, to_status: bool, now: Tim
         (meta["uid"], meta["creationTimestamp"], meta["generation"]) = (uid.into(), json!(now), 1.into());
         return sent;
     }
-    let mut fields = [old, &sent].into_iter().filter_map(Value::as_object).flat_map(|fields| fields.keys());
-    if let Some(field) = fields.find(|field| !["metadata", "status"].contains(&field.as_str()) && old[field] != sent[field]) {
+    let differs = |field: &&String| !["metadata", "status"].contains(&field.as_str()) && old[field] != sent[field];
+    let changed = [old, &sent].into_iter().filter_map(Value::as_object).flat_map(|fields| fields.keys()).find(differs);
+    if let Some(field) = changed {
         if old["immutable"] == true {
             problems.error(field, "cannot change while `immutable` is set; delete the object and create it again");
         }

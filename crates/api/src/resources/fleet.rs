@@ -76,6 +76,8 @@ shapes! {
         pub addresses: Vec<String>,
         /// SHA-256 of the CA's certificate.
         pub ca_fingerprint: String,
+        /// That certificate, in PEM.
+        pub ca: String,
         /// `embedded` or `kubernetes`.
         pub store: String,
         /// The hub's version.

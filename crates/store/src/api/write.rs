@@ -86,7 +86,7 @@ impl Store {
 fn new_name(meta: &Value) -> String {
     match (meta["name"].as_str().unwrap_or_default(), meta["generateName"].as_str().unwrap_or_default()) {
         ("", prefix) if !prefix.is_empty() => {
-            let suffix: String = (0..8).filter_map(|_| fastrand::choice("bcdfghjklmnpqrstvwxz2456789".chars())).collect();
+            let suffix: String = (0..8).filter_map(|_| fastrand::choice(*b"bcdfghjklmnpqrstvwxz2456789")).map(char::from).collect();
             format!("{}{suffix}", clip(prefix, 55))
         }
         (name, _) => name.into(),
@@ -116,14 +116,17 @@ fn propose(caller: &Caller, call: &Call, key: &Key, verb: &Verb, old: &Value) ->
         return Err(Error::conflict(kind, name));
     }
     identify(kind, key, &mut sent)?;
+    if call.to_status {
+        sent = rules::with_status(old, &sent);
+    }
     let mut problems = match caller {
         // The hub builds these from the very types that the schema comes from.
         Caller::Hub if kind.class == Class::Internal => Problems::default(),
         _ if call.to_status => shape(kind, &mut sent),
         _ => admit(kind, &mut sent),
     };
-    if problems.first_error().is_none() {
-        sent = rules::next(kind, old, sent, call.to_status, Time::now(), &mut problems);
+    if problems.first_error().is_none() && !call.to_status {
+        sent = rules::next(kind, old, sent, Time::now(), &mut problems);
     }
     match problems.at_least(Severity::Error).count() {
         0 => Ok((sent, problems)),

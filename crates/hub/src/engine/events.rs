@@ -1,0 +1,69 @@
+//! Writes Events in the background. They are best effort, and never hold up a rollout.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use futures::StreamExt;
+use tokio::sync::mpsc;
+use waveguide_api::resources::*;
+use waveguide_api::{Key, Object, Time};
+use waveguide_planner::Objects;
+use waveguide_planner::cgu::Notice;
+
+use crate::{Shared, rest};
+
+const QUEUE: usize = 20_000;
+const REPEAT_AFTER: Duration = Duration::from_secs(59);
+
+pub struct Events {
+    queue: mpsc::Sender<Box<Event>>,
+    /// By upgrade, when it last gave the notice that repeats.
+    repeated: HashMap<String, Instant>,
+    /// Microseconds. No two events share a time, so sorting by it gives their order.
+    last: u128,
+}
+
+impl Events {
+    pub fn start(shared: &Arc<Shared>, client: kube::Client) -> Self {
+        let (queue, mut waiting) = mpsc::channel::<Box<Event>>(QUEUE);
+        shared.tasks.spawn(futures::stream::poll_fn(move |context| waiting.poll_recv(context)).for_each_concurrent(32, move |event| {
+            let client = client.clone();
+            async move {
+                if let Err(error) = rest::save(&client, &*event).await {
+                    tracing::debug!(error = rest::describe(&error), "dropped an event");
+                }
+            }
+        }));
+        Self { queue, repeated: HashMap::new(), last: 0 }
+    }
+
+    pub fn emit(&mut self, upgrade: &ClusterGroupUpgrade, notice: Notice, clusters: &Objects<ManagedCluster>) {
+        if notice.repeats() {
+            self.repeated.retain(|_, at| at.elapsed() < REPEAT_AFTER);
+            if self.repeated.contains_key(upgrade.id()) {
+                return;
+            }
+            self.repeated.insert(upgrade.id().into(), Instant::now());
+        }
+        self.last = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros().max(self.last + 1);
+        let second = Time((self.last / 1_000_000) as i64).to_string();
+        let related = notice.cluster.as_ref().and_then(|name| clusters.get(&Key::global(name)));
+        let mut event = Event {
+            event_time: format!("{}.{:06}Z", second.trim_end_matches('Z'), self.last % 1_000_000),
+            r#type: if notice.is_warning() { "Warning" } else { "Normal" }.into(),
+            reason: notice.reason.into(),
+            action: notice.action.into(),
+            note: notice.note,
+            regarding: Reference::to(upgrade),
+            related: related.map(|cluster| Reference::to(&**cluster)).unwrap_or_default(),
+            reporting_controller: ClusterGroupUpgrade::KIND.into(),
+            reporting_instance: "waveguide".into(),
+            ..Event::default()
+        };
+        event.metadata.generate_name = Some(format!("{}-", upgrade.name()));
+        event.metadata.namespace = Some(upgrade.ns().into());
+        event.metadata.annotations = Some(notice.annotations);
+        _ = self.queue.try_send(Box::new(event));
+    }
+}

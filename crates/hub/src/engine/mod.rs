@@ -1,0 +1,189 @@
+//! The one loop that decides. Each round records before it acts: first the rollouts' own progress, then the ledger,
+//! then the orders that follow from both. A hub that dies between any two writes carries on from the store.
+
+mod assign;
+mod binder;
+mod events;
+mod health;
+mod publish;
+mod snapshot;
+mod statuses;
+mod upgrades;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+use waveguide_api::resources::*;
+use waveguide_api::{Key, Object, Time};
+use waveguide_planner::{World, cgu, gate};
+
+use crate::{Shared, rest};
+
+/// Lets a burst of reports share one round.
+const GATHER: Duration = Duration::from_millis(5);
+const RETRY: Duration = Duration::from_secs(1);
+
+struct Engine {
+    shared: Arc<Shared>,
+    view: snapshot::Snapshot,
+    binder: binder::Binder,
+    ledger: Arc<Ledger>,
+    /// Of the last orders given.
+    sequence: u64,
+    /// Clusters whose Assignment may be out of date, and those among them whose grant has changed.
+    unassigned: BTreeSet<String>,
+    urgent: BTreeSet<String>,
+    schedule: upgrades::Schedule,
+    publisher: publish::Publisher,
+    events: events::Events,
+    /// When the next round is due even if nothing changes.
+    wake: Option<Instant>,
+}
+
+/// Returns once every target's orders agree with the ledger.
+pub async fn start(shared: Arc<Shared>, client: kube::Client, ledger: Arc<Ledger>) -> Result<JoinHandle<Result<()>>> {
+    let mut engine = Engine {
+        events: events::Events::start(&shared, client),
+        shared,
+        view: Default::default(),
+        binder: Default::default(),
+        ledger,
+        sequence: 0,
+        unassigned: BTreeSet::new(),
+        urgent: BTreeSet::new(),
+        schedule: Default::default(),
+        publisher: Default::default(),
+        wake: None,
+    };
+    let stop = engine.shared.stop.clone();
+    engine.round().await?;
+    for _ in 0..30 {
+        if !engine.unassigned.is_empty() && !stop.is_cancelled() {
+            engine.rest().await;
+            engine.round().await?;
+        }
+    }
+    Ok(tokio::spawn(async move {
+        let rounds = async {
+            loop {
+                engine.rest().await;
+                engine.round().await?;
+            }
+        };
+        stop.run_until_cancelled(rounds).await.unwrap_or(Ok(()))
+    }))
+}
+
+/// Logs a failed write. A conflict is routine: the change behind it brings another round.
+fn written<T>(shared: &Shared, what: &str, result: kube::Result<T>) -> Option<T> {
+    if let Some(error) = result.as_ref().err().filter(|error| ![404, 409].contains(&rest::code(error))) {
+        shared.metrics.write_errors.inc();
+        tracing::warn!(error = rest::describe(error), "cannot write {what}; retrying");
+    }
+    result.ok()
+}
+
+impl Engine {
+    async fn rest(&mut self) {
+        // Waking now and then also catches a wall clock that was set forward.
+        let latest = Instant::now() + Duration::from_secs(10);
+        _ = tokio::time::timeout_at(self.wake.take().unwrap_or(latest).min(latest), self.shared.tables.bell.notified()).await;
+        tokio::time::sleep(GATHER).await;
+    }
+
+    fn wake_in(&mut self, delay: Duration) {
+        let at = Instant::now() + delay.min(Duration::from_secs(3600));
+        self.wake = Some(self.wake.map_or(at, |wake| wake.min(at)));
+    }
+
+    fn world(&self) -> World<'_> {
+        World {
+            clusters: &self.view.clusters,
+            reports: &self.view.reports,
+            policies: &self.view.policies,
+            upgrades: &self.view.upgrades,
+            bound: &self.binder.bound,
+            placed: &self.binder.placed,
+            ledger: &self.ledger.spec,
+        }
+    }
+
+    async fn round(&mut self) -> Result<()> {
+        let began = Instant::now();
+        self.look()?;
+        self.run_upgrades().await?;
+        self.look()?;
+        self.admit().await;
+        self.assign().await;
+        self.publish();
+        self.binder.wake().into_iter().for_each(|wake| self.wake_in(wake.from_now()));
+        self.shared.metrics.rounds.observe(began.elapsed().as_secs_f64());
+        Ok(())
+    }
+
+    /// Takes in what has changed in the store.
+    fn look(&mut self) -> Result<()> {
+        let changes = self.view.update(&self.shared.tables);
+        let moved = self.binder.update(&self.view, &changes, Time::now());
+        self.publisher.note(changes.any || !moved.is_empty(), &changes.targets);
+        self.schedule.note(changes.any || !moved.is_empty(), changes.upgrades);
+        self.unassigned.extend(moved.into_iter().chain(changes.clusters).chain(changes.assignments));
+        match self.shared.tables.ledgers.get(&Key::global(SINGLETON)) {
+            Some(stored) => self.adopt(stored),
+            // Someone deleted it. It is written again from memory.
+            None => Arc::make_mut(&mut self.ledger).metadata = Ledger::at(&Key::global(SINGLETON)).metadata,
+        }
+        ensure!(self.ledger.spec.epoch == self.shared.epoch, "another hub has taken over this store, so this one stops");
+        Ok(())
+    }
+
+    fn adopt(&mut self, ledger: Arc<Ledger>) {
+        if !Arc::ptr_eq(&self.ledger, &ledger) {
+            let (old, new) = (&self.ledger.spec.grants, &ledger.spec.grants);
+            self.urgent.extend(old.keys().chain(new.keys()).filter(|target| old.get(*target) != new.get(*target)).cloned());
+            self.ledger = ledger;
+        }
+    }
+
+    async fn admit(&mut self) {
+        let (world, now) = (self.world(), Time::now());
+        let mut by_age = Vec::from_iter(self.view.upgrades.values());
+        by_age.sort_by_key(|upgrade| upgrade.created());
+        let claims = Vec::from_iter(by_age.into_iter().filter_map(|upgrade| cgu::claim(upgrade, &world, now)));
+        let spec = gate::settle(&world, &claims);
+        self.shared.metrics.grants.set(spec.grants.len() as i64);
+        if spec == self.ledger.spec && self.ledger.metadata.resource_version.is_some() {
+            return;
+        }
+        let next = Ledger { metadata: self.ledger.metadata.clone(), spec, ..Ledger::default() };
+        match written(&self.shared, "the ledger", self.shared.tables.ledgers.save(&next).await) {
+            Some(saved) => {
+                self.audit_grants(&saved.spec);
+                self.adopt(saved);
+            }
+            None => self.wake_in(RETRY),
+        }
+    }
+
+    fn audit_grants(&self, new: &Grants) {
+        let mut entries = BTreeMap::<_, Vec<&String>>::new();
+        for (verb, these, others) in [("grant", new, &self.ledger.spec), ("revoke", &self.ledger.spec, new)] {
+            let in_force = |grant: &&Grant| grant.state != GrantState::Revoked;
+            for (target, grant) in these.grants.iter().filter(|(_, grant)| in_force(grant)) {
+                if others.grants.get(target).filter(in_force).is_none_or(|other| other.id != grant.id)
+                    && let Some(holder) = these.holders.get(&grant.holder)
+                {
+                    entries.entry((verb, Key::new(&holder.rollout.namespace, &holder.rollout.name))).or_default().push(target);
+                }
+            }
+        }
+        for ((verb, rollout), targets) in entries {
+            self.shared.audit.record(&format!("rollout:{rollout}"), json!({"verb": verb, "targets": targets}));
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Writes statuses and removes leftovers, in the background and coalesced, so that neither slows a rollout.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt};
+use serde::Serialize;
+use serde_json::json;
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+use waveguide_api::resources::*;
+use waveguide_api::{Key, Object, Time};
+use waveguide_planner::{Objects, Presence};
+
+use super::statuses::Statuses;
+use super::{Engine, RETRY, health, written};
+use crate::Shared;
+use crate::table::Table;
+
+const PAUSE: Duration = Duration::from_millis(100);
+
+type Job = BoxFuture<'static, kube::Result<()>>;
+
+#[derive(Default)]
+pub struct Publisher {
+    is_stale: bool,
+    targets: BTreeSet<String>,
+    /// With the targets that it covers. It gives whether every write worked.
+    running: Option<(JoinHandle<bool>, BTreeSet<String>)>,
+}
+
+impl Publisher {
+    pub fn note(&mut self, anything_changed: bool, targets: &BTreeSet<String>) {
+        self.is_stale |= anything_changed;
+        self.targets.extend(targets.iter().cloned());
+    }
+}
+
+fn status_jobs<T: Object, S: PartialEq + Serialize + Send + Sync + 'static>(
+    table: &Arc<Table<T>>,
+    objects: &Objects<T>,
+    stored: fn(&T) -> &S,
+    wanted: impl Fn(&T) -> S,
+) -> Vec<Job> {
+    let job = |object: &Arc<T>| {
+        let (table, object, status) = (table.clone(), object.clone(), wanted(object));
+        (status != *stored(&object)).then(|| async move { table.save_status(&object, &status).await.map(drop) }.boxed())
+    };
+    objects.values().filter_map(job).collect()
+}
+
+/// A bare API server collects no garbage, so the hub removes what a deleted cluster owned.
+async fn remove_orphans(shared: Arc<Shared>, key: Key) -> kube::Result<()> {
+    let tables = &shared.tables;
+    let (report, assignment) = (tables.reports.get(&key), tables.assignments.get(&key));
+    let cluster = tables.clusters.fetch(&key).await?;
+    if let Some(report) = report.filter(|report| cluster.as_deref().is_none_or(|cluster| !report.is_owned_by(cluster))) {
+        tables.reports.delete(&report).await?;
+    }
+    match assignment.filter(|_| cluster.is_none()) {
+        Some(assignment) => tables.assignments.delete(&assignment).await,
+        None => Ok(()),
+    }
+}
+
+impl Engine {
+    pub(super) fn publish(&mut self) {
+        if let Some((job, targets)) = self.publisher.running.take_if(|(job, _)| job.is_finished())
+            && !matches!(job.now_or_never(), Some(Ok(true)))
+        {
+            self.publisher.note(true, &targets);
+        }
+        if self.publisher.running.is_none() && std::mem::take(&mut self.publisher.is_stale) {
+            let (began, targets, shared) = (Instant::now(), std::mem::take(&mut self.publisher.targets), self.shared.clone());
+            let mut jobs = self.fleet_jobs();
+            jobs.extend(targets.iter().filter_map(|name| self.cluster_job(name)));
+            // The larger the fleet, the longer the pause.
+            let pause = PAUSE.max(began.elapsed() * 40).min(Duration::from_secs(5));
+            let run = async move {
+                let results: Vec<_> = futures::stream::iter(jobs).buffer_unordered(64).collect().await;
+                let worked = written(&shared, "a status", results.into_iter().collect::<kube::Result<()>>()).is_some();
+                tokio::time::sleep(if worked { pause } else { pause.max(RETRY / 2) }).await;
+                worked
+            };
+            self.publisher.running = Some((tokio::spawn(run), targets));
+        }
+        if self.publisher.running.is_some() {
+            self.wake_in(PAUSE);
+        }
+    }
+
+    fn cluster_job(&self, name: &str) -> Option<Job> {
+        let (key, shared, now) = (Key::global(name), self.shared.clone(), Time::now());
+        let (cluster, report) = (self.view.clusters.get(&key).cloned(), self.view.reports.get(&key));
+        let has_orphan = report.is_none() && shared.tables.reports.get(&key).is_some();
+        let Some(mut cluster) = cluster.filter(|_| !has_orphan) else { return Some(remove_orphans(shared, key).boxed()) };
+        let status = health::status(&cluster, report.map(|report| &**report), now);
+        let is_current = status == cluster.status && health::taints(&cluster, now) == cluster.spec.taints;
+        let job = async move {
+            if status != cluster.status {
+                cluster = shared.tables.clusters.save_status(&cluster, &status).await?;
+            }
+            let taints = health::taints(&cluster, now);
+            if taints != cluster.spec.taints {
+                shared.tables.clusters.amend(&cluster, json!({"spec": {"taints": (!taints.is_empty()).then_some(taints)}})).await?;
+            }
+            Ok(())
+        };
+        (!is_current && self.world().presence(name) != Presence::Unknown).then(|| job.boxed())
+    }
+
+    fn fleet_jobs(&self) -> Vec<Job> {
+        let (tables, view) = (&self.shared.tables, &self.view);
+        let of = Statuses { view, binder: &self.binder, now: Time::now() };
+        let (totals, fleets) = (of.fleet(), tables.fleets.all().into_iter().map(|fleet| (fleet.key(), fleet)).collect());
+        self.measure(&totals);
+        let removals = of.unused_content().map(|content| {
+            let (table, content) = (tables.contents.clone(), content.clone());
+            async move { table.delete(&content).await }.boxed()
+        });
+        let jobs = [
+            status_jobs(&tables.policies, &view.policies, |it| &it.status, |it| of.policy(it)),
+            status_jobs(&tables.policy_sets, &view.policy_sets, |it| &it.status, |it| of.policy_set(it)),
+            status_jobs(&tables.placements, &view.placements, |it| &it.status, |it| of.placement(it)),
+            status_jobs(&tables.rules, &view.rules, |it| &it.status, |it| of.rule(it)),
+            status_jobs(&tables.cluster_sets, &view.cluster_sets, |it| &it.status, |it| of.cluster_set(it)),
+            status_jobs(&tables.set_bindings, &view.set_bindings, |it| &it.status, |it| of.set_binding(it)),
+            status_jobs(&tables.fleets, &fleets, |it| &it.status, |_| totals.clone()),
+            removals.collect(),
+        ];
+        jobs.into_iter().flatten().collect()
+    }
+
+    fn measure(&self, totals: &FleetTotals) {
+        let (metrics, Counts { compliant, non_compliant, pending, unknown }) = (&self.shared.metrics, totals.compliance.clone());
+        for (available, count) in [(true, totals.available), (false, totals.clusters - totals.available)] {
+            metrics.clusters.get_or_create(&[("available", available.to_string())]).set(count as i64);
+        }
+        for (verdict, count) in [("Compliant", compliant), ("NonCompliant", non_compliant), ("Pending", pending), ("Unknown", unknown)] {
+            metrics.compliance.get_or_create(&[("verdict", verdict.into())]).set(count as i64);
+        }
+        for phase in [Phase::Preparing, Phase::InProgress, Phase::Complete, Phase::Failed] {
+            let count = self.view.upgrades.values().filter(|upgrade| upgrade.status.phase() == phase).count();
+            metrics.rollouts.get_or_create(&[("phase", phase.to_string())]).set(count as i64);
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The engine's own view of the store, which holds still while it decides.
+
+use std::collections::BTreeSet;
+
+use waveguide_api::resources::*;
+use waveguide_api::{Key, Object};
+use waveguide_planner::Objects;
+
+use crate::table::{Table, Tables};
+
+#[derive(Default)]
+pub struct Snapshot {
+    pub clusters: Objects<ManagedCluster>,
+    /// Only those that belong to a cluster as it exists now.
+    pub reports: Objects<TargetReport>,
+    pub assignments: Objects<Assignment>,
+    pub contents: Objects<PolicyContent>,
+    pub cluster_sets: Objects<ManagedClusterSet>,
+    pub set_bindings: Objects<ManagedClusterSetBinding>,
+    pub placements: Objects<Placement>,
+    pub rules: Objects<PlacementRule>,
+    pub policies: Objects<Policy>,
+    pub policy_sets: Objects<PolicySet>,
+    pub bindings: Objects<PlacementBinding>,
+    pub upgrades: Objects<ClusterGroupUpgrade>,
+}
+
+#[derive(Default)]
+pub struct Changes {
+    pub any: bool,
+    pub clusters: BTreeSet<String>,
+    /// Clusters whose ManagedCluster or report changed.
+    pub targets: BTreeSet<String>,
+    pub assignments: BTreeSet<String>,
+    /// These three leave out changes to status alone.
+    pub sets: bool,
+    pub placers: BTreeSet<Key>,
+    pub policies: bool,
+    pub upgrades: BTreeSet<Key>,
+}
+
+impl Changes {
+    /// Brings one kind up to date. Gives the keys that changed, each with whether more than its status did.
+    fn take<T: Object>(&mut self, table: &Table<T>, view: &mut Objects<T>) -> Vec<(Key, bool)> {
+        let declared = |object: &T| {
+            let meta = object.meta();
+            (meta.uid.clone(), meta.generation, meta.labels.clone(), meta.annotations.clone())
+        };
+        let changed = Vec::from_iter(table.drain().into_iter().map(|(key, new)| {
+            let old = match new.clone() {
+                Some(new) => view.insert(key.clone(), new),
+                None => view.remove(&key),
+            };
+            (key, old.as_deref().map(declared) != new.as_deref().map(declared))
+        }));
+        self.any |= !changed.is_empty();
+        changed
+    }
+
+    fn declared<T: Object>(&mut self, table: &Table<T>, view: &mut Objects<T>) -> BTreeSet<Key> {
+        self.take(table, view).into_iter().filter_map(|(key, is_declared)| is_declared.then_some(key)).collect()
+    }
+
+    fn names<T: Object>(&mut self, table: &Table<T>, view: &mut Objects<T>) -> BTreeSet<String> {
+        self.take(table, view).into_iter().map(|(key, _)| key.name).collect()
+    }
+}
+
+impl Snapshot {
+    pub fn update(&mut self, tables: &Tables) -> Changes {
+        let mut new = Changes::default();
+        new.clusters = new.names(&tables.clusters, &mut self.clusters);
+        new.targets = tables.reports.drain().into_iter().map(|(key, _)| key.name).chain(new.clusters.clone()).collect();
+        new.any |= !new.targets.is_empty();
+        for key in new.targets.iter().map(Key::global) {
+            let cluster = self.clusters.get(&key);
+            match tables.reports.get(&key).filter(|report| cluster.is_some_and(|cluster| report.is_owned_by(&**cluster))) {
+                Some(report) => self.reports.insert(key, report),
+                None => self.reports.remove(&key),
+            };
+        }
+        new.assignments = new.names(&tables.assignments, &mut self.assignments);
+        new.take(&tables.contents, &mut self.contents);
+        new.sets |= !new.declared(&tables.cluster_sets, &mut self.cluster_sets).is_empty();
+        new.sets |= !new.declared(&tables.set_bindings, &mut self.set_bindings).is_empty();
+        new.placers = &new.declared(&tables.placements, &mut self.placements) | &new.declared(&tables.rules, &mut self.rules);
+        new.policies |= !new.declared(&tables.policies, &mut self.policies).is_empty();
+        new.policies |= !new.declared(&tables.policy_sets, &mut self.policy_sets).is_empty();
+        new.policies |= !new.declared(&tables.bindings, &mut self.bindings).is_empty();
+        new.upgrades = new.declared(&tables.upgrades, &mut self.upgrades);
+        new
+    }
+}

@@ -1,0 +1,152 @@
+//! Evaluates ClusterGroupUpgrades and stores what the planner decides.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use waveguide_api::resources::*;
+use waveguide_api::{Key, Object, Time};
+use waveguide_planner::cgu::{self, Decision};
+
+use super::{Engine, RETRY, written};
+use crate::{Shared, rest};
+
+/// Planning reads every selected cluster, so the fleet's changes cause it at most this often.
+const REPLAN: Duration = Duration::from_millis(500);
+
+/// When upgrades that are not running get evaluated.
+#[derive(Default)]
+pub struct Schedule {
+    edited: BTreeSet<Key>,
+    replan_at: Option<Instant>,
+    wakes: BTreeMap<Key, Time>,
+}
+
+impl Schedule {
+    pub fn note(&mut self, anything_changed: bool, edited: BTreeSet<Key>) {
+        self.edited.extend(edited);
+        if anything_changed {
+            self.replan_at.get_or_insert_with(|| Instant::now() + REPLAN);
+        }
+    }
+}
+
+type Decided = Vec<(Arc<ClusterGroupUpgrade>, Decision)>;
+
+impl Engine {
+    pub(super) async fn run_upgrades(&mut self) -> anyhow::Result<()> {
+        let replan = self.schedule.replan_at.take_if(|at| *at <= Instant::now()).is_some();
+        let mut decided = self.decide(replan);
+        let starts = |(old, new): &(Arc<ClusterGroupUpgrade>, Decision)| {
+            old.status.phase() == Phase::Preparing && new.status.phase() != Phase::Preparing
+        };
+        if decided.iter().any(starts) {
+            // Starting freezes the plan. A policy edit that was stored just before the upgrade must be in it, though
+            // its watch may lag behind.
+            if written(&self.shared, "a rollout's plan", refresh(&self.shared).await).is_some() {
+                self.look()?;
+                decided = self.decide(replan);
+            } else {
+                decided.retain(|one| !starts(one));
+                self.schedule.note(true, BTreeSet::new());
+            }
+        }
+        self.schedule.edited.clear();
+
+        let shared = self.shared.clone();
+        let saves = decided.into_iter().map(|(old, new)| {
+            let shared = shared.clone();
+            async move { (written(&shared, "a ClusterGroupUpgrade", save(&shared, old.clone(), &new).await), old, new) }
+        });
+        for (saved, old, new) in stream::iter(Vec::from_iter(saves)).buffer_unordered(16).collect::<Vec<_>>().await {
+            self.schedule.wakes.remove(&old.key());
+            if saved.is_some() {
+                self.schedule.wakes.extend(new.wake.map(|wake| (old.key(), wake)));
+                new.notices.into_iter().for_each(|notice| self.events.emit(&old, notice, &self.view.clusters));
+            } else {
+                self.schedule.edited.insert(old.key());
+                self.wake_in(RETRY);
+            }
+        }
+        self.release_deleted().await;
+        self.schedule.wakes.retain(|key, _| self.view.upgrades.get(key).is_some_and(|upgrade| !upgrade.is_deleting()));
+        let replan_in = self.schedule.replan_at.map(|at| at.saturating_duration_since(Instant::now()));
+        let wake_in = self.schedule.wakes.values().min().map(|wake| wake.from_now());
+        replan_in.into_iter().chain(wake_in).for_each(|delay| self.wake_in(delay));
+        Ok(())
+    }
+
+    fn decide(&self, replan: bool) -> Decided {
+        let (world, now, schedule) = (self.world(), Time::now(), &self.schedule);
+        let due = self.view.upgrades.iter().filter(|(key, upgrade)| match upgrade.status.phase() {
+            _ if upgrade.is_deleting() => false,
+            Phase::Preparing => replan || schedule.edited.contains(key) || schedule.wakes.get(key).is_some_and(|wake| *wake <= now),
+            _ => upgrade.status.status.as_ref().is_none_or(|progress| progress.completed_at.is_none() || !upgrade.status.phase().has_ended()),
+        });
+        due.map(|(_, upgrade)| (upgrade.clone(), cgu::decide(upgrade, &world, now))).collect()
+    }
+
+    /// Lets a deleted upgrade go once its agents have stopped. For one that is offline, the ledger keeps the lock.
+    async fn release_deleted(&mut self) {
+        for upgrade in Vec::from_iter(self.view.upgrades.values().filter(|upgrade| upgrade.is_deleting()).cloned()) {
+            let (ours, others): (Vec<_>, Vec<_>) =
+                upgrade.metadata.finalizers.iter().flatten().partition(|finalizer| *finalizer == CGU_FINALIZER);
+            if !ours.is_empty() && !waveguide_planner::gate::is_winding_down(&self.world(), upgrade.id()) {
+                let released = self.shared.tables.upgrades.amend(&upgrade, json!({"metadata": {"finalizers": others}})).await;
+                if written(&self.shared, "a finalizer", released).is_none() {
+                    self.wake_in(RETRY);
+                }
+            }
+        }
+    }
+}
+
+async fn refresh(shared: &Shared) -> kube::Result<()> {
+    let tables = &shared.tables;
+    tokio::try_join!(
+        tables.clusters.refresh(),
+        tables.cluster_sets.refresh(),
+        tables.set_bindings.refresh(),
+        tables.placements.refresh(),
+        tables.rules.refresh(),
+        tables.policies.refresh(),
+        tables.policy_sets.refresh(),
+        tables.bindings.refresh(),
+    )
+    .map(drop)
+}
+
+async fn save(shared: &Shared, mut upgrade: Arc<ClusterGroupUpgrade>, decision: &Decision) -> kube::Result<()> {
+    let (tables, user) = (&shared.tables, format!("rollout:{}", upgrade.key()));
+    let edits = decision.edits.iter().map(|(cluster, edits)| edit(shared, &user, cluster, edits));
+    stream::iter(Vec::from_iter(edits)).buffer_unordered(64).try_collect::<()>().await?;
+
+    if decision.add_finalizer || !decision.annotations.is_empty() {
+        let mut finalizers = upgrade.metadata.finalizers.clone().unwrap_or_default();
+        finalizers.extend(decision.add_finalizer.then(|| CGU_FINALIZER.into()));
+        let annotations: Value = decision.annotations.iter().cloned().collect();
+        upgrade = tables.upgrades.amend(&upgrade, json!({"metadata": {"finalizers": finalizers, "annotations": annotations}})).await?;
+    }
+    if decision.status != upgrade.status {
+        tables.upgrades.save_status(&upgrade, &decision.status).await?;
+        if let Some(news) = decision.status.headline().filter(|news| Some(*news) != upgrade.status.headline()) {
+            tracing::info!(rollout = %upgrade.key(), phase = %decision.status.phase(), "{}", news.message.trim());
+        }
+    }
+    Ok(())
+}
+
+async fn edit(shared: &Shared, user: &str, cluster: &str, edits: &ClusterEdits) -> kube::Result<()> {
+    match shared.tables.clusters.patch(&Key::global(cluster), &cgu::edit_patch(edits)).await {
+        Ok(_) => shared.audit.record(user, json!({"verb": "patch", "resource": "managedclusters", "name": cluster})),
+        // Trying again cannot help, and would hold up the timeouts.
+        Err(error) if [404, 422].contains(&rest::code(&error)) => {
+            tracing::warn!(cluster, error = rest::describe(&error), "skipped a rollout's edits to a cluster");
+        }
+        Err(error) => return Err(error),
+    }
+    Ok(())
+}

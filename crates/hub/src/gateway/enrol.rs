@@ -1,0 +1,151 @@
+//! Joining with a token, and renewing a certificate.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use http::StatusCode;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use waveguide_api::protocol::*;
+use waveguide_api::resources::*;
+use waveguide_api::{Key, Labels, Object, Time, digest, names};
+
+use super::{identity, refuse, unavailable};
+use crate::server::Peer;
+use crate::table::Tables;
+use crate::{Shared, pki};
+
+const REMEMBERED_JOINS: usize = 64;
+
+async fn read<T: DeserializeOwned>(body: Body) -> Result<T, Refusal> {
+    let bytes = waveguide_store::read_body(body, MAX_ENROL_BYTES).await.map_err(|error| match error.code {
+        StatusCode::PAYLOAD_TOO_LARGE => RefusalReason::TooLarge.because(error.to_string()),
+        _ => RefusalReason::Unavailable.because(error.to_string()),
+    })?;
+    serde_json::from_slice(&bytes).map_err(|error| RefusalReason::BadRequest.because(format!("cannot read the request: {error}")))
+}
+
+fn answer(shared: &Shared, peer: &Peer, approved: Result<(String, rcgen::PublicKey), Refusal>) -> Response {
+    let issued = approved.and_then(|(name, key)| {
+        shared.authority.issue(&name, &key, Time::now()).map_err(|error| RefusalReason::Unavailable.because(error.to_string()))
+    });
+    issued.map_or_else(|refusal| refuse(shared, peer, refusal), |issued| Json(issued).into_response())
+}
+
+pub async fn join(State(shared): State<Arc<Shared>>, Extension(peer): Extension<Peer>, body: Body) -> Response {
+    let approved = async {
+        let request: JoinRequest = read(body).await?;
+        negotiate(&request.versions)?;
+        names::dns_label(&request.name).map_err(|why| RefusalReason::BadRequest.because(format!("the name {why}")))?;
+        let (key, hash) = pki::read_request(&request.csr)?;
+        let _turn = shared.seats.turn(&request.name).await;
+        if let Some(verb) = register(&shared, &request, hash).await? {
+            let entry = json!({"verb": verb, "resource": "managedclusters", "name": request.name, "from": peer.address});
+            shared.audit.record(&format!("token:{}", request.token_id), entry);
+            tracing::info!(cluster = request.name, from = %peer.address, "a cluster joined");
+        }
+        Ok((request.name, key))
+    };
+    answer(&shared, &peer, approved.await)
+}
+
+async fn token_of(tables: &Tables, request: &JoinRequest) -> Result<Arc<JoinToken>, Refusal> {
+    let token = match names::dns_subdomain(&request.token_id) {
+        Ok(()) => tables.tokens.fetch(&Key::global(&request.token_id)).await.map_err(unavailable)?,
+        Err(_) => None,
+    };
+    token.filter(|token| token.spec.secret_hash == digest(&request.secret)).ok_or_else(|| bad_token("is unknown or revoked"))
+}
+
+fn bad_token(why: &str) -> Refusal {
+    RefusalReason::BadToken.because(format!("the join token {why}; make a new one with `waveguide token create`"))
+}
+
+/// Makes the key the target's identity. Gives the audit log's verb, or `None` for a repeat of a join that worked.
+async fn register(shared: &Shared, request: &JoinRequest, key: String) -> Result<Option<&'static str>, Refusal> {
+    let (tables, name, now) = (&shared.tables, &request.name, Time::now());
+    let (token, at) = (token_of(tables, request).await?, Key::global(name));
+    let cluster = tables.clusters.fetch(&at).await.map_err(unavailable)?;
+    let stored = tables.reports.fetch(&at).await.map_err(unavailable)?;
+    let joined = stored.as_deref().filter(|report| cluster.as_deref().is_some_and(|cluster| report.is_owned_by(cluster)));
+    if joined.is_some_and(|report| report.identity.keys.contains(&key)) {
+        return Ok(None);
+    } else if let Some(end) = token.spec.expires_at.filter(|end| *end <= now) {
+        return Err(bad_token(&format!("expired at {end}")));
+    } else if !token.spec.name.is_empty() && token.spec.name != *name {
+        return Err(bad_token(&format!("is only for the name {}", token.spec.name)));
+    } else if joined.is_some() && !token.spec.replace {
+        return Err(RefusalReason::NameTaken.because(format!(
+            "a cluster named {name} has already joined; to take its place, use `waveguide token create --name {name} --replace`"
+        )));
+    } else if cluster.as_ref().is_some_and(|cluster| cluster.is_deleting()) {
+        return Err(RefusalReason::Unavailable.because(format!("the ManagedCluster {name} is still being deleted")));
+    } else if cluster.as_ref().is_some_and(|cluster| !cluster.is_accepted()) {
+        return Err(identity::not_accepted(name));
+    }
+    if token.spec.uses.is_some() {
+        spend(shared, request, &key).await?;
+    }
+
+    let cluster = adopt(tables, &at, cluster, joined.is_none()).await.map_err(unavailable)?;
+    let mut report = joined.cloned().unwrap_or_else(|| TargetReport::at(&at));
+    report.metadata.resource_version = stored.as_ref().and_then(|stored| stored.metadata.resource_version.clone());
+    report.metadata.owner_references = Some(vec![cluster.as_owner()]);
+    report.identity = Identity { keys: vec![key], joined_at: Some(now) };
+    // Under no hub's epoch it counts as unknown until its first report.
+    report.connection = Connection { connected: true, since: Some(now), epoch: 0 };
+    // The history stays, but the old agent's verdicts say nothing about the new cluster.
+    report.observed.policies.iter_mut().for_each(|policy| policy.revision.clear());
+    tables.reports.save(&report).await.map_err(unavailable)?;
+    Ok(Some(if joined.is_some() { "replace" } else { "join" }))
+}
+
+async fn spend(shared: &Shared, request: &JoinRequest, key: &str) -> Result<(), Refusal> {
+    let _turn = shared.seats.token_turn.lock().await;
+    let token = token_of(&shared.tables, request).await?;
+    let (mut status, this_join) = (token.status.clone(), digest(format!("{} {key}", request.name)));
+    if status.recent_keys.contains(&this_join) {
+        return Ok(());
+    } else if token.spec.uses.is_some_and(|uses| status.used >= uses) {
+        return Err(bad_token("is used up"));
+    }
+    status.used += 1;
+    status.recent_keys.insert(0, this_join);
+    status.recent_keys.truncate(REMEMBERED_JOINS);
+    shared.tables.tokens.save_status(&token, &status).await.map(drop).map_err(unavailable)
+}
+
+/// Creates the ManagedCluster, or adds what a declared one lacks.
+async fn adopt(tables: &Tables, at: &Key, declared: Option<Arc<ManagedCluster>>, is_first: bool) -> kube::Result<Arc<ManagedCluster>> {
+    let mut labels = Labels::from([("name".into(), at.name.clone())]);
+    if is_first {
+        labels.extend([("ztp-done".into(), String::new()), (CLUSTER_SET_LABEL.into(), "default".into())]);
+    }
+    let Some(declared) = declared else {
+        let mut cluster = ManagedCluster::at(at);
+        (cluster.metadata.labels, cluster.spec.hub_accepts_client) = (Some(labels), Some(true));
+        return tables.clusters.save(&cluster).await;
+    };
+    labels.retain(|key, _| !declared.label_map().contains_key(key));
+    tables.clusters.amend(&declared, json!({"metadata": {"labels": labels}, "spec": {"hubAcceptsClient": true}})).await
+}
+
+/// An expired certificate may still do this, so that a site that was dark for months comes back without a visit.
+pub async fn renew(State(shared): State<Arc<Shared>>, Extension(peer): Extension<Peer>, body: Body) -> Response {
+    let approved = async {
+        let request = read::<RenewRequest>(body).await;
+        let bearer = peer.bearer.clone()?;
+        let (key, hash) = pki::read_request(&request?.csr)?;
+        let _turn = shared.seats.turn(&bearer.name).await;
+        let mut report = Arc::unwrap_or_clone(identity::verify(&shared.tables, &bearer).await?.report);
+        // The old key works until the new one is first used, in case this answer is lost.
+        report.identity.keys = vec![bearer.key, hash];
+        shared.tables.reports.save(&report).await.map_err(unavailable)?;
+        shared.audit.record(&format!("agent:{}", bearer.name), json!({"verb": "renew", "name": bearer.name, "from": peer.address}));
+        Ok((bearer.name, key))
+    };
+    answer(&shared, &peer, approved.await)
+}

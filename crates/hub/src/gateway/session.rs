@@ -1,0 +1,175 @@
+//! One agent's connection.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use axum::Extension;
+use axum::extract::ws::rejection::WebSocketUpgradeRejection;
+use axum::extract::ws::{Message, WebSocket};
+use axum::extract::{State, WebSocketUpgrade};
+use axum::response::Response;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until, timeout};
+use waveguide_api::protocol::*;
+use waveguide_api::resources::*;
+use waveguide_api::{Key, Object, Time};
+
+use super::identity::{self, Target};
+use super::{refuse, report, unavailable};
+use crate::Shared;
+use crate::pki::Bearer;
+use crate::server::Peer;
+
+/// An agent may send a burst of messages, and then one in each interval. Any more are read late.
+const MESSAGE_INTERVAL: Duration = Duration::from_millis(100);
+const BURST: u32 = 50;
+const RETRY: Duration = Duration::from_millis(500);
+
+struct Session {
+    shared: Arc<Shared>,
+    bearer: Bearer,
+    socket: WebSocket,
+    bell: Arc<Notify>,
+    lease: Duration,
+    sequence: u64,
+    /// The content that the agent holds.
+    content: BTreeSet<String>,
+    sent: Option<Stamp>,
+    unsaved: Option<Observed>,
+}
+
+async fn admit(shared: &Shared, bearer: &Bearer) -> Result<Target, Refusal> {
+    let target = identity::verify(&shared.tables, bearer).await?;
+    if bearer.expires < Time::now() {
+        return Err(RefusalReason::CertificateExpired.because(format!("the certificate expired at {}", bearer.expires)));
+    }
+    Ok(target)
+}
+
+pub async fn connect(State(shared): State<Arc<Shared>>, Extension(peer): Extension<Peer>, upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>) -> Response {
+    let admitted = async {
+        let bearer = peer.bearer.clone()?;
+        let lease = Duration::from_secs(admit(&shared, &bearer).await?.cluster.lease_seconds());
+        Ok((bearer, lease, upgrade.map_err(|why| RefusalReason::BadRequest.because(why.body_text()))?))
+    };
+    let (bearer, lease, upgrade) = match admitted.await {
+        Ok(admitted) => admitted,
+        Err(refusal) => return refuse(&shared, &peer, refusal),
+    };
+    // The default buffers would take 256 KiB for each agent.
+    let upgrade = upgrade.read_buffer_size(4096).write_buffer_size(0);
+    upgrade.max_message_size(MAX_REPORT_BYTES).max_frame_size(MAX_REPORT_BYTES).on_upgrade(move |socket| async move {
+        let (name, bell, content) = (bearer.name.clone(), shared.seats.take(&bearer.name), BTreeSet::new());
+        let mut session = Session { shared: shared.clone(), bearer, socket, bell, lease, sequence: 0, content, sent: None, unsaved: None };
+        shared.metrics.agents.inc();
+        if let Some(Err(error)) = shared.stop.run_until_cancelled(session.run()).await {
+            tracing::debug!(cluster = name, %error, "an agent's connection ended");
+            if let Ok(refusal) = error.downcast::<Refusal>() {
+                _ = session.send(FromHub::Refused { refusal }).await;
+            }
+        }
+        shared.metrics.agents.dec();
+        shared.seats.leave(&name, &session.bell);
+    })
+}
+
+impl Session {
+    async fn run(&mut self) -> Result<()> {
+        let Some(FromAgent::Hello { versions, content }) = read(timeout(self.lease, self.socket.recv()).await?)? else {
+            bail!(RefusalReason::BadRequest.because("the first message must be a hello"));
+        };
+        self.content = content.into_iter().collect();
+        self.send(FromHub::Welcome { version: negotiate(&versions)?, lease_seconds: self.lease.as_secs() }).await?;
+        let (mut heard, mut pinged, mut allowance) = (Instant::now(), Instant::now(), Instant::now());
+        loop {
+            let retry = (!self.catch_up().await?).then(|| Instant::now() + RETRY);
+            let ping = pinged + self.lease / 3;
+            tokio::select! {
+                biased;
+                message = self.socket.recv() => {
+                    heard = Instant::now();
+                    if let Some(FromAgent::Report { observed }) = read(message)? {
+                        self.shared.metrics.reports.inc();
+                        self.unsaved = Some(observed);
+                    }
+                    allowance = allowance.max(heard) + MESSAGE_INTERVAL;
+                    if allowance > heard + MESSAGE_INTERVAL * BURST {
+                        sleep_until(allowance - MESSAGE_INTERVAL * BURST).await;
+                    }
+                }
+                () = self.bell.notified() => {}
+                () = sleep_until(retry.unwrap_or(ping).min(ping)) => {
+                    anyhow::ensure!(heard.elapsed() < self.lease, "the agent fell silent");
+                }
+            }
+            if Instant::now() >= ping {
+                pinged = Instant::now();
+                timeout(self.lease, self.socket.send(Message::Ping(Default::default()))).await??;
+            }
+        }
+    }
+
+    /// Stores the latest report and sends the latest orders. False if either must be tried again.
+    async fn catch_up(&mut self) -> Result<bool> {
+        let shared = self.shared.clone();
+        let turn = shared.seats.turn(&self.bearer.name).await;
+        let target = admit(&shared, &self.bearer).await?;
+        if !shared.seats.is_held_by(&self.bearer.name, &self.bell) {
+            bail!(RefusalReason::Unavailable.because("a newer connection speaks for this cluster; is its agent running twice?"));
+        }
+        anyhow::ensure!(target.cluster.lease_seconds() == self.lease.as_secs(), "the lease has changed");
+        if let Some(observed) = self.unsaved.take() {
+            let report = report::merge(&target.report, observed, &self.bearer.key, shared.epoch, Time::now());
+            if report != *target.report
+                && let Err(error) = Box::pin(shared.tables.reports.save(&report)).await
+            {
+                tracing::warn!(cluster = self.bearer.name, error = %unavailable(error), "cannot store a report; retrying");
+                self.unsaved = Some(report.observed);
+            }
+        }
+        drop(turn);
+        let assignment = shared.tables.assignments.get(&target.cluster.key());
+        let delivered = match assignment.filter(|assignment| assignment.is_owned_by(&*target.cluster)) {
+            Some(assignment) => self.deliver(&assignment.spec).await?,
+            None => true,
+        };
+        Ok(delivered && self.unsaved.is_none())
+    }
+
+    async fn deliver(&mut self, orders: &Orders) -> Result<bool> {
+        // The engine has checked all orders of earlier hubs before any agent connects, so they carry this epoch.
+        let stamp = orders.stamp.max(Stamp { epoch: self.shared.epoch, sequence: 0 });
+        if self.sent >= Some(stamp) {
+            return Ok(true);
+        }
+        for AssignedPolicy { content: hash, .. } in &orders.policies {
+            if !self.content.contains(hash) {
+                let Some(content) = self.shared.tables.contents.get(&Key::global(hash)) else { return Ok(false) };
+                self.send(FromHub::Content { hash: hash.clone(), policy: content.spec.clone() }).await?;
+                self.content.insert(hash.clone());
+            }
+        }
+        self.send(FromHub::Orders { orders: Orders { stamp, ..orders.clone() } }).await?;
+        (self.sent, self.content) = (Some(stamp), orders.policies.iter().map(|policy| policy.content.clone()).collect());
+        Ok(true)
+    }
+
+    async fn send(&mut self, body: FromHub) -> Result<()> {
+        self.sequence += 1;
+        let text = serde_json::to_string(&Envelope { epoch: self.shared.epoch, sequence: self.sequence, now: Time::now(), body })?;
+        Ok(timeout(self.lease, self.socket.send(Message::text(text))).await??)
+    }
+}
+
+/// `None` for a heartbeat.
+fn read(message: Option<Result<Message, axum::Error>>) -> Result<Option<FromAgent>> {
+    match message.context("the agent hung up")?? {
+        Message::Text(text) => Ok(Some(serde_json::from_str(&text).map_err(|error| {
+            RefusalReason::BadRequest.because(format!("cannot read the agent's message: {error}"))
+        })?)),
+        Message::Close(_) => bail!("the agent hung up"),
+        _ => Ok(None),
+    }
+}

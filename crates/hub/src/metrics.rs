@@ -1,0 +1,56 @@
+//! What `/metrics` serves. No label names a target, so the page does not grow with the fleet.
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
+
+type Labelled<M> = Family<[(&'static str, String); 1], M>;
+
+pub struct Metrics {
+    registry: Registry,
+    pub agents: Gauge,
+    pub clusters: Labelled<Gauge>,
+    pub compliance: Labelled<Gauge>,
+    pub rollouts: Labelled<Gauge>,
+    pub grants: Gauge,
+    pub reports: Counter,
+    pub refusals: Labelled<Counter>,
+    pub requests: Labelled<Counter>,
+    pub write_errors: Counter,
+    pub rounds: Histogram,
+}
+
+fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let mut all = Registry::with_prefix("waveguide");
+        let rounds = Histogram::new(exponential_buckets(0.001, 4.0, 8));
+        all.register("engine_round_seconds", "Time to decide and write one round", rounds.clone());
+        Self {
+            agents: add(&mut all, "agents_connected", "Open agent connections"),
+            clusters: add(&mut all, "clusters", "Clusters by availability"),
+            compliance: add(&mut all, "cluster_compliance", "Clusters by their worst verdict"),
+            rollouts: add(&mut all, "rollouts", "ClusterGroupUpgrades by phase"),
+            grants: add(&mut all, "grants", "Targets that a rollout holds"),
+            reports: add(&mut all, "agent_reports", "Reports received"),
+            refusals: add(&mut all, "agent_refusals", "Agents turned away, by reason"),
+            requests: add(&mut all, "api_requests", "Requests to the embedded API, by status"),
+            write_errors: add(&mut all, "store_write_errors", "Writes by the engine that failed, conflicts aside"),
+            rounds,
+            registry: all,
+        }
+    }
+
+    pub fn render(&self) -> String {
+        let mut text = String::new();
+        _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        text
+    }
+}

@@ -1,0 +1,84 @@
+//! Plain calls to either store.
+
+use http::{Method, Request, header};
+use kube::{Client, Error, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use waveguide_api::kinds::Kind;
+use waveguide_api::{Key, Object};
+
+/// A PATCH is a merge patch.
+pub fn request(method: Method, path: &str, body: &impl Serialize) -> Result<Request<Vec<u8>>> {
+    let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+    let body = if method == Method::GET { Vec::new() } else { serde_json::to_vec(body).map_err(Error::SerdeError)? };
+    Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, kind).body(body).map_err(Error::HttpError)
+}
+
+pub async fn call<T: DeserializeOwned>(client: &Client, method: Method, path: &str, body: &impl Serialize) -> Result<T> {
+    let answer = tokio::time::timeout(std::time::Duration::from_secs(60), client.request_text(request(method, path, body)?));
+    let text = answer.await.map_err(|_| Error::Service("no answer within a minute".into()))??;
+    serde_json::from_str(&text).map_err(Error::SerdeError)
+}
+
+pub fn path<T: Object>(key: &Key) -> String {
+    Kind::of::<T>().path(&key.namespace, &key.name)
+}
+
+/// The HTTP status of a refusal; 0 if there was no answer.
+pub fn code(error: &Error) -> u16 {
+    if let Error::Api(status) = error { status.code } else { 0 }
+}
+
+/// Turns one status, such as 404, into `None`.
+pub fn unless<T>(expected: u16, result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if code(&error) == expected => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// An error as a person should read it.
+pub fn describe(error: &Error) -> String {
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    match error {
+        Error::Api(status) => status.message.clone(),
+        _ => causes.last().map(ToString::to_string).unwrap_or_default(),
+    }
+}
+
+pub async fn get<T: Object>(client: &Client, key: &Key) -> Result<Option<T>> {
+    unless(404, call(client, Method::GET, &path::<T>(key), &()).await)
+}
+
+/// Creates an object that has no resource version, and replaces one that has unless it has changed since.
+pub async fn save<T: Object>(client: &Client, object: &T) -> Result<T> {
+    match object.meta().resource_version {
+        Some(_) => call(client, Method::PUT, &path::<T>(&object.key()), object).await,
+        None => call(client, Method::POST, &Kind::of::<T>().path(object.ns(), ""), object).await,
+    }
+}
+
+#[derive(Deserialize)]
+pub struct List<T> {
+    pub metadata: ListMeta,
+    pub items: Vec<T>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ListMeta {
+    pub resource_version: String,
+    pub r#continue: String,
+}
+
+/// All pages of a collection.
+pub async fn list<T: DeserializeOwned>(client: &Client, path: &str) -> Result<List<T>> {
+    let first = format!("{path}{}limit=500", if path.contains('?') { '&' } else { '?' });
+    let mut all: List<T> = call(client, Method::GET, &first, &()).await?;
+    while !all.metadata.r#continue.is_empty() {
+        let page: List<T> = call(client, Method::GET, &format!("{first}&continue={}", all.metadata.r#continue), &()).await?;
+        all.metadata.r#continue = page.metadata.r#continue;
+        all.items.extend(page.items);
+    }
+    Ok(all)
+}

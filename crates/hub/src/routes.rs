@@ -1,0 +1,77 @@
+//! What the port serves.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Extension, Router};
+use futures::StreamExt;
+use http::{Method, StatusCode, header};
+use serde_json::json;
+use waveguide_api::{clip, protocol};
+use waveguide_store::{Attempt, Caller, Error};
+
+use crate::server::Peer;
+use crate::{Shared, gateway};
+
+pub fn all(shared: Arc<Shared>) -> Router {
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(metrics))
+        .route(protocol::JOIN_PATH, post(gateway::join))
+        .route(protocol::RENEW_PATH, post(gateway::renew))
+        .route(protocol::CONNECT_PATH, get(gateway::connect))
+        .fallback(api)
+        .with_state(shared)
+}
+
+async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) {
+    match shared.tables.are_current() {
+        true => (StatusCode::OK, "ok\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "the store cannot be read\n"),
+    }
+}
+
+async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], shared.metrics.render())
+}
+
+async fn api(State(shared): State<Arc<Shared>>, Extension(peer): Extension<Peer>, request: Request) -> Response {
+    // A client that hangs up must not take the audit entry of its write with it.
+    let answer = shared.tasks.spawn(call_store(shared.clone(), peer, request)).await;
+    let response = answer.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response());
+    shared.metrics.requests.get_or_create(&[("code", response.status().as_str().into())]).inc();
+    response
+}
+
+async fn call_store(shared: Arc<Shared>, peer: Peer, request: Request) -> Response {
+    let Some(store) = &shared.store else {
+        let message = "this hub keeps its objects on a Kubernetes API server; use that server's kubeconfig";
+        return Error::new(StatusCode::NOT_FOUND, message).into_response();
+    };
+    let bearer = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+    let caller = match store.authenticate(bearer.unwrap_or_default()) {
+        Ok(_) if request.headers().contains_key("impersonate-user") => {
+            return Error::new(StatusCode::FORBIDDEN, "the embedded hub does not support --as").into_response();
+        }
+        Ok(caller) => caller,
+        Err(error) => {
+            tracing::info!(from = %peer.address, path = clip(request.uri().path(), 200), %error, "refused a request");
+            return error.into_response();
+        }
+    };
+    let is_read = request.method() == Method::GET;
+    let response = store.serve(&caller, request).await;
+    if let (Some(attempt), Caller::User { name, role, .. }) = (response.extensions().get::<Attempt>(), &caller) {
+        let mut entry = json!(attempt);
+        (entry["code"], entry["role"], entry["from"]) = (json!(response.status().as_u16()), json!(role), json!(peer.address));
+        shared.audit.record(name, entry);
+    }
+    // A watch would hold up the shutdown.
+    let end = shared.stop.clone().cancelled_owned();
+    let is_stream = is_read && axum::body::HttpBody::size_hint(response.body()).exact().is_none();
+    response.map(|body| if is_stream { Body::from_stream(body.into_data_stream().take_until(end)) } else { body })
+}

@@ -1,0 +1,265 @@
+//! Caches of the store, one for each kind. Writes go through them, so the hub reads its own writes at once.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures::{AsyncBufReadExt, TryStreamExt};
+use http::Method;
+use kube::{Client, Result};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+use waveguide_api::kinds::Kind;
+use waveguide_api::resources::*;
+use waveguide_api::{Key, Object, ObjectMeta};
+use waveguide_planner::Objects;
+
+use crate::gateway::Seats;
+use crate::rest;
+
+const WATCH_SECONDS: u64 = 290;
+
+pub struct Table<T> {
+    client: Client,
+    state: Mutex<State<T>>,
+    on_change: Box<dyn Fn(&Key) + Send + Sync>,
+    is_current: AtomicBool,
+}
+
+#[derive(Default)]
+struct State<T> {
+    objects: Objects<T>,
+    /// Every change up to this revision is in `objects`. Anything older that arrives is stale.
+    mark: u64,
+    /// These exist, but do not fit their type. An earlier version stands in, if there was one.
+    unreadable: BTreeSet<Key>,
+    changed: BTreeSet<Key>,
+}
+
+#[derive(Deserialize)]
+struct Head {
+    metadata: ObjectMeta,
+}
+
+fn revision(meta: &ObjectMeta) -> u64 {
+    meta.resource_version.as_deref().and_then(|text| text.parse().ok()).unwrap_or(0)
+}
+
+impl<T: Object> Table<T> {
+    pub fn get(&self, key: &Key) -> Option<Arc<T>> {
+        self.state.lock().objects.get(key).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<T>> {
+        self.state.lock().objects.values().cloned().collect()
+    }
+
+    /// What has changed since the last call, with `None` for what is gone.
+    pub fn drain(&self) -> Vec<(Key, Option<Arc<T>>)> {
+        let mut state = self.state.lock();
+        std::mem::take(&mut state.changed).into_iter().map(|key| (key.clone(), state.objects.get(&key).cloned())).collect()
+    }
+
+    fn put(&self, state: &mut State<T>, key: Key, object: Option<Arc<T>>) {
+        match object {
+            Some(object) => state.objects.insert(key.clone(), object),
+            None => state.objects.remove(&key),
+        };
+        state.unreadable.remove(&key);
+        (self.on_change)(&key);
+        state.changed.insert(key);
+    }
+
+    fn is_news(state: &State<T>, meta: &ObjectMeta) -> bool {
+        let held = state.objects.get(&Key::of(meta)).map_or(0, |held| revision(held.meta()));
+        revision(meta) > held.max(state.mark)
+    }
+
+    fn absorb(&self, object: T) -> Arc<T> {
+        let (object, mut state) = (Arc::new(object), self.state.lock());
+        if Self::is_news(&state, object.meta()) {
+            self.put(&mut state, object.key(), Some(object.clone()));
+        }
+        object
+    }
+
+    fn absorb_text(&self, meta: &ObjectMeta, text: &RawValue) {
+        if !Self::is_news(&self.state.lock(), meta) {
+            return;
+        }
+        match serde_json::from_str(text.get()) {
+            Ok(object) => _ = self.absorb(object),
+            Err(error) => {
+                tracing::error!(kind = T::KIND, name = %Key::of(meta), %error, "cannot read this object; fix or delete it");
+                self.state.lock().unreadable.insert(Key::of(meta));
+            }
+        }
+    }
+
+    /// Asks the store, not the cache.
+    pub async fn fetch(&self, key: &Key) -> Result<Option<Arc<T>>> {
+        Ok(rest::get(&self.client, key).await?.map(|object| self.absorb(object)))
+    }
+
+    pub async fn save(&self, object: &T) -> Result<Arc<T>> {
+        Ok(self.absorb(rest::save(&self.client, object).await?))
+    }
+
+    /// Fails with a conflict if the object has changed since `of` was read.
+    pub async fn save_status(&self, of: &T, status: &impl Serialize) -> Result<Arc<T>> {
+        let body = json!({"apiVersion": T::api_version(&()), "kind": T::KIND, "metadata": of.meta(), "status": status});
+        let path = format!("{}/status", rest::path::<T>(&of.key()));
+        Ok(self.absorb(rest::call(&self.client, Method::PUT, &path, &body).await?))
+    }
+
+    pub async fn patch(&self, key: &Key, patch: &Value) -> Result<Arc<T>> {
+        Ok(self.absorb(rest::call(&self.client, Method::PATCH, &rest::path::<T>(key), patch).await?))
+    }
+
+    /// Patches the object only if it has not changed since `of` was read.
+    pub async fn amend(&self, of: &T, mut patch: Value) -> Result<Arc<T>> {
+        patch["metadata"]["resourceVersion"] = json!(of.meta().resource_version);
+        self.patch(&of.key(), &patch).await
+    }
+
+    /// Deletes the object only if it has not changed since `of` was read.
+    pub async fn delete(&self, of: &T) -> Result<()> {
+        let options = json!({"preconditions": {"resourceVersion": of.meta().resource_version}});
+        rest::unless(404, rest::call::<Value>(&self.client, Method::DELETE, &rest::path::<T>(&of.key()), &options).await).map(drop)
+    }
+
+    /// Catches up with everything that the store has acknowledged so far.
+    pub async fn refresh(&self) -> Result<()> {
+        let list = rest::list::<Box<RawValue>>(&self.client, &Kind::of::<T>().path("", "")).await?;
+        let (listed_at, mut present) = (list.metadata.resource_version.parse().unwrap_or(0), BTreeSet::new());
+        for text in &list.items {
+            let Head { metadata } = serde_json::from_str(text.get()).map_err(kube::Error::SerdeError)?;
+            self.absorb_text(&metadata, text);
+            present.insert(Key::of(&metadata));
+        }
+        let mut state = self.state.lock();
+        let gone = state.objects.iter().filter(|(key, held)| !present.contains(key) && revision(held.meta()) <= listed_at);
+        for key in Vec::from_iter(gone.map(|(key, _)| key.clone())) {
+            self.put(&mut state, key, None);
+        }
+        state.unreadable.retain(|key| present.contains(key));
+        state.mark = state.mark.max(listed_at);
+        Ok(())
+    }
+
+    /// Follows one watch to its end.
+    async fn watch(&self) -> anyhow::Result<()> {
+        #[derive(Deserialize)]
+        struct Line<'a> {
+            r#type: &'a str,
+            #[serde(borrow)]
+            object: &'a RawValue,
+        }
+        let (all, mark) = (Kind::of::<T>().path("", ""), self.state.lock().mark);
+        let path = format!("{all}?watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={mark}");
+        let mut lines = std::pin::pin!(self.client.request_stream(rest::request(Method::GET, &path, &())?).await?.lines());
+        self.is_current.store(true, Ordering::Relaxed);
+        while let Some(line) = lines.try_next().await? {
+            let line: Line = serde_json::from_str(&line)?;
+            anyhow::ensure!(line.r#type != "ERROR", "{}", line.object);
+            let Head { metadata } = serde_json::from_str(line.object.get())?;
+            if matches!(line.r#type, "ADDED" | "MODIFIED") {
+                self.absorb_text(&metadata, line.object);
+            }
+            let mut state = self.state.lock();
+            let held = state.objects.get(&Key::of(&metadata)).map_or(0, |held| revision(held.meta()));
+            if line.r#type == "DELETED" && revision(&metadata) >= held {
+                self.put(&mut state, Key::of(&metadata), None);
+            }
+            state.mark = state.mark.max(revision(&metadata));
+        }
+        Ok(())
+    }
+
+    async fn follow(self: Arc<Self>) {
+        loop {
+            let ended = tokio::time::timeout(Duration::from_secs(WATCH_SECONDS + 10), self.watch()).await;
+            let mut pause = Duration::from_millis(100);
+            tokio::time::sleep(pause).await;
+            if let Err(error) = ended.map_err(anyhow::Error::from).flatten() {
+                tracing::debug!(kind = T::KIND, %error, "the watch broke");
+                while let Err(error) = self.refresh().await {
+                    if self.is_current.swap(false, Ordering::Relaxed) {
+                        tracing::warn!(kind = T::KIND, error = rest::describe(&error), "cannot read the store; retrying");
+                    }
+                    pause = (pause * 2).min(Duration::from_secs(5));
+                    tokio::time::sleep(pause).await;
+                }
+            }
+        }
+    }
+
+    async fn load(client: &Client, on_change: impl Fn(&Key) + Send + Sync + 'static, stop: &CancellationToken) -> anyhow::Result<Arc<Self>> {
+        let (state, on_change) = (Mutex::default(), Box::new(on_change));
+        let table = Arc::new(Self { client: client.clone(), state, on_change, is_current: true.into() });
+        table.refresh().await.map_err(|error| match rest::code(&error) {
+            404 => anyhow::anyhow!("the API server has no kind {}; run `waveguide crds | kubectl apply -f -` against it", T::KIND),
+            _ => anyhow::anyhow!("cannot list {}: {}", T::PLURAL, rest::describe(&error)),
+        })?;
+        tokio::spawn(stop.clone().run_until_cancelled_owned(table.clone().follow()));
+        Ok(table)
+    }
+}
+
+/// `for_agents` says whether a change concerns the connection of the target with that name.
+macro_rules! tables {
+    ($($field:ident: $kind:ty, for_agents: $for_agents:literal;)*) => {
+        pub struct Tables {
+            $(pub $field: Arc<Table<$kind>>,)*
+            /// Rings on any change.
+            pub bell: Arc<Notify>,
+        }
+
+        impl Tables {
+            pub async fn load(client: &Client, seats: &Arc<Seats>, stop: &CancellationToken) -> anyhow::Result<Self> {
+                let bell = Arc::new(Notify::new());
+                let ring = |for_agents: bool| {
+                    let (bell, seats) = (bell.clone(), seats.clone());
+                    move |key: &Key| {
+                        bell.notify_one();
+                        if for_agents {
+                            seats.nudge(&key.name);
+                        }
+                    }
+                };
+                Ok(Self { $($field: Table::load(client, ring($for_agents), stop).await?,)* bell })
+            }
+
+            pub fn are_current(&self) -> bool {
+                $(self.$field.is_current.load(Ordering::Relaxed))&&*
+            }
+
+            pub fn have_unreadable(&self) -> bool {
+                $(!self.$field.state.lock().unreadable.is_empty())||*
+            }
+        }
+    };
+}
+
+tables! {
+    clusters: ManagedCluster, for_agents: true;
+    reports: TargetReport, for_agents: true;
+    assignments: Assignment, for_agents: true;
+    contents: PolicyContent, for_agents: false;
+    cluster_sets: ManagedClusterSet, for_agents: false;
+    set_bindings: ManagedClusterSetBinding, for_agents: false;
+    placements: Placement, for_agents: false;
+    rules: PlacementRule, for_agents: false;
+    policies: Policy, for_agents: false;
+    policy_sets: PolicySet, for_agents: false;
+    bindings: PlacementBinding, for_agents: false;
+    upgrades: ClusterGroupUpgrade, for_agents: false;
+    tokens: JoinToken, for_agents: false;
+    ledgers: Ledger, for_agents: false;
+    fleets: Fleet, for_agents: false;
+}
