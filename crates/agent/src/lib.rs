@@ -1,1 +1,61 @@
+//! The agent. Its link talks to the hub and its runtime evaluates policies; each carries on while the other waits.
 
+mod clock;
+mod grant;
+pub mod kubernetes;
+mod link;
+mod runtime;
+mod state;
+mod trim;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use tokio::sync::watch;
+use waveguide_api::resources::ClusterFacts;
+use waveguide_api::token::Token;
+use waveguide_policy::{Cluster, Read};
+
+#[derive(Clone, Default)]
+pub struct Options {
+    /// Needed only until the agent has joined, like `token`.
+    pub name: Option<String>,
+    pub token: Option<Token>,
+    /// Replaces the token's addresses.
+    pub hubs: Vec<String>,
+    /// `None` keeps nothing, for simulation.
+    pub state_dir: Option<PathBuf>,
+    pub read_only: bool,
+}
+
+/// A cluster that can say when it changes.
+pub trait Site: Cluster {
+    /// Called before each pass.
+    fn facts(&mut self) -> impl Future<Output = ClusterFacts> + Send;
+
+    /// Replaces what [`Site::changed`] looks out for.
+    fn watch(&mut self, reads: BTreeSet<Read>);
+
+    /// Waits until another pass is called for, and says what changed. It may be cancelled without loss.
+    fn changed(&mut self) -> impl Future<Output = Vec<Read>> + Send;
+}
+
+/// Runs until the hub refuses the agent for good, or its state cannot be kept. Dropping it at any point is safe.
+pub async fn run(options: Options, site: impl Site) -> Result<()> {
+    let folder = state::Folder::open(options.state_dir.as_deref())?;
+    let mut link = link::Link::new(&options, &folder)?;
+    let mut site = site;
+    loop {
+        link.enrol().await?;
+        let saved = link.saved_state()?;
+        let clock = clock::HubClock::resume(saved.clock);
+        let (inbox, received) = watch::channel(saved.inbox.clone());
+        let (observed, outbox) = watch::channel(None);
+        let runtime = runtime::Runtime { folder: &folder, clock: &clock, read_only: options.read_only, received, observed };
+        tokio::select! {
+            result = runtime.run(&mut site, saved) => return result,
+            revoked = link.serve(&clock, inbox, outbox) => revoked?,
+        }
+    }
+}

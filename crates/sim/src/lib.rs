@@ -1,1 +1,104 @@
+//! Simulated clusters. Each is a set of objects in memory behind a real agent, with a TLS connection of its own.
 
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use tokio::task::JoinSet;
+use waveguide_agent::{Options, Site};
+use waveguide_api::resources::{ClusterClaim, ClusterFacts};
+use waveguide_api::token::Token;
+use waveguide_policy::{ApiError, Cluster, Failure, MemoryCluster, Read, Resource};
+
+#[derive(Clone, Debug, Default)]
+pub struct Simulated {
+    pub name: String,
+    pub claims: Vec<ClusterClaim>,
+    /// How long each write takes.
+    pub delay: Duration,
+    /// Whether it refuses every write.
+    pub stuck: bool,
+}
+
+struct Running {
+    spec: Simulated,
+    objects: MemoryCluster,
+}
+
+/// Runs until every agent has been refused, and gives the last one's error.
+pub async fn run(fleet: Vec<Simulated>, token: Token, state_dir: Option<&Path>) -> Result<()> {
+    let mut agents = JoinSet::new();
+    for spec in fleet {
+        let (name, state_dir) = (spec.name.clone(), state_dir.map(|folder| folder.join(&spec.name)));
+        let options = Options { name: Some(name.clone()), token: Some(token.clone()), state_dir, ..Options::default() };
+        agents.spawn(async move { waveguide_agent::run(options, Running { spec, objects: MemoryCluster::default() }).await.context(name) });
+    }
+    while let Some(ended) = agents.join_next().await {
+        match ended? {
+            Err(error) if !agents.is_empty() => tracing::error!("{error:#}"),
+            ended => ended?,
+        }
+    }
+    Ok(())
+}
+
+impl Running {
+    async fn writable(&mut self) -> Result<&mut MemoryCluster, ApiError> {
+        if !self.spec.delay.is_zero() {
+            tokio::time::sleep(self.spec.delay).await;
+        }
+        match self.spec.stuck {
+            true => Err(Failure::Forbidden.because("this simulated cluster is stuck")),
+            false => Ok(&mut self.objects),
+        }
+    }
+}
+
+impl Site for Running {
+    async fn facts(&mut self) -> ClusterFacts {
+        ClusterFacts { version: "simulated".into(), claims: self.spec.claims.clone(), error: String::new() }
+    }
+
+    /// Only its agent ever changes it.
+    fn watch(&mut self, _: BTreeSet<Read>) {}
+
+    async fn changed(&mut self) -> Vec<Read> {
+        std::future::pending().await
+    }
+}
+
+impl Cluster for Running {
+    async fn resource(&mut self, api_version: &str, kind: &str, namespaced: bool) -> Result<Option<Resource>, ApiError> {
+        self.objects.resource(api_version, kind, namespaced).await
+    }
+
+    async fn get(&mut self, at: &Read) -> Result<Option<Value>, ApiError> {
+        self.objects.get(at).await
+    }
+
+    async fn list(&mut self, at: &Read) -> Result<Vec<Value>, ApiError> {
+        self.objects.list(at).await
+    }
+
+    async fn try_update(&mut self, at: &Read, object: &Value) -> Result<Option<Value>, ApiError> {
+        self.objects.try_update(at, object).await
+    }
+
+    async fn try_create(&mut self, at: &Read, object: &Value) -> Result<(), ApiError> {
+        self.objects.try_create(at, object).await
+    }
+
+    async fn create(&mut self, at: &Read, object: &Value) -> Result<Value, ApiError> {
+        self.writable().await?.create(at, object).await
+    }
+
+    async fn update(&mut self, at: &Read, object: &Value) -> Result<Value, ApiError> {
+        self.writable().await?.update(at, object).await
+    }
+
+    async fn delete(&mut self, at: &Read, uid: &str) -> Result<(), ApiError> {
+        self.writable().await?.delete(at, uid).await
+    }
+}

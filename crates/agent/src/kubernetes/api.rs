@@ -1,0 +1,148 @@
+//! Reads and writes.
+
+use std::time::Duration;
+
+use http::{Method, Request, header};
+use serde_json::{Value, json};
+use waveguide_policy::{ApiError, Cluster, Failure, Read, Resource};
+
+use super::Kubernetes;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+const WRITE: &str = "fieldManager=waveguide&fieldValidation=Strict";
+
+/// A policy's text must stay one segment of the URL.
+fn segment(text: &str) -> Result<String, ApiError> {
+    if matches!(text, "" | "." | "..") || text.contains(['/', '%']) {
+        return Err(Failure::Malformed.because(format!("{text:?} is not a valid name")));
+    }
+    Ok(form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20"))
+}
+
+fn root(api_version: &str) -> Result<String, ApiError> {
+    Ok(match api_version.split_once('/') {
+        Some((group, version)) => format!("/apis/{}/{}", segment(group)?, segment(version)?),
+        None => format!("/api/{}", segment(api_version)?),
+    })
+}
+
+pub(super) fn collection(at: &Read) -> Result<String, ApiError> {
+    let within = if at.namespace.is_empty() { String::new() } else { format!("/namespaces/{}", segment(&at.namespace)?) };
+    Ok(format!("{}{within}/{}", root(&at.resource.api_version)?, segment(&at.resource.plural)?))
+}
+
+fn object(at: &Read) -> Result<String, ApiError> {
+    Ok(format!("{}/{}", collection(at)?, segment(&at.name)?))
+}
+
+fn classify(error: kube::Error) -> ApiError {
+    let kube::Error::Api(status) = error else {
+        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+        return Failure::Unavailable.because(causes.last().map(ToString::to_string).unwrap_or_default());
+    };
+    let failure = match status.code {
+        400 => Failure::Malformed,
+        403 => Failure::Forbidden,
+        404 => Failure::NotFound,
+        409 => Failure::Conflict,
+        422 => Failure::Invalid,
+        _ => Failure::Unavailable,
+    };
+    failure.because(status.message)
+}
+
+impl Kubernetes {
+    async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value, ApiError> {
+        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, "application/json");
+        let request = request.body(body.map(Value::to_string).unwrap_or_default().into_bytes());
+        let request = request.map_err(|error| Failure::Malformed.because(error.to_string()))?;
+        let answer = tokio::time::timeout(PATIENCE, self.client.request_text(request)).await;
+        let text = answer.map_err(|_| Failure::Unavailable.because("no answer from the API server"))?.map_err(classify)?;
+        serde_json::from_str(&text).map_err(|error| Failure::Unavailable.because(format!("unreadable answer: {error}")))
+    }
+
+    pub(super) async fn fetch(&self, path: &str) -> Result<Option<Value>, ApiError> {
+        match self.call(Method::GET, path, None).await {
+            Err(error) if error.failure == Failure::NotFound => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    async fn write(&self, method: Method, path: String, body: &Value) -> Result<Value, ApiError> {
+        if self.read_only {
+            return Err(Failure::Forbidden.because("the agent is read-only"));
+        }
+        self.call(method, &path, Some(body)).await
+    }
+}
+
+impl Cluster for Kubernetes {
+    async fn resource(&mut self, api_version: &str, kind: &str, _: bool) -> Result<Option<Resource>, ApiError> {
+        if !self.discovery.contains_key(api_version) {
+            let found = self.fetch(&root(api_version)?).await?;
+            self.discovery.insert(api_version.into(), found);
+        }
+        let served = self.discovery[api_version].iter().filter_map(|list| list["resources"].as_array()).flatten();
+        Ok(served.filter(|entry| entry["kind"] == kind).find_map(|entry| {
+            let plural = entry["name"].as_str().filter(|name| !name.contains('/'))?.into();
+            Some(Resource { api_version: api_version.into(), kind: kind.into(), plural, namespaced: entry["namespaced"] == true })
+        }))
+    }
+
+    async fn get(&mut self, at: &Read) -> Result<Option<Value>, ApiError> {
+        self.fetch(&object(at)?).await
+    }
+
+    async fn list(&mut self, at: &Read) -> Result<Vec<Value>, ApiError> {
+        let (mut all, mut next) = (Vec::new(), String::new());
+        loop {
+            let mut page = self.call(Method::GET, &format!("{}?limit=500&continue={next}", collection(at)?), None).await?;
+            for mut item in page["items"].as_array_mut().map(std::mem::take).unwrap_or_default() {
+                // Lists of built-in kinds leave these out.
+                (item["apiVersion"], item["kind"]) = (json!(at.resource.api_version), json!(at.resource.kind));
+                all.push(item);
+            }
+            next = form_urlencoded::byte_serialize(page["metadata"]["continue"].as_str().unwrap_or_default().as_bytes()).collect();
+            if next.is_empty() {
+                return Ok(all);
+            }
+        }
+    }
+
+    async fn try_update(&mut self, at: &Read, body: &Value) -> Result<Option<Value>, ApiError> {
+        match self.call(Method::PUT, &format!("{}?{WRITE}&dryRun=All", object(at)?), Some(body)).await {
+            // An agent that only looks should need no right to write, and a dry run needs one.
+            Err(error) if self.read_only && error.failure == Failure::Forbidden => Ok(None),
+            stored => stored.map(Some),
+        }
+    }
+
+    async fn try_create(&mut self, at: &Read, body: &Value) -> Result<(), ApiError> {
+        self.call(Method::POST, &format!("{}?{WRITE}&dryRun=All", collection(at)?), Some(body)).await.map(drop)
+    }
+
+    async fn create(&mut self, at: &Read, body: &Value) -> Result<Value, ApiError> {
+        self.write(Method::POST, format!("{}?{WRITE}", collection(at)?), body).await
+    }
+
+    async fn update(&mut self, at: &Read, body: &Value) -> Result<Value, ApiError> {
+        self.write(Method::PUT, format!("{}?{WRITE}", object(at)?), body).await
+    }
+
+    async fn delete(&mut self, at: &Read, uid: &str) -> Result<(), ApiError> {
+        let options = json!({"propagationPolicy": "Background", "preconditions": {"uid": uid}});
+        self.write(Method::DELETE, object(at)?, &options).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_reach_another_path() {
+        let at = |name| object(&Read::new(&Resource::namespaces(), "", name)).ok();
+        assert_eq!(at("system:a b?c").unwrap(), "/api/v1/namespaces/system%3Aa%20b%3Fc");
+        assert_eq!([at(".."), at("a/secrets"), at("a%2Fb"), at("")], [None, None, None, None]);
+    }
+}

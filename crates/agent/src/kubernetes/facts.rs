@@ -1,0 +1,54 @@
+//! The cluster's version and claims.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use waveguide_api::clip;
+use waveguide_api::resources::{ClusterClaim, ClusterFacts};
+use waveguide_policy::{ApiError, Cluster, Failure, Read, Resource};
+
+use super::Kubernetes;
+
+const MAX_CLAIMS: usize = 200;
+const MAX_CLAIM_BYTES: usize = 1024;
+
+impl Kubernetes {
+    pub(super) async fn gather(&mut self) -> Result<ClusterFacts, ApiError> {
+        let version = self.fetch("/version").await?.and_then(|found| Some(found["gitVersion"].as_str()?.to_owned()));
+        let version = version.ok_or_else(|| Failure::Unavailable.because("it states no version"))?;
+        let mut claims = BTreeMap::from([("kubeversion.open-cluster-management.io".to_owned(), version.clone())]);
+        let mut claim = |name: &str, value: Option<&Value>| {
+            claims.extend(value.and_then(Value::as_str).map(|value| (name.into(), clip(value, MAX_CLAIM_BYTES).into())));
+        };
+        let mut reads = vec![Read::new(&Resource::namespaces(), "", "kube-system")];
+        claim("id.k8s.io", self.optional(&reads[0]).await?.first().map(|namespace| &namespace["metadata"]["uid"]));
+
+        if let Some(resource) = self.resource("config.openshift.io/v1", "ClusterVersion", false).await? {
+            let at = Read::new(&resource, "", "version");
+            for object in self.optional(&at).await? {
+                let mut history = object["status"]["history"].as_array().into_iter().flatten();
+                claim("version.openshift.io", history.find(|entry| entry["state"] == "Completed").map(|entry| &entry["version"]));
+                claim("id.openshift.io", Some(&object["spec"]["clusterID"]));
+            }
+            reads.push(at);
+        }
+        if let Some(resource) = self.resource("cluster.open-cluster-management.io/v1alpha1", "ClusterClaim", false).await? {
+            let at = Read::new(&resource, "", "");
+            for object in self.optional(&at).await?.iter().take(MAX_CLAIMS) {
+                claim(object["metadata"]["name"].as_str().unwrap_or_default(), Some(&object["spec"]["value"]));
+            }
+            reads.push(at);
+        }
+        self.fact_reads = reads;
+        let claims = claims.into_iter().map(|(name, value)| ClusterClaim { name, value }).collect();
+        Ok(ClusterFacts { version, claims, error: String::new() })
+    }
+
+    /// An agent with narrow rights does without the claims that it may not read.
+    async fn optional(&mut self, at: &Read) -> Result<Vec<Value>, ApiError> {
+        match if at.name.is_empty() { self.list(at).await } else { self.get(at).await.map(Vec::from_iter) } {
+            Err(error) if error.failure == Failure::Forbidden => Ok(Vec::new()),
+            found => found,
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Reaching the hub: any of its addresses, directly or through an HTTP proxy.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
+use http::{Request, Response, StatusCode, Uri, header};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use hyper::upgrade::Upgraded;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::proxy::matcher::Matcher;
+use hyper_util::rt::TokioIo;
+use serde::Serialize;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::handshake::client::generate_key;
+use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
+use tower::ServiceExt;
+use waveguide_api::protocol::*;
+
+use super::tls;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub type Socket = WebSocketStream<TokioIo<Upgraded>>;
+
+pub struct Dialer {
+    hubs: Vec<Uri>,
+    tls: Arc<rustls::ClientConfig>,
+}
+
+impl Dialer {
+    pub fn new(hubs: Vec<String>, fingerprint: &str, identity: Option<(&str, &str)>) -> Result<Self> {
+        let hubs = hubs.iter().map(|url| url.parse().with_context(|| format!("{url:?} is not a URL")));
+        Ok(Self { hubs: hubs.collect::<Result<_>>()?, tls: tls::config(fingerprint, identity)? })
+    }
+
+    pub async fn post(&self, path: &str, body: &impl Serialize) -> Result<Issued> {
+        let request = Request::post(path).header(header::CONTENT_TYPE, "application/json");
+        let response = self.send(request.body(serde_json::to_vec(body)?.into())?, StatusCode::OK).await?;
+        serde_json::from_slice(&read(response).await?).context("cannot read the hub's answer")
+    }
+
+    pub async fn connect(&self) -> Result<Socket> {
+        let request = Request::get(CONNECT_PATH)
+            .header(header::CONNECTION, "upgrade")
+            .header(header::UPGRADE, "websocket")
+            .header(header::SEC_WEBSOCKET_VERSION, "13")
+            .header(header::SEC_WEBSOCKET_KEY, generate_key());
+        let response = self.send(request.body(Full::default())?, StatusCode::SWITCHING_PROTOCOLS).await?;
+        let limit = Some(MAX_ORDER_BYTES);
+        let config = WebSocketConfig::default().read_buffer_size(4096).write_buffer_size(0).max_message_size(limit).max_frame_size(limit);
+        Ok(WebSocketStream::from_raw_socket(TokioIo::new(hyper::upgrade::on(response).await?), Role::Client, Some(config)).await)
+    }
+
+    /// The first address that answers decides. An answer other than `expected` becomes a [`Refusal`].
+    async fn send(&self, request: Request<Full<Bytes>>, expected: StatusCode) -> Result<Response<Incoming>> {
+        let mut failure: Option<anyhow::Error> = None;
+        for hub in &self.hubs {
+            match timeout(PATIENCE, self.send_to(hub, request.clone())).await.map_err(|_| anyhow!("no answer")).flatten() {
+                Ok(response) if response.status() == expected => return Ok(response),
+                Ok(response) => {
+                    let status = response.status();
+                    let refusal = serde_json::from_slice::<Refusal>(&read(response).await?);
+                    return Err(refusal.map_or_else(|_| anyhow!("{hub} answered {status}"), anyhow::Error::new));
+                }
+                // One address that leads elsewhere is not final while another may yet answer.
+                Err(error) if error.is::<tls::Stranger>() => _ = failure.get_or_insert(error),
+                Err(error) => failure = Some(error.context(format!("cannot reach {hub}"))),
+            }
+        }
+        Err(failure.context("no address of the hub is known; give one with --hub")?)
+    }
+
+    async fn send_to(&self, hub: &Uri, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>> {
+        let authority = hub.authority().context("the URL has no host")?;
+        let name = authority.host().trim_matches(['[', ']']).to_owned().try_into()?;
+        let stream = TlsConnector::from(self.tls.clone()).connect(name, tcp(hub).await?).await.map_err(|error| {
+            match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+                Some(rustls::Error::InvalidCertificate(_)) => anyhow!(tls::Stranger(authority.to_string())),
+                _ => error.into(),
+            }
+        })?;
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(timeout(2 * PATIENCE, connection.with_upgrades()));
+        request.headers_mut().insert(header::HOST, authority.as_str().parse()?);
+        Ok(sender.send_request(request).await?)
+    }
+}
+
+async fn read(response: Response<Incoming>) -> Result<Bytes> {
+    let body = timeout(PATIENCE, Limited::new(response.into_body(), MAX_ENROL_BYTES).collect()).await?;
+    Ok(body.map_err(anyhow::Error::from_boxed)?.to_bytes())
+}
+
+/// Obeys `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY`.
+async fn tcp(hub: &Uri) -> Result<TcpStream> {
+    let mut direct = HttpConnector::new();
+    direct.enforce_http(false);
+    direct.set_nodelay(true);
+    direct.set_connect_timeout(Some(PATIENCE / 3));
+    let Some(proxy) = Matcher::from_env().intercept(hub) else { return Ok(direct.oneshot(hub.clone()).await?.into_inner()) };
+    ensure!(proxy.uri().scheme_str() == Some("http"), "the proxy {} is not supported; use an http:// one", proxy.uri());
+    let mut tunnel = Tunnel::new(proxy.uri().clone(), direct);
+    if let Some(credentials) = proxy.basic_auth() {
+        tunnel = tunnel.with_auth(credentials.clone());
+    }
+    Ok(tunnel.oneshot(hub.clone()).await.with_context(|| format!("through the proxy {}", proxy.uri()))?.into_inner())
+}

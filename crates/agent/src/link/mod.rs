@@ -1,0 +1,142 @@
+//! The link to the hub: joining, renewing, and staying connected.
+
+mod backoff;
+mod dial;
+mod session;
+mod tls;
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+use rcgen::{CertificateParams, KeyPair};
+use tokio::sync::watch;
+use waveguide_api::protocol::*;
+use waveguide_api::resources::Observed;
+use waveguide_api::token::Token;
+use waveguide_api::{Time, names};
+
+use crate::Options;
+use crate::clock::HubClock;
+use crate::grant::Inbox;
+use crate::state::{Folder, Identity, Progress};
+use backoff::Backoff;
+use dial::Dialer;
+
+pub struct Link<'a> {
+    options: &'a Options,
+    folder: &'a Folder,
+    identity: Identity,
+    /// The token to join with before anything else.
+    joining: Option<&'a Token>,
+}
+
+fn reason(error: &anyhow::Error) -> Option<RefusalReason> {
+    error.downcast_ref::<Refusal>().map(|refusal| refusal.reason)
+}
+
+fn signing_request(key: &str) -> Result<String> {
+    Ok(CertificateParams::default().serialize_request(&KeyPair::from_pem(key)?)?.pem()?)
+}
+
+impl<'a> Link<'a> {
+    pub fn new(options: &'a Options, folder: &'a Folder) -> Result<Self> {
+        let mut identity: Identity = folder.load()?;
+        let has_joined = !identity.certificate.is_empty();
+        match &options.name {
+            Some(name) if has_joined && *name != identity.name => {
+                bail!("the state folder belongs to {}, not to {name}; give each agent a folder of its own", identity.name)
+            }
+            Some(name) => identity.name.clone_from(name),
+            None => ensure!(has_joined, "this agent has not joined yet; give it --join and --name"),
+        }
+        names::dns_label(&identity.name).map_err(|why| anyhow::anyhow!("--name: {why}"))?;
+        let joining = options.token.as_ref().filter(|token| !has_joined || token.ca != identity.ca_fingerprint);
+        ensure!(has_joined || joining.is_some(), "this agent has not joined yet; give it --join with a line from `waveguide token create`");
+        Ok(Self { options, folder, identity, joining })
+    }
+
+    pub fn saved_state(&self) -> Result<Progress> {
+        let (saved, token_id) = (self.folder.load::<Progress>()?, self.identity.token_id.clone());
+        Ok(if saved.token_id == token_id { saved } else { Progress { token_id, ..Progress::default() } })
+    }
+
+    fn hubs(&self, known: &[String]) -> Vec<String> {
+        if self.options.hubs.is_empty() { known } else { &self.options.hubs }.into()
+    }
+
+    /// Joins, if that is due. The earlier identity stays until the new one is issued.
+    pub async fn enrol(&mut self) -> Result<()> {
+        let Some(token) = self.joining.take() else { return Ok(()) };
+        if self.identity.joining_key.is_empty() {
+            self.identity.joining_key = KeyPair::generate()?.serialize_pem();
+            self.folder.save(&self.identity).await?;
+        }
+        let request = JoinRequest {
+            versions: VERSIONS.into(),
+            token_id: token.id.clone(),
+            secret: token.secret.clone(),
+            name: self.identity.name.clone(),
+            csr: signing_request(&self.identity.joining_key)?,
+        };
+        let (dialer, mut backoff) = (Dialer::new(self.hubs(&token.hubs), &token.ca, None)?, Backoff::default());
+        let issued = loop {
+            let error = match Box::pin(dialer.post(JOIN_PATH, &request)).await {
+                Ok(issued) => break issued,
+                Err(error) => error,
+            };
+            if error.is::<tls::Stranger>() || !matches!(reason(&error), None | Some(RefusalReason::Unavailable | RefusalReason::NotAccepted)) {
+                return Err(error).context("cannot join");
+            }
+            backoff.wait(&error).await;
+        };
+        self.identity = Identity {
+            name: request.name,
+            hubs: token.hubs.clone(),
+            ca_fingerprint: token.ca.clone(),
+            token_id: token.id.clone(),
+            certificate: issued.certificate,
+            key: std::mem::take(&mut self.identity.joining_key),
+            renew_at: issued.renew_at,
+            joining_key: String::new(),
+        };
+        tracing::info!(name = self.identity.name, "joined the hub");
+        self.folder.save(&self.identity).await
+    }
+
+    /// Stays connected. Returns `Ok` if the hub no longer knows the agent and there is a new token to join with.
+    pub async fn serve(&mut self, clock: &HubClock, inbox: watch::Sender<Inbox>, mut outbox: watch::Receiver<Option<Observed>>) -> Result<()> {
+        let mut backoff = Backoff::default();
+        loop {
+            let began = Instant::now();
+            let identity = &self.identity;
+            let dialer = Dialer::new(self.hubs(&identity.hubs), &identity.ca_fingerprint, Some((&identity.certificate, &identity.key)))
+                .context("the agent's certificate or key is damaged; empty the state folder and join with a --replace token")?;
+            let ended = match identity.renew_at {
+                Time(0) => Box::pin(self.renew(&dialer)).await,
+                renew_at => session::run(&dialer, clock, &inbox, &mut outbox, renew_at).await.map(|()| self.identity.renew_at = Time(0)),
+            };
+            backoff.note_uptime(began.elapsed());
+            let Err(error) = ended else { continue };
+            match reason(&error) {
+                Some(RefusalReason::CertificateExpired) => self.identity.renew_at = Time(0),
+                Some(RefusalReason::Revoked | RefusalReason::ForeignCertificate) => {
+                    self.joining = self.options.token.as_ref().filter(|token| token.id != self.identity.token_id);
+                    return self.joining.map(drop).ok_or(error).context("the hub refuses this agent");
+                }
+                _ => {}
+            }
+            backoff.wait(&error).await;
+        }
+    }
+
+    async fn renew(&mut self, dialer: &Dialer) -> Result<()> {
+        let key = KeyPair::generate()?.serialize_pem();
+        let Issued { certificate, renew_at, .. } = dialer.post(RENEW_PATH, &RenewRequest { csr: signing_request(&key)? }).await?;
+        // The old key stops working once the new one is used, so the new one must be on disk by then.
+        let renewed = Identity { certificate, key, renew_at, ..self.identity.clone() };
+        self.folder.save(&renewed).await?;
+        self.identity = renewed;
+        tracing::info!("renewed the certificate");
+        Ok(())
+    }
+}

@@ -1,0 +1,120 @@
+//! One connection to the hub.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures::{SinkExt, StreamExt};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_tungstenite::tungstenite::Message;
+use waveguide_api::Time;
+use waveguide_api::protocol::*;
+use waveguide_api::resources::{Observed, PolicyCopy};
+
+use super::dial::{Dialer, Socket};
+use crate::clock::HubClock;
+use crate::grant::Inbox;
+
+struct Session<'a> {
+    clock: &'a HubClock,
+    inbox: &'a watch::Sender<Inbox>,
+    lease: Duration,
+    /// Of the last message; 0 before the first.
+    sequence: u64,
+    /// Content for the orders that follow.
+    arrived: BTreeMap<String, Arc<PolicyCopy>>,
+}
+
+/// Returns `Ok` when the certificate is due for renewal.
+pub async fn run(dialer: &Dialer, clock: &HubClock, inbox: &watch::Sender<Inbox>, outbox: &mut watch::Receiver<Option<Observed>>, renew_at: Time) -> Result<()> {
+    let mut socket = Box::pin(dialer.connect()).await?;
+    let mut session = Session { clock, inbox, lease: Duration::from_secs(60), sequence: 0, arrived: inbox.borrow().content.clone() };
+    let hello = FromAgent::Hello { versions: VERSIONS.into(), content: session.arrived.keys().cloned().collect() };
+    session.send(&mut socket, &hello).await?;
+    outbox.mark_changed();
+    let mut heard = Instant::now();
+    loop {
+        let is_welcome = session.sequence > 0;
+        tokio::select! {
+            biased;
+            message = socket.next() => {
+                heard = Instant::now();
+                if let Message::Text(text) = message.context("the hub hung up")?.context("the connection broke")? {
+                    session.receive(serde_json::from_str(&text).context("cannot read the hub's message")?)?;
+                }
+            }
+            Ok(()) = outbox.changed(), if is_welcome => {
+                let latest = outbox.borrow_and_update().clone();
+                if let Some(observed) = latest {
+                    session.send(&mut socket, &FromAgent::Report { observed }).await?;
+                }
+            }
+            () = clock.sleep_until(Some(renew_at)), if is_welcome => {
+                if clock.now() >= renew_at {
+                    return Ok(());
+                }
+            }
+            () = sleep_until(heard + session.lease) => bail!("the hub fell silent"),
+        }
+    }
+}
+
+impl Session<'_> {
+    async fn send(&self, socket: &mut Socket, message: &FromAgent) -> Result<()> {
+        let sent = timeout(self.lease, socket.send(Message::text(serde_json::to_string(message)?))).await;
+        sent.context("the hub is not reading")?.context("the connection broke")
+    }
+
+    fn receive(&mut self, Envelope { epoch, sequence, now, body }: Envelope) -> Result<()> {
+        let newest = self.inbox.borrow().epoch;
+        ensure!(
+            epoch >= newest,
+            "the hub is stale: its epoch is {epoch} and this agent has seen {newest} (if it was restored from a backup, \
+             start it with --min-epoch {})",
+            newest + 1
+        );
+        if sequence <= self.sequence {
+            return Ok(());
+        }
+        self.sequence = sequence;
+        self.clock.set(now);
+        match body {
+            FromHub::Welcome { version, lease_seconds } => {
+                negotiate(&[version])?;
+                self.lease = Duration::from_secs(lease_seconds.clamp(1, 86_400));
+                tracing::info!(epoch, "connected to the hub");
+            }
+            FromHub::Content { hash, policy } => _ = self.arrived.insert(hash, Arc::new(policy)),
+            FromHub::Orders { orders } => {
+                let (mut accepted, named) = (Ok(()), Vec::from_iter(orders.policies.iter().map(|policy| policy.content.clone())));
+                self.inbox.send_modify(|inbox| (inbox.epoch, accepted) = (epoch, inbox.accept(orders, &self.arrived)));
+                self.arrived.retain(|hash, _| named.contains(hash));
+                accepted.map_err(|policy| anyhow!("the hub did not send the policy {policy}"))?;
+            }
+            FromHub::Refused { refusal } => bail!(refusal),
+            FromHub::Unknown => {}
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use waveguide_api::resources::{Orders, Stamp};
+
+    use super::*;
+
+    #[test]
+    fn a_stale_hub_moves_nothing_not_even_by_revoking() {
+        let (inbox, clock) = (watch::Sender::new(Inbox { epoch: 3, ..Inbox::default() }), HubClock::resume(Default::default()));
+        let mut session = Session { clock: &clock, inbox: &inbox, lease: Duration::ZERO, sequence: 0, arrived: BTreeMap::new() };
+        let orders = Orders { stamp: Stamp { epoch: 2, sequence: 9 }, ..Orders::default() };
+        for body in [FromHub::Orders { orders }, FromHub::Refused { refusal: RefusalReason::Revoked.because("") }] {
+            let error = session.receive(Envelope { epoch: 2, sequence: 1, now: Time(0), body }).unwrap_err();
+            assert!(error.to_string().starts_with("the hub is stale"));
+        }
+        assert_eq!(inbox.borrow().orders, Orders::default());
+    }
+}

@@ -1,0 +1,136 @@
+//! The state folder and the format of its two files.
+
+use std::fs::{DirBuilder, File, TryLockError};
+use std::io::Write;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use waveguide_api::Time;
+use waveguide_policy::Evaluator;
+
+use crate::clock::Reading;
+use crate::grant::Inbox;
+
+const FORMAT_VERSION: u32 = 1;
+
+pub trait Kept: Default + Serialize + DeserializeOwned {
+    const FILE: &str;
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Identity {
+    pub name: String,
+    pub hubs: Vec<String>,
+    pub ca_fingerprint: String,
+    /// The token that the agent joined with. It is never used again, so that a deleted cluster stays deleted.
+    pub token_id: String,
+    /// In PEM; both empty until the agent has joined.
+    pub certificate: String,
+    pub key: String,
+    pub renew_at: Time,
+    /// The key of a join that may have reached the hub, so that it can be repeated.
+    pub joining_key: String,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Progress {
+    /// The identity's `token_id`. What was done under an earlier join is not carried over.
+    pub token_id: String,
+    pub clock: Reading,
+    pub inbox: Inbox,
+    /// The last grant that the agent began.
+    pub begun: String,
+    pub evaluator: Evaluator,
+}
+
+impl Kept for Identity {
+    const FILE: &str = "identity.json";
+}
+
+impl Kept for Progress {
+    const FILE: &str = "state.json";
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    content: T,
+}
+
+/// With its lock. `None` keeps nothing.
+pub struct Folder(Option<(PathBuf, File)>);
+
+impl Folder {
+    pub fn open(path: Option<&Path>) -> Result<Self> {
+        let Some(path) = path else { return Ok(Self(None)) };
+        let lock = DirBuilder::new().recursive(true).mode(0o700).create(path).and_then(|()| File::open(path));
+        let lock = lock.with_context(|| format!("cannot use {} as the state folder", path.display()))?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => bail!("another agent is using the state folder {}", path.display()),
+            result => result.with_context(|| format!("cannot lock {}", path.display()))?,
+        }
+        Ok(Self(Some((path.into(), lock))))
+    }
+
+    pub fn load<T: Kept>(&self) -> Result<T> {
+        let Some(path) = self.0.as_ref().map(|(folder, _)| folder.join(T::FILE)) else { return Ok(T::default()) };
+        let bytes = match std::fs::read(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(T::default()),
+            bytes => bytes.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        let damaged = || format!("{} is damaged; restore it, or empty the folder and join with a --replace token", path.display());
+        let Versioned::<&serde_json::value::RawValue> { format, content } = serde_json::from_slice(&bytes).with_context(damaged)?;
+        ensure!(format <= FORMAT_VERSION, "{} has format version {format}; run a newer waveguide", path.display());
+        serde_json::from_str(content.get()).with_context(damaged)
+    }
+
+    /// Replaces the file at once and durably, with mode 0600.
+    pub async fn save<T: Kept>(&self, content: &T) -> Result<()> {
+        let Some((folder, _)) = &self.0 else { return Ok(()) };
+        let (folder, bytes) = (folder.clone(), serde_json::to_vec(&Versioned { format: FORMAT_VERSION, content })?);
+        let path = folder.join(T::FILE);
+        let failure = format!("cannot write {}", path.display());
+        let written = tokio::task::spawn_blocking(move || {
+            let mut file = tempfile::NamedTempFile::new_in(&folder)?;
+            file.write_all(&bytes)?;
+            file.as_file().sync_all()?;
+            file.persist(path)?;
+            File::open(folder)?.sync_all()
+        });
+        written.await?.context(failure)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load<T: Kept>(text: &str) -> Result<T> {
+        let folder = tempfile::tempdir()?;
+        std::fs::write(folder.path().join(T::FILE), text)?;
+        Folder::open(Some(folder.path()))?.load()
+    }
+
+    /// Every later version must read these.
+    #[test]
+    fn version_1_opens_whole() {
+        let text = r#"{"format":1,"content":{"name":"a","hubs":["https://h"],"caFingerprint":"f","tokenId":"t","certificate":"c","key":"k","renewAt":"2026-01-01T00:00:00Z","joiningKey":""}}"#;
+        let content: Identity = load(text).unwrap();
+        assert_eq!(serde_json::to_string(&Versioned { format: 1, content }).unwrap(), text);
+        let text = r#"{"format":1,"content":{"tokenId":"t","inbox":{"epoch":4,"orders":{"stamp":{"epoch":4,"sequence":2}}},"begun":"4-1"}}"#;
+        let progress: Progress = load(text).unwrap();
+        assert_eq!((progress.inbox.epoch, progress.inbox.orders.stamp.sequence, progress.begun.as_str()), (4, 2, "4-1"));
+    }
+
+    #[test]
+    fn a_newer_or_damaged_file_is_not_read_as_empty() {
+        for (text, error) in [(r#"{"format":2,"content":[]}"#, "format version 2"), ("", "is damaged")] {
+            assert!(load::<Progress>(text).err().unwrap().to_string().contains(error));
+        }
+    }
+}
