@@ -38,6 +38,7 @@ impl HubClock {
     pub async fn sleep_until(&self, time: Option<Time>) {
         let (hub, at) = *self.0.lock();
         let seconds = time.map_or(i64::MAX, |time| time.since(hub)).max(0) as u64;
-        tokio::time::sleep(Duration::from_secs(seconds).saturating_sub(at.elapsed()).min(Duration::from_secs(3600))).await;
+        tokio::time::sleep(Duration::from_secs(seconds).saturating_sub(at.elapsed()).min(Duration::from_secs(3600)))
+            .await;
     }
 }

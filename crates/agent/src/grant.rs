@@ -32,7 +32,9 @@ impl Inbox {
     }
 
     pub fn assigned(&self) -> Vec<Assigned> {
-        let assigned = |policy: &AssignedPolicy| Some(Assigned { copy: self.content.get(&policy.content)?.clone(), action: policy.action });
+        let assigned = |policy: &AssignedPolicy| {
+            Some(Assigned { copy: self.content.get(&policy.content)?.clone(), action: policy.action })
+        };
         self.orders.policies.iter().filter_map(assigned).collect()
     }
 
@@ -65,7 +67,8 @@ mod tests {
     fn orders(epoch: u64, sequence: u64) -> Orders {
         let policy = AssignedPolicy { name: "a.p".into(), content: "h".into(), revision: "r".into(), action: None };
         let (start_by, deadline) = (Some(Time(10)), Some(Time(20)));
-        let grant = GrantOrder { id: "g".into(), enforce: vec!["a.p".into()], start_by, deadline, ..Default::default() };
+        let grant =
+            GrantOrder { id: "g".into(), enforce: vec!["a.p".into()], start_by, deadline, ..Default::default() };
         Orders { stamp: Stamp { epoch, sequence }, policies: vec![policy], grant: Some(grant) }
     }
 

@@ -27,6 +27,8 @@ pub struct Options {
     /// `None` keeps nothing, for simulation.
     pub state_dir: Option<PathBuf>,
     pub read_only: bool,
+    /// Whether to ignore the proxy variables.
+    pub direct: bool,
 }
 
 /// A cluster that can say when it changes.
@@ -42,17 +44,17 @@ pub trait Site: Cluster {
 }
 
 /// Runs until the hub refuses the agent for good, or its state cannot be kept. Dropping it at any point is safe.
-pub async fn run(options: Options, site: impl Site) -> Result<()> {
+pub async fn run(options: Options, mut site: impl Site) -> Result<()> {
     let folder = state::Folder::open(options.state_dir.as_deref())?;
     let mut link = link::Link::new(&options, &folder)?;
-    let mut site = site;
     loop {
         link.enrol().await?;
         let saved = link.saved_state()?;
         let clock = clock::HubClock::resume(saved.clock);
         let (inbox, received) = watch::channel(saved.inbox.clone());
         let (observed, outbox) = watch::channel(None);
-        let runtime = runtime::Runtime { folder: &folder, clock: &clock, read_only: options.read_only, received, observed };
+        let runtime =
+            runtime::Runtime { folder: &folder, clock: &clock, read_only: options.read_only, received, observed };
         tokio::select! {
             result = runtime.run(&mut site, saved) => return result,
             revoked = link.serve(&clock, inbox, outbox) => revoked?,

@@ -40,7 +40,8 @@ impl Runtime<'_> {
             }
             site.watch(state.evaluator.reads().cloned().collect());
 
-            let is_running = self.observed.borrow().as_ref().and_then(|it| it.grant.as_ref()?.phase) == Some(GrantPhase::Running);
+            let is_running =
+                self.observed.borrow().as_ref().and_then(|it| it.grant.as_ref()?.phase) == Some(GrantPhase::Running);
             let expiry = state.inbox.expiry(&state.begun).filter(|_| is_running);
             tokio::select! {
                 changes = site.changed() => changes.iter().for_each(|change| state.evaluator.touch(change)),
@@ -80,7 +81,8 @@ impl Runtime<'_> {
             let recorded = inbox.enforced(policy, begun, self.clock.now());
             recorded.is_some() && recorded == self.received.borrow().enforced(policy, begun, self.clock.now())
         };
-        let pass = evaluator.pass(site, &Leave { read_only: self.read_only, granted: &granted }, self.clock.now()).await;
+        let pass =
+            evaluator.pass(site, &Leave { read_only: self.read_only, granted: &granted }, self.clock.now()).await;
         for write in &pass.writes {
             tracing::info!(kind = write.resource.kind, name = %Key::new(&write.namespace, &write.name), "changed an object");
         }

@@ -83,8 +83,11 @@ impl Folder {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(T::default()),
             bytes => bytes.with_context(|| format!("cannot read {}", path.display()))?,
         };
-        let damaged = || format!("{} is damaged; restore it, or empty the folder and join with a --replace token", path.display());
-        let Versioned::<&serde_json::value::RawValue> { format, content } = serde_json::from_slice(&bytes).with_context(damaged)?;
+        let damaged = || {
+            format!("{} is damaged; restore it, or empty the folder and join with a --replace token", path.display())
+        };
+        let Versioned::<&serde_json::value::RawValue> { format, content } =
+            serde_json::from_slice(&bytes).with_context(damaged)?;
         ensure!(format <= FORMAT_VERSION, "{} has format version {format}; run a newer waveguide", path.display());
         serde_json::from_str(content.get()).with_context(damaged)
     }
@@ -124,7 +127,10 @@ mod tests {
         assert_eq!(serde_json::to_string(&Versioned { format: 1, content }).unwrap(), text);
         let text = r#"{"format":1,"content":{"tokenId":"t","inbox":{"epoch":4,"orders":{"stamp":{"epoch":4,"sequence":2}}},"begun":"4-1"}}"#;
         let progress: Progress = load(text).unwrap();
-        assert_eq!((progress.inbox.epoch, progress.inbox.orders.stamp.sequence, progress.begun.as_str()), (4, 2, "4-1"));
+        assert_eq!(
+            (progress.inbox.epoch, progress.inbox.orders.stamp.sequence, progress.begun.as_str()),
+            (4, 2, "4-1")
+        );
     }
 
     #[test]

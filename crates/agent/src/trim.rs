@@ -33,8 +33,11 @@ fn shorten(template: &mut TemplateReport, objects: usize, history: usize, bytes:
     template.history.truncate(history);
     template.compliancy_details.truncate(objects);
     let findings = template.compliancy_details.iter_mut().flat_map(|detail| &mut detail.conditions);
-    let messages = findings.map(|finding| &mut finding.message).chain(template.history.iter_mut().map(|entry| &mut entry.message));
-    for text in messages.chain(related.iter_mut().map(|object| &mut object.properties.diff)).filter(|text| text.len() > bytes) {
+    let messages =
+        findings.map(|finding| &mut finding.message).chain(template.history.iter_mut().map(|entry| &mut entry.message));
+    for text in
+        messages.chain(related.iter_mut().map(|object| &mut object.properties.diff)).filter(|text| text.len() > bytes)
+    {
         *text = format!("{}...", clip(text, bytes));
     }
 }
@@ -45,7 +48,8 @@ mod tests {
 
     #[test]
     fn a_huge_report_keeps_its_verdict_and_its_violations() {
-        let object = |verdict| RelatedObject { compliant: Some(verdict), reason: "x".repeat(200), ..Default::default() };
+        let object =
+            |verdict| RelatedObject { compliant: Some(verdict), reason: "x".repeat(200), ..Default::default() };
         let mut related_objects = vec![object(Compliance::Compliant); 20_000];
         related_objects.push(object(Compliance::NonCompliant));
         let details = vec![TemplateReport { related_objects, ..Default::default() }];

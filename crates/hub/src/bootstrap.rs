@@ -20,7 +20,9 @@ const CA: &str = "ca.pem";
 
 async fn ensure_exists<T: Object>(client: &Client, object: T) -> Result<()> {
     let created = rest::unless(409, rest::save(client, &object).await);
-    created.map(drop).map_err(|error| anyhow::anyhow!("cannot create {} {}: {}", T::KIND, object.key(), rest::describe(&error)))
+    created
+        .map(drop)
+        .map_err(|error| anyhow::anyhow!("cannot create {} {}: {}", T::KIND, object.key(), rest::describe(&error)))
 }
 
 /// The CA in PEM, from the folder or else from a Secret. It is made on the first start only: a new one would lock
@@ -72,8 +74,10 @@ pub async fn take_charge(client: &Client, tables: &Tables, info: HubInfo, min_ep
 /// Made once, so that an operator may change or delete them for good.
 async fn first_objects(client: &Client) -> Result<()> {
     let mut global = ManagedClusterSet::at(&Key::global("global"));
-    global.spec.cluster_selector =
-        ClusterSetSelector { selector_type: Some(SetSelectorType::LabelSelector), label_selector: Some(Selector::default()) };
+    global.spec.cluster_selector = ClusterSetSelector {
+        selector_type: Some(SetSelectorType::LabelSelector),
+        label_selector: Some(Selector::default()),
+    };
     let mut binding = ManagedClusterSetBinding::at(&Key::new("default", "global"));
     binding.spec.cluster_set = "global".into();
     ensure_exists(client, Namespace::at(&Key::global("default"))).await?;
@@ -97,5 +101,8 @@ pub async fn admin(client: &Client, store: &Store, folder: &Folder, server: &str
         }
     };
     write_private(&folder.path.join("ca.crt"), ca)?;
-    write_private(&folder.path.join(ADMIN_KUBECONFIG), &access::kubeconfig(access::cluster(server, ca), "admin", &token))
+    write_private(
+        &folder.path.join(ADMIN_KUBECONFIG),
+        &access::kubeconfig(access::cluster(server, ca), "admin", &token),
+    )
 }

@@ -84,10 +84,13 @@ impl Hub {
         let listener = listen(options.listen)
             .with_context(|| format!("cannot listen on {}; choose another address with --listen", options.listen))?;
         let local = format!("https://{}", dialable(listener.local_addr()?));
-        let mut addresses = Vec::from_iter(options.advertise.iter().map(|url| url.to_string().trim_end_matches('/').to_owned()));
+        let mut addresses =
+            Vec::from_iter(options.advertise.iter().map(|url| url.to_string().trim_end_matches('/').to_owned()));
         if addresses.is_empty() {
             if options.listen.ip().is_unspecified() {
-                tracing::warn!("join tokens will name only {local}; give the address that agents dial with --advertise");
+                tracing::warn!(
+                    "join tokens will name only {local}; give the address that agents dial with --advertise"
+                );
             }
             addresses.push(local.clone());
         }
@@ -96,7 +99,8 @@ impl Hub {
         let tables = Tables::load(&client, &seats, &stop).await?;
         let embedded = folder.as_ref().zip(store.as_ref());
         let pem = bootstrap::authority(&client, embedded.map(|(folder, _)| folder), &tables).await?;
-        let authority = Authority::new(&pem, options.certificate_lifetime).context("the hub's CA is damaged; restore it")?;
+        let authority =
+            Authority::new(&pem, options.certificate_lifetime).context("the hub's CA is damaged; restore it")?;
         let tls = authority.server_config(addresses.iter().chain([&local]))?;
         let info = HubInfo {
             addresses,

@@ -83,9 +83,12 @@ impl Authority {
 
     /// TLS for these URLs, with a key that is never stored. The chain includes the CA, for tokens to recognise.
     pub fn server_config<'a>(&self, urls: impl Iterator<Item = &'a String>) -> Result<Arc<ServerConfig>> {
-        let hosts = urls.filter_map(|url| Some(url.parse::<http::Uri>().ok()?.host()?.trim_matches(['[', ']']).to_owned()));
-        let hosts = std::collections::BTreeSet::from_iter(hosts.chain(["localhost", "127.0.0.1", "::1"].map(String::from)));
-        let (key, mut params) = (KeyPair::generate()?, named("Waveguide hub", Some(ExtendedKeyUsagePurpose::ServerAuth)));
+        let hosts =
+            urls.filter_map(|url| Some(url.parse::<http::Uri>().ok()?.host()?.trim_matches(['[', ']']).to_owned()));
+        let hosts =
+            std::collections::BTreeSet::from_iter(hosts.chain(["localhost", "127.0.0.1", "::1"].map(String::from)));
+        let (key, mut params) =
+            (KeyPair::generate()?, named("Waveguide hub", Some(ExtendedKeyUsagePurpose::ServerAuth)));
         params.subject_alt_names = CertificateParams::new(Vec::from_iter(hosts))?.subject_alt_names;
         let chain = vec![params.signed_by(&key, &self.issuer)?.into(), self.der.clone()];
         let config = ServerConfig::builder_with_provider(provider())
@@ -135,15 +138,30 @@ impl ClientCertVerifier for ProofOfKey {
         &[]
     }
 
-    fn verify_client_cert(&self, _: &CertificateDer, _: &[CertificateDer], _: UnixTime) -> Result<ClientCertVerified, rustls::Error> {
+    fn verify_client_cert(
+        &self,
+        _: &CertificateDer,
+        _: &[CertificateDer],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, rustls::Error> {
         Ok(ClientCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(&self, message: &[u8], certificate: &CertificateDer, signature: &DigitallySignedStruct) -> Result<HandshakeSignatureValid, rustls::Error> {
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
         self.0.verify_tls12_signature(message, certificate, signature)
     }
 
-    fn verify_tls13_signature(&self, message: &[u8], certificate: &CertificateDer, signature: &DigitallySignedStruct) -> Result<HandshakeSignatureValid, rustls::Error> {
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
         self.0.verify_tls13_signature(message, certificate, signature)
     }
 

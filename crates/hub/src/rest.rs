@@ -14,8 +14,14 @@ pub fn request(method: Method, path: &str, body: &impl Serialize) -> Result<Requ
     Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, kind).body(body).map_err(Error::HttpError)
 }
 
-pub async fn call<T: DeserializeOwned>(client: &Client, method: Method, path: &str, body: &impl Serialize) -> Result<T> {
-    let answer = tokio::time::timeout(std::time::Duration::from_secs(60), client.request_text(request(method, path, body)?));
+pub async fn call<T: DeserializeOwned>(
+    client: &Client,
+    method: Method,
+    path: &str,
+    body: &impl Serialize,
+) -> Result<T> {
+    let answer =
+        tokio::time::timeout(std::time::Duration::from_secs(60), client.request_text(request(method, path, body)?));
     let text = answer.await.map_err(|_| Error::Service("no answer within a minute".into()))??;
     serde_json::from_str(&text).map_err(Error::SerdeError)
 }
@@ -76,7 +82,8 @@ pub async fn list<T: DeserializeOwned>(client: &Client, path: &str) -> Result<Li
     let first = format!("{path}{}limit=500", if path.contains('?') { '&' } else { '?' });
     let mut all: List<T> = call(client, Method::GET, &first, &()).await?;
     while !all.metadata.r#continue.is_empty() {
-        let page: List<T> = call(client, Method::GET, &format!("{first}&continue={}", all.metadata.r#continue), &()).await?;
+        let page: List<T> =
+            call(client, Method::GET, &format!("{first}&continue={}", all.metadata.r#continue), &()).await?;
         all.metadata.r#continue = page.metadata.r#continue;
         all.items.extend(page.items);
     }

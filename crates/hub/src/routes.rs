@@ -52,7 +52,8 @@ async fn call_store(shared: Arc<Shared>, peer: Peer, request: Request) -> Respon
         let message = "this hub keeps its objects on a Kubernetes API server; use that server's kubeconfig";
         return Error::new(StatusCode::NOT_FOUND, message).into_response();
     };
-    let bearer = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+    let bearer =
+        request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
     let caller = match store.authenticate(bearer.unwrap_or_default()) {
         Ok(_) if request.headers().contains_key("impersonate-user") => {
             return Error::new(StatusCode::FORBIDDEN, "the embedded hub does not support --as").into_response();
@@ -67,7 +68,8 @@ async fn call_store(shared: Arc<Shared>, peer: Peer, request: Request) -> Respon
     let response = store.serve(&caller, request).await;
     if let (Some(attempt), Caller::User { name, role, .. }) = (response.extensions().get::<Attempt>(), &caller) {
         let mut entry = json!(attempt);
-        (entry["code"], entry["role"], entry["from"]) = (json!(response.status().as_u16()), json!(role), json!(peer.address));
+        (entry["code"], entry["role"], entry["from"]) =
+            (json!(response.status().as_u16()), json!(role), json!(peer.address));
         shared.audit.record(name, entry);
     }
     // A watch would hold up the shutdown.

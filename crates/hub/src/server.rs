@@ -46,7 +46,13 @@ pub async fn serve(listener: TcpListener, tls: Arc<ServerConfig>, shared: Arc<Sh
     }
 }
 
-async fn connection(mut socket: TcpStream, address: SocketAddr, tls: TlsAcceptor, router: Router, shared: Arc<Shared>) -> anyhow::Result<()> {
+async fn connection(
+    mut socket: TcpStream,
+    address: SocketAddr,
+    tls: TlsAcceptor,
+    router: Router,
+    shared: Arc<Shared>,
+) -> anyhow::Result<()> {
     let handshake = async {
         socket.set_nodelay(true)?;
         let mut first = [0];
@@ -61,7 +67,10 @@ async fn connection(mut socket: TcpStream, address: SocketAddr, tls: TlsAcceptor
         return Ok(());
     };
     let stream = stream??;
-    let peer = Peer { address, bearer: shared.authority.recognise(stream.get_ref().1.peer_certificates().and_then(<[_]>::first)) };
+    let peer = Peer {
+        address,
+        bearer: shared.authority.recognise(stream.get_ref().1.peer_certificates().and_then(<[_]>::first)),
+    };
     let service = hyper::service::service_fn(move |mut request: http::Request<hyper::body::Incoming>| {
         request.extensions_mut().insert(peer.clone());
         router.clone().oneshot(request)

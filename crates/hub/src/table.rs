@@ -62,7 +62,10 @@ impl<T: Object> Table<T> {
     /// What has changed since the last call, with `None` for what is gone.
     pub fn drain(&self) -> Vec<(Key, Option<Arc<T>>)> {
         let mut state = self.state.lock();
-        std::mem::take(&mut state.changed).into_iter().map(|key| (key.clone(), state.objects.get(&key).cloned())).collect()
+        std::mem::take(&mut state.changed)
+            .into_iter()
+            .map(|key| (key.clone(), state.objects.get(&key).cloned()))
+            .collect()
     }
 
     fn put(&self, state: &mut State<T>, key: Key, object: Option<Arc<T>>) {
@@ -130,7 +133,11 @@ impl<T: Object> Table<T> {
     /// Deletes the object only if it has not changed since `of` was read.
     pub async fn delete(&self, of: &T) -> Result<()> {
         let options = json!({"preconditions": {"resourceVersion": of.meta().resource_version}});
-        rest::unless(404, rest::call::<Value>(&self.client, Method::DELETE, &rest::path::<T>(&of.key()), &options).await).map(drop)
+        rest::unless(
+            404,
+            rest::call::<Value>(&self.client, Method::DELETE, &rest::path::<T>(&of.key()), &options).await,
+        )
+        .map(drop)
     }
 
     /// Catches up with everything that the store has acknowledged so far.
@@ -143,7 +150,8 @@ impl<T: Object> Table<T> {
             present.insert(Key::of(&metadata));
         }
         let mut state = self.state.lock();
-        let gone = state.objects.iter().filter(|(key, held)| !present.contains(key) && revision(held.meta()) <= listed_at);
+        let gone =
+            state.objects.iter().filter(|(key, held)| !present.contains(key) && revision(held.meta()) <= listed_at);
         for key in Vec::from_iter(gone.map(|(key, _)| key.clone())) {
             self.put(&mut state, key, None);
         }
@@ -161,8 +169,10 @@ impl<T: Object> Table<T> {
             object: &'a RawValue,
         }
         let (all, mark) = (Kind::of::<T>().path("", ""), self.state.lock().mark);
-        let path = format!("{all}?watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={mark}");
-        let mut lines = std::pin::pin!(self.client.request_stream(rest::request(Method::GET, &path, &())?).await?.lines());
+        let path =
+            format!("{all}?watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={mark}");
+        let mut lines =
+            std::pin::pin!(self.client.request_stream(rest::request(Method::GET, &path, &())?).await?.lines());
         self.is_current.store(true, Ordering::Relaxed);
         while let Some(line) = lines.try_next().await? {
             let line: Line = serde_json::from_str(&line)?;
@@ -190,7 +200,11 @@ impl<T: Object> Table<T> {
                 tracing::debug!(kind = T::KIND, %error, "the watch broke");
                 while let Err(error) = self.refresh().await {
                     if self.is_current.swap(false, Ordering::Relaxed) {
-                        tracing::warn!(kind = T::KIND, error = rest::describe(&error), "cannot read the store; retrying");
+                        tracing::warn!(
+                            kind = T::KIND,
+                            error = rest::describe(&error),
+                            "cannot read the store; retrying"
+                        );
                     }
                     pause = (pause * 2).min(Duration::from_secs(5));
                     tokio::time::sleep(pause).await;
@@ -199,11 +213,18 @@ impl<T: Object> Table<T> {
         }
     }
 
-    async fn load(client: &Client, on_change: impl Fn(&Key) + Send + Sync + 'static, stop: &CancellationToken) -> anyhow::Result<Arc<Self>> {
+    async fn load(
+        client: &Client,
+        on_change: impl Fn(&Key) + Send + Sync + 'static,
+        stop: &CancellationToken,
+    ) -> anyhow::Result<Arc<Self>> {
         let (state, on_change) = (Mutex::default(), Box::new(on_change));
         let table = Arc::new(Self { client: client.clone(), state, on_change, is_current: true.into() });
         table.refresh().await.map_err(|error| match rest::code(&error) {
-            404 => anyhow::anyhow!("the API server has no kind {}; run `waveguide crds | kubectl apply -f -` against it", T::KIND),
+            404 => anyhow::anyhow!(
+                "the API server has no kind {}; run `waveguide crds | kubectl apply -f -` against it",
+                T::KIND
+            ),
             _ => anyhow::anyhow!("cannot list {}: {}", T::PLURAL, rest::describe(&error)),
         })?;
         tokio::spawn(stop.clone().run_until_cancelled_owned(table.clone().follow()));

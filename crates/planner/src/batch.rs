@@ -201,7 +201,9 @@ impl Run {
             (Presence::Deleted, ..) => Reason::Deleted.because("it was deleted from the fleet, so it will time out"),
             (Presence::NeverJoined, ..) => Reason::Offline.because("no agent has joined for it"),
             (Presence::Offline, ..) => Reason::Offline.because("its agent is away, or cannot reach its API server"),
-            (Presence::Unknown, ..) => Reason::Reconnecting.because("the hub has restarted, and its agent is not back yet"),
+            (Presence::Unknown, ..) => {
+                Reason::Reconnecting.because("the hub has restarted, and its agent is not back yet")
+            }
             (_, Verdict::Unplaced, _) => {
                 Reason::PolicyUnplaced.because(format!("the policy {policy} is deleted, disabled or placed nowhere"))
             }

@@ -41,7 +41,9 @@ pub enum Verdict {
     /// No report names the current revision.
     Unknown,
     Failing,
-    Compliant { last_lapse: Option<Time> },
+    Compliant {
+        last_lapse: Option<Time>,
+    },
 }
 
 impl Verdict {

@@ -1,7 +1,6 @@
 //! Simulated clusters. Each is a set of objects in memory behind a real agent, with a TLS connection of its own.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -9,7 +8,6 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 use waveguide_agent::{Options, Site};
 use waveguide_api::resources::{ClusterClaim, ClusterFacts};
-use waveguide_api::token::Token;
 use waveguide_policy::{ApiError, Cluster, Failure, MemoryCluster, Read, Resource};
 
 #[derive(Clone, Debug, Default)]
@@ -27,13 +25,16 @@ struct Running {
     objects: MemoryCluster,
 }
 
-/// Runs until every agent has been refused, and gives the last one's error.
-pub async fn run(fleet: Vec<Simulated>, token: Token, state_dir: Option<&Path>) -> Result<()> {
+/// Runs until every agent has been refused, and gives the last one's error. Each gets `shared` with its own name, and
+/// a state folder inside the one given there.
+pub async fn run(fleet: Vec<Simulated>, shared: Options) -> Result<()> {
     let mut agents = JoinSet::new();
     for spec in fleet {
-        let (name, state_dir) = (spec.name.clone(), state_dir.map(|folder| folder.join(&spec.name)));
-        let options = Options { name: Some(name.clone()), token: Some(token.clone()), state_dir, ..Options::default() };
-        agents.spawn(async move { waveguide_agent::run(options, Running { spec, objects: MemoryCluster::default() }).await.context(name) });
+        let (name, state_dir) = (spec.name.clone(), shared.state_dir.as_ref().map(|folder| folder.join(&spec.name)));
+        let options = Options { name: Some(name.clone()), state_dir, ..shared.clone() };
+        agents.spawn(async move {
+            waveguide_agent::run(options, Running { spec, objects: MemoryCluster::default() }).await.context(name)
+        });
     }
     while let Some(ended) = agents.join_next().await {
         match ended? {
@@ -70,7 +71,12 @@ impl Site for Running {
 }
 
 impl Cluster for Running {
-    async fn resource(&mut self, api_version: &str, kind: &str, namespaced: bool) -> Result<Option<Resource>, ApiError> {
+    async fn resource(
+        &mut self,
+        api_version: &str,
+        kind: &str,
+        namespaced: bool,
+    ) -> Result<Option<Resource>, ApiError> {
         self.objects.resource(api_version, kind, namespaced).await
     }
 

@@ -11,7 +11,11 @@ use crate::{Error, Store};
 pub enum Caller {
     /// The hub's own controllers, in process.
     Hub,
-    User { name: String, role: Role, token: String },
+    User {
+        name: String,
+        role: Role,
+        token: String,
+    },
 }
 
 impl Store {

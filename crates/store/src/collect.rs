@@ -36,7 +36,9 @@ impl Store {
         let sweep = async {
             loop {
                 let found = garbage(&self.memory.state.read(), Time::now());
-                futures::stream::iter(found).for_each_concurrent(256, |(kind, stored)| self.discard(kind, stored)).await;
+                futures::stream::iter(found)
+                    .for_each_concurrent(256, |(kind, stored)| self.discard(kind, stored))
+                    .await;
                 // A burst of deletions shares one sweep.
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 _ = tokio::time::timeout(Duration::from_secs(60), self.memory.untidy.notified()).await;

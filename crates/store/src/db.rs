@@ -91,7 +91,12 @@ impl Db {
                 transaction.prepare_cached(sql)?.execute(params![kind.qualified(), key.namespace, key.name])?;
             } else {
                 let sql = "INSERT INTO objects VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET json = excluded.json";
-                transaction.prepare_cached(sql)?.execute(params![kind.qualified(), key.namespace, key.name, &json[..]])?;
+                transaction.prepare_cached(sql)?.execute(params![
+                    kind.qualified(),
+                    key.namespace,
+                    key.name,
+                    &json[..]
+                ])?;
             }
         }
         transaction.prepare_cached("UPDATE revision SET last = ?")?.execute([revision as i64])?;

@@ -33,7 +33,8 @@ impl Store {
     pub fn open(path: &Path) -> Result<Self, OpenError> {
         let db = db::Db::open(path)?;
         let memory = Arc::new(db.load()?);
-        let store = Self { writer: writer::Writer::start(db, memory.clone()), memory, closing: CancellationToken::new() };
+        let store =
+            Self { writer: writer::Writer::start(db, memory.clone()), memory, closing: CancellationToken::new() };
         tokio::spawn(store.clone().collect_garbage());
         Ok(store)
     }

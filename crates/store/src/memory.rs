@@ -125,7 +125,9 @@ impl Memory {
         let state = self.state.read();
         let shelf = &state.shelves[kind.kind];
         let first = shelf.history.partition_point(|change| change.after.revision <= revision);
-        (shelf.floor..=state.revision).contains(&revision).then(|| shelf.history.range(first..).take(64).cloned().collect())
+        (shelf.floor..=state.revision)
+            .contains(&revision)
+            .then(|| shelf.history.range(first..).take(64).cloned().collect())
     }
 
     pub fn publish(&self, kind: &Kind, change: Change) {

@@ -96,7 +96,8 @@ pub fn is_released(object: &Value) -> bool {
 }
 
 pub fn is_deeper_than(value: &Value, levels: usize) -> bool {
-    let mut inner = value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(|o| o.values()));
+    let mut inner =
+        value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(|o| o.values()));
     inner.any(|inner| levels == 0 || is_deeper_than(inner, levels - 1))
 }
 

@@ -1,1 +1,33 @@
-fn main() {}
+//! The `waveguide` command.
+
+#[macro_use]
+mod output;
+
+mod cli;
+mod commands;
+mod connect;
+mod files;
+mod merge;
+mod progress;
+mod view;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    let cli = cli::Cli::parse();
+    let result = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        let result = runtime.block_on(commands::run(cli));
+        runtime.shutdown_timeout(std::time::Duration::from_secs(2));
+        result
+    });
+    match result {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::from(1),
+        Err(error) => {
+            note!("error: {}", connect::explain(&error));
+            ExitCode::from(2)
+        }
+    }
+}

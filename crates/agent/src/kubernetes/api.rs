@@ -27,7 +27,8 @@ fn root(api_version: &str) -> Result<String, ApiError> {
 }
 
 pub(super) fn collection(at: &Read) -> Result<String, ApiError> {
-    let within = if at.namespace.is_empty() { String::new() } else { format!("/namespaces/{}", segment(&at.namespace)?) };
+    let within =
+        if at.namespace.is_empty() { String::new() } else { format!("/namespaces/{}", segment(&at.namespace)?) };
     Ok(format!("{}{within}/{}", root(&at.resource.api_version)?, segment(&at.resource.plural)?))
 }
 
@@ -57,7 +58,8 @@ impl Kubernetes {
         let request = request.body(body.map(Value::to_string).unwrap_or_default().into_bytes());
         let request = request.map_err(|error| Failure::Malformed.because(error.to_string()))?;
         let answer = tokio::time::timeout(PATIENCE, self.client.request_text(request)).await;
-        let text = answer.map_err(|_| Failure::Unavailable.because("no answer from the API server"))?.map_err(classify)?;
+        let text =
+            answer.map_err(|_| Failure::Unavailable.because("no answer from the API server"))?.map_err(classify)?;
         serde_json::from_str(&text).map_err(|error| Failure::Unavailable.because(format!("unreadable answer: {error}")))
     }
 
@@ -85,7 +87,12 @@ impl Cluster for Kubernetes {
         let served = self.discovery[api_version].iter().filter_map(|list| list["resources"].as_array()).flatten();
         Ok(served.filter(|entry| entry["kind"] == kind).find_map(|entry| {
             let plural = entry["name"].as_str().filter(|name| !name.contains('/'))?.into();
-            Some(Resource { api_version: api_version.into(), kind: kind.into(), plural, namespaced: entry["namespaced"] == true })
+            Some(Resource {
+                api_version: api_version.into(),
+                kind: kind.into(),
+                plural,
+                namespaced: entry["namespaced"] == true,
+            })
         }))
     }
 
@@ -96,13 +103,16 @@ impl Cluster for Kubernetes {
     async fn list(&mut self, at: &Read) -> Result<Vec<Value>, ApiError> {
         let (mut all, mut next) = (Vec::new(), String::new());
         loop {
-            let mut page = self.call(Method::GET, &format!("{}?limit=500&continue={next}", collection(at)?), None).await?;
+            let mut page =
+                self.call(Method::GET, &format!("{}?limit=500&continue={next}", collection(at)?), None).await?;
             for mut item in page["items"].as_array_mut().map(std::mem::take).unwrap_or_default() {
                 // Lists of built-in kinds leave these out.
                 (item["apiVersion"], item["kind"]) = (json!(at.resource.api_version), json!(at.resource.kind));
                 all.push(item);
             }
-            next = form_urlencoded::byte_serialize(page["metadata"]["continue"].as_str().unwrap_or_default().as_bytes()).collect();
+            next =
+                form_urlencoded::byte_serialize(page["metadata"]["continue"].as_str().unwrap_or_default().as_bytes())
+                    .collect();
             if next.is_empty() {
                 return Ok(all);
             }
@@ -110,11 +120,7 @@ impl Cluster for Kubernetes {
     }
 
     async fn try_update(&mut self, at: &Read, body: &Value) -> Result<Option<Value>, ApiError> {
-        match self.call(Method::PUT, &format!("{}?{WRITE}&dryRun=All", object(at)?), Some(body)).await {
-            // An agent that only looks should need no right to write, and a dry run needs one.
-            Err(error) if self.read_only && error.failure == Failure::Forbidden => Ok(None),
-            stored => stored.map(Some),
-        }
+        self.call(Method::PUT, &format!("{}?{WRITE}&dryRun=All", object(at)?), Some(body)).await.map(Some)
     }
 
     async fn try_create(&mut self, at: &Read, body: &Value) -> Result<(), ApiError> {

@@ -18,7 +18,8 @@ impl Kubernetes {
         let version = version.ok_or_else(|| Failure::Unavailable.because("it states no version"))?;
         let mut claims = BTreeMap::from([("kubeversion.open-cluster-management.io".to_owned(), version.clone())]);
         let mut claim = |name: &str, value: Option<&Value>| {
-            claims.extend(value.and_then(Value::as_str).map(|value| (name.into(), clip(value, MAX_CLAIM_BYTES).into())));
+            claims
+                .extend(value.and_then(Value::as_str).map(|value| (name.into(), clip(value, MAX_CLAIM_BYTES).into())));
         };
         let mut reads = vec![Read::new(&Resource::namespaces(), "", "kube-system")];
         claim("id.k8s.io", self.optional(&reads[0]).await?.first().map(|namespace| &namespace["metadata"]["uid"]));
@@ -27,12 +28,17 @@ impl Kubernetes {
             let at = Read::new(&resource, "", "version");
             for object in self.optional(&at).await? {
                 let mut history = object["status"]["history"].as_array().into_iter().flatten();
-                claim("version.openshift.io", history.find(|entry| entry["state"] == "Completed").map(|entry| &entry["version"]));
+                claim(
+                    "version.openshift.io",
+                    history.find(|entry| entry["state"] == "Completed").map(|entry| &entry["version"]),
+                );
                 claim("id.openshift.io", Some(&object["spec"]["clusterID"]));
             }
             reads.push(at);
         }
-        if let Some(resource) = self.resource("cluster.open-cluster-management.io/v1alpha1", "ClusterClaim", false).await? {
+        if let Some(resource) =
+            self.resource("cluster.open-cluster-management.io/v1alpha1", "ClusterClaim", false).await?
+        {
             let at = Read::new(&resource, "", "");
             for object in self.optional(&at).await?.iter().take(MAX_CLAIMS) {
                 claim(object["metadata"]["name"].as_str().unwrap_or_default(), Some(&object["spec"]["value"]));

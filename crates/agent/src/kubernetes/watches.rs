@@ -69,7 +69,9 @@ impl Watches {
         self.running.retain(|scope, _| scopes.contains(scope));
         for scope in scopes {
             let (client, pending) = (self.client.clone(), self.pending.clone());
-            self.running.entry(scope.clone()).or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(follow(client, scope, pending))));
+            self.running
+                .entry(scope.clone())
+                .or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(follow(client, scope, pending))));
         }
     }
 

@@ -24,6 +24,7 @@ use tower::ServiceExt;
 use waveguide_api::protocol::*;
 
 use super::tls;
+use crate::Options;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -32,12 +33,18 @@ pub type Socket = WebSocketStream<TokioIo<Upgraded>>;
 pub struct Dialer {
     hubs: Vec<Uri>,
     tls: Arc<rustls::ClientConfig>,
+    direct: bool,
 }
 
 impl Dialer {
-    pub fn new(hubs: Vec<String>, fingerprint: &str, identity: Option<(&str, &str)>) -> Result<Self> {
+    pub fn new(options: &Options, known: &[String], fingerprint: &str, identity: Option<(&str, &str)>) -> Result<Self> {
+        let hubs = if options.hubs.is_empty() { known } else { &options.hubs };
         let hubs = hubs.iter().map(|url| url.parse().with_context(|| format!("{url:?} is not a URL")));
-        Ok(Self { hubs: hubs.collect::<Result<_>>()?, tls: tls::config(fingerprint, identity)? })
+        Ok(Self {
+            hubs: hubs.collect::<Result<_>>()?,
+            tls: tls::config(fingerprint, identity)?,
+            direct: options.direct,
+        })
     }
 
     pub async fn post(&self, path: &str, body: &impl Serialize) -> Result<Issued> {
@@ -54,15 +61,28 @@ impl Dialer {
             .header(header::SEC_WEBSOCKET_KEY, generate_key());
         let response = self.send(request.body(Full::default())?, StatusCode::SWITCHING_PROTOCOLS).await?;
         let limit = Some(MAX_ORDER_BYTES);
-        let config = WebSocketConfig::default().read_buffer_size(4096).write_buffer_size(0).max_message_size(limit).max_frame_size(limit);
-        Ok(WebSocketStream::from_raw_socket(TokioIo::new(hyper::upgrade::on(response).await?), Role::Client, Some(config)).await)
+        let config = WebSocketConfig::default()
+            .read_buffer_size(4096)
+            .write_buffer_size(0)
+            .max_message_size(limit)
+            .max_frame_size(limit);
+        Ok(WebSocketStream::from_raw_socket(
+            TokioIo::new(hyper::upgrade::on(response).await?),
+            Role::Client,
+            Some(config),
+        )
+        .await)
     }
 
     /// The first address that answers decides. An answer other than `expected` becomes a [`Refusal`].
     async fn send(&self, request: Request<Full<Bytes>>, expected: StatusCode) -> Result<Response<Incoming>> {
         let mut failure: Option<anyhow::Error> = None;
         for hub in &self.hubs {
-            match timeout(PATIENCE, self.send_to(hub, request.clone())).await.map_err(|_| anyhow!("no answer")).flatten() {
+            match timeout(PATIENCE, self.send_to(hub, request.clone()))
+                .await
+                .map_err(|_| anyhow!("no answer"))
+                .flatten()
+            {
                 Ok(response) if response.status() == expected => return Ok(response),
                 Ok(response) => {
                     let status = response.status();
@@ -80,12 +100,12 @@ impl Dialer {
     async fn send_to(&self, hub: &Uri, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>> {
         let authority = hub.authority().context("the URL has no host")?;
         let name = authority.host().trim_matches(['[', ']']).to_owned().try_into()?;
-        let stream = TlsConnector::from(self.tls.clone()).connect(name, tcp(hub).await?).await.map_err(|error| {
-            match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        let stream = TlsConnector::from(self.tls.clone()).connect(name, tcp(hub, self.direct).await?).await.map_err(
+            |error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(rustls::Error::InvalidCertificate(_)) => anyhow!(tls::Stranger(authority.to_string())),
                 _ => error.into(),
-            }
-        })?;
+            },
+        )?;
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(timeout(2 * PATIENCE, connection.with_upgrades()));
         request.headers_mut().insert(header::HOST, authority.as_str().parse()?);
@@ -99,12 +119,14 @@ async fn read(response: Response<Incoming>) -> Result<Bytes> {
 }
 
 /// Obeys `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY`.
-async fn tcp(hub: &Uri) -> Result<TcpStream> {
+async fn tcp(hub: &Uri, skip_proxy: bool) -> Result<TcpStream> {
     let mut direct = HttpConnector::new();
     direct.enforce_http(false);
     direct.set_nodelay(true);
     direct.set_connect_timeout(Some(PATIENCE / 3));
-    let Some(proxy) = Matcher::from_env().intercept(hub) else { return Ok(direct.oneshot(hub.clone()).await?.into_inner()) };
+    let Some(proxy) = Matcher::from_env().intercept(hub).filter(|_| !skip_proxy) else {
+        return Ok(direct.oneshot(hub.clone()).await?.into_inner());
+    };
     ensure!(proxy.uri().scheme_str() == Some("http"), "the proxy {} is not supported; use an http:// one", proxy.uri());
     let mut tunnel = Tunnel::new(proxy.uri().clone(), direct);
     if let Some(credentials) = proxy.basic_auth() {

@@ -44,24 +44,26 @@ impl<'a> Link<'a> {
         let has_joined = !identity.certificate.is_empty();
         match &options.name {
             Some(name) if has_joined && *name != identity.name => {
-                bail!("the state folder belongs to {}, not to {name}; give each agent a folder of its own", identity.name)
+                bail!(
+                    "the state folder belongs to {}, not to {name}; give each agent a folder of its own",
+                    identity.name
+                )
             }
             Some(name) => identity.name.clone_from(name),
             None => ensure!(has_joined, "this agent has not joined yet; give it --join and --name"),
         }
         names::dns_label(&identity.name).map_err(|why| anyhow::anyhow!("--name: {why}"))?;
         let joining = options.token.as_ref().filter(|token| !has_joined || token.ca != identity.ca_fingerprint);
-        ensure!(has_joined || joining.is_some(), "this agent has not joined yet; give it --join with a line from `waveguide token create`");
+        ensure!(
+            has_joined || joining.is_some(),
+            "this agent has not joined yet; give it --join with a line from `waveguide token create`"
+        );
         Ok(Self { options, folder, identity, joining })
     }
 
     pub fn saved_state(&self) -> Result<Progress> {
         let (saved, token_id) = (self.folder.load::<Progress>()?, self.identity.token_id.clone());
         Ok(if saved.token_id == token_id { saved } else { Progress { token_id, ..Progress::default() } })
-    }
-
-    fn hubs(&self, known: &[String]) -> Vec<String> {
-        if self.options.hubs.is_empty() { known } else { &self.options.hubs }.into()
     }
 
     /// Joins, if that is due. The earlier identity stays until the new one is issued.
@@ -78,13 +80,15 @@ impl<'a> Link<'a> {
             name: self.identity.name.clone(),
             csr: signing_request(&self.identity.joining_key)?,
         };
-        let (dialer, mut backoff) = (Dialer::new(self.hubs(&token.hubs), &token.ca, None)?, Backoff::default());
+        let (dialer, mut backoff) = (Dialer::new(self.options, &token.hubs, &token.ca, None)?, Backoff::default());
         let issued = loop {
             let error = match Box::pin(dialer.post(JOIN_PATH, &request)).await {
                 Ok(issued) => break issued,
                 Err(error) => error,
             };
-            if error.is::<tls::Stranger>() || !matches!(reason(&error), None | Some(RefusalReason::Unavailable | RefusalReason::NotAccepted)) {
+            if error.is::<tls::Stranger>()
+                || !matches!(reason(&error), None | Some(RefusalReason::Unavailable | RefusalReason::NotAccepted))
+            {
                 return Err(error).context("cannot join");
             }
             backoff.wait(&error).await;
@@ -104,16 +108,30 @@ impl<'a> Link<'a> {
     }
 
     /// Stays connected. Returns `Ok` if the hub no longer knows the agent and there is a new token to join with.
-    pub async fn serve(&mut self, clock: &HubClock, inbox: watch::Sender<Inbox>, mut outbox: watch::Receiver<Option<Observed>>) -> Result<()> {
+    pub async fn serve(
+        &mut self,
+        clock: &HubClock,
+        inbox: watch::Sender<Inbox>,
+        mut outbox: watch::Receiver<Option<Observed>>,
+    ) -> Result<()> {
         let mut backoff = Backoff::default();
         loop {
             let began = Instant::now();
             let identity = &self.identity;
-            let dialer = Dialer::new(self.hubs(&identity.hubs), &identity.ca_fingerprint, Some((&identity.certificate, &identity.key)))
-                .context("the agent's certificate or key is damaged; empty the state folder and join with a --replace token")?;
+            let dialer = Dialer::new(
+                self.options,
+                &identity.hubs,
+                &identity.ca_fingerprint,
+                Some((&identity.certificate, &identity.key)),
+            )
+            .context(
+                "the agent's certificate or key is damaged; empty the state folder and join with a --replace token",
+            )?;
             let ended = match identity.renew_at {
                 Time(0) => Box::pin(self.renew(&dialer)).await,
-                renew_at => session::run(&dialer, clock, &inbox, &mut outbox, renew_at).await.map(|()| self.identity.renew_at = Time(0)),
+                renew_at => session::run(&dialer, clock, &inbox, &mut outbox, renew_at)
+                    .await
+                    .map(|()| self.identity.renew_at = Time(0)),
             };
             backoff.note_uptime(began.elapsed());
             let Err(error) = ended else { continue };
@@ -131,7 +149,8 @@ impl<'a> Link<'a> {
 
     async fn renew(&mut self, dialer: &Dialer) -> Result<()> {
         let key = KeyPair::generate()?.serialize_pem();
-        let Issued { certificate, renew_at, .. } = dialer.post(RENEW_PATH, &RenewRequest { csr: signing_request(&key)? }).await?;
+        let Issued { certificate, renew_at, .. } =
+            dialer.post(RENEW_PATH, &RenewRequest { csr: signing_request(&key)? }).await?;
         // The old key stops working once the new one is used, so the new one must be on disk by then.
         let renewed = Identity { certificate, key, renew_at, ..self.identity.clone() };
         self.folder.save(&renewed).await?;

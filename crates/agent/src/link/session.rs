@@ -28,9 +28,16 @@ struct Session<'a> {
 }
 
 /// Returns `Ok` when the certificate is due for renewal.
-pub async fn run(dialer: &Dialer, clock: &HubClock, inbox: &watch::Sender<Inbox>, outbox: &mut watch::Receiver<Option<Observed>>, renew_at: Time) -> Result<()> {
+pub async fn run(
+    dialer: &Dialer,
+    clock: &HubClock,
+    inbox: &watch::Sender<Inbox>,
+    outbox: &mut watch::Receiver<Option<Observed>>,
+    renew_at: Time,
+) -> Result<()> {
     let mut socket = Box::pin(dialer.connect()).await?;
-    let mut session = Session { clock, inbox, lease: Duration::from_secs(60), sequence: 0, arrived: inbox.borrow().content.clone() };
+    let mut session =
+        Session { clock, inbox, lease: Duration::from_secs(60), sequence: 0, arrived: inbox.borrow().content.clone() };
     let hello = FromAgent::Hello { versions: VERSIONS.into(), content: session.arrived.keys().cloned().collect() };
     session.send(&mut socket, &hello).await?;
     outbox.mark_changed();
@@ -88,7 +95,8 @@ impl Session<'_> {
             }
             FromHub::Content { hash, policy } => _ = self.arrived.insert(hash, Arc::new(policy)),
             FromHub::Orders { orders } => {
-                let (mut accepted, named) = (Ok(()), Vec::from_iter(orders.policies.iter().map(|policy| policy.content.clone())));
+                let (mut accepted, named) =
+                    (Ok(()), Vec::from_iter(orders.policies.iter().map(|policy| policy.content.clone())));
                 self.inbox.send_modify(|inbox| (inbox.epoch, accepted) = (epoch, inbox.accept(orders, &self.arrived)));
                 self.arrived.retain(|hash, _| named.contains(hash));
                 accepted.map_err(|policy| anyhow!("the hub did not send the policy {policy}"))?;
@@ -108,8 +116,10 @@ mod tests {
 
     #[test]
     fn a_stale_hub_moves_nothing_not_even_by_revoking() {
-        let (inbox, clock) = (watch::Sender::new(Inbox { epoch: 3, ..Inbox::default() }), HubClock::resume(Default::default()));
-        let mut session = Session { clock: &clock, inbox: &inbox, lease: Duration::ZERO, sequence: 0, arrived: BTreeMap::new() };
+        let (inbox, clock) =
+            (watch::Sender::new(Inbox { epoch: 3, ..Inbox::default() }), HubClock::resume(Default::default()));
+        let mut session =
+            Session { clock: &clock, inbox: &inbox, lease: Duration::ZERO, sequence: 0, arrived: BTreeMap::new() };
         let orders = Orders { stamp: Stamp { epoch: 2, sequence: 9 }, ..Orders::default() };
         for body in [FromHub::Orders { orders }, FromHub::Refused { refusal: RefusalReason::Revoked.because("") }] {
             let error = session.receive(Envelope { epoch: 2, sequence: 1, now: Time(0), body }).unwrap_err();

@@ -52,20 +52,43 @@ struct Pinned {
 }
 
 impl ServerCertVerifier for Pinned {
-    fn verify_server_cert(&self, leaf: &CertificateDer, chain: &[CertificateDer], _: &ServerName, _: &[u8], _: UnixTime) -> Result<ServerCertVerified, Error> {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer,
+        chain: &[CertificateDer],
+        _: &ServerName,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
         let ca = chain.iter().find(|certificate| waveguide_api::digest(certificate) == self.fingerprint);
         let mut roots = RootCertStore::empty();
         roots.add(ca.ok_or(CertificateError::UnknownIssuer)?.clone())?;
         let time = UnixTime::since_unix_epoch(ANY_TIME);
-        rustls::client::verify_server_cert_signed_by_trust_anchor(&leaf.try_into()?, &roots, &[], time, self.algorithms.all)?;
+        rustls::client::verify_server_cert_signed_by_trust_anchor(
+            &leaf.try_into()?,
+            &roots,
+            &[],
+            time,
+            self.algorithms.all,
+        )?;
         Ok(ServerCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(&self, message: &[u8], leaf: &CertificateDer, signature: &DigitallySignedStruct) -> Result<HandshakeSignatureValid, Error> {
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
         crypto::verify_tls12_signature(message, leaf, signature, &self.algorithms)
     }
 
-    fn verify_tls13_signature(&self, message: &[u8], leaf: &CertificateDer, signature: &DigitallySignedStruct) -> Result<HandshakeSignatureValid, Error> {
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
         crypto::verify_tls13_signature(message, leaf, signature, &self.algorithms)
     }
 

@@ -16,7 +16,9 @@ impl Engine {
     pub(super) async fn assign(&mut self) {
         let shared = self.shared.clone();
         let mut failed = false;
-        for (hash, copy) in self.binder.copies.values().filter(|(hash, _)| shared.tables.contents.get(&Key::global(hash)).is_none()) {
+        for (hash, copy) in
+            self.binder.copies.values().filter(|(hash, _)| shared.tables.contents.get(&Key::global(hash)).is_none())
+        {
             let content = PolicyContent { spec: copy.clone(), ..PolicyContent::at(&Key::global(hash)) };
             failed |= written(&shared, "a policy's content", shared.tables.contents.save(&content).await).is_none();
         }
@@ -31,7 +33,9 @@ impl Engine {
                 assignment.spec.stamp = Stamp { epoch: shared.epoch, sequence: self.sequence };
                 let shared = shared.clone();
                 saves.push(async move {
-                    written(&shared, "an Assignment", shared.tables.assignments.save(&assignment).await).is_none().then_some(name)
+                    written(&shared, "an Assignment", shared.tables.assignments.save(&assignment).await)
+                        .is_none()
+                        .then_some(name)
                 });
             }
         }
@@ -57,7 +61,8 @@ impl Engine {
         let earlier = std::mem::replace(&mut next.spec.policies, self.world().policies_of(name).to_vec());
         if self.shared.tables.have_unreadable() {
             // What cannot be read may be what binds these.
-            let kept = earlier.into_iter().filter(|old| self.world().policies_of(name).iter().all(|new| new.name != old.name));
+            let kept =
+                earlier.into_iter().filter(|old| self.world().policies_of(name).iter().all(|new| new.name != old.name));
             next.spec.policies.extend(kept);
         }
         next.spec.grant = gate::order(&self.ledger.spec, name);

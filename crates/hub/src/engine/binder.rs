@@ -31,7 +31,9 @@ impl Binder {
             moved.extend(placer.reconsider(&view.clusters, Some(&changes.clusters), now));
         }
         if changes.policies {
-            self.links = Links::new(view.bindings.values().map(|binding| &**binding), |key| view.policy_sets.get(key).map(|set| &**set));
+            self.links = Links::new(view.bindings.values().map(|binding| &**binding), |key| {
+                view.policy_sets.get(key).map(|set| &**set)
+            });
             let policies = self.links.policies.keys().filter_map(|key| view.policies.get(key));
             let copies = policies.filter(|policy| !policy.spec.disabled && !policy.is_deleting()).map(|policy| {
                 let copy = place::copy(policy, |key| Some(view.policy_sets.get(key)?.spec.policies.clone()));
@@ -62,12 +64,16 @@ impl Binder {
         for key in BTreeSet::from_iter(changes.placers.iter().chain(reselected)) {
             for kind in [Placement::KIND, PlacementRule::KIND] {
                 let id = placer_id(kind, key);
-                let fits = self.placers.remove(&id).map(|old| old.fits).or_else(|| inherited.remove(&id)).unwrap_or_default();
+                let fits =
+                    self.placers.remove(&id).map(|old| old.fits).or_else(|| inherited.remove(&id)).unwrap_or_default();
                 moved.extend(fits.keys().cloned());
                 let placer = if kind == Placement::KIND {
                     let here = view.set_bindings.values().filter(|binding| binding.ns() == key.namespace);
-                    let sets = here.filter_map(|binding| view.cluster_sets.get(&Key::global(&binding.spec.cluster_set)));
-                    view.placements.get(key).map(|placement| Placer::of_placement(placement, &Vec::from_iter(sets.cloned()), fits))
+                    let sets =
+                        here.filter_map(|binding| view.cluster_sets.get(&Key::global(&binding.spec.cluster_set)));
+                    view.placements
+                        .get(key)
+                        .map(|placement| Placer::of_placement(placement, &Vec::from_iter(sets.cloned()), fits))
                 } else {
                     view.rules.get(key).map(|rule| Placer::of_rule(rule, fits))
                 };
@@ -105,7 +111,8 @@ impl Binder {
                 }
             }
         }
-        self.placed = self.members.iter().filter(|(_, members)| !members.is_empty()).map(|(key, _)| key.dotted()).collect();
+        self.placed =
+            self.members.iter().filter(|(_, members)| !members.is_empty()).map(|(key, _)| key.dotted()).collect();
     }
 
     pub fn chosen_by(&self, cluster: &str) -> Vec<String> {

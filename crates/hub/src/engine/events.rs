@@ -27,14 +27,17 @@ pub struct Events {
 impl Events {
     pub fn start(shared: &Arc<Shared>, client: kube::Client) -> Self {
         let (queue, mut waiting) = mpsc::channel::<Box<Event>>(QUEUE);
-        shared.tasks.spawn(futures::stream::poll_fn(move |context| waiting.poll_recv(context)).for_each_concurrent(32, move |event| {
-            let client = client.clone();
-            async move {
-                if let Err(error) = rest::save(&client, &*event).await {
-                    tracing::debug!(error = rest::describe(&error), "dropped an event");
+        shared.tasks.spawn(futures::stream::poll_fn(move |context| waiting.poll_recv(context)).for_each_concurrent(
+            32,
+            move |event| {
+                let client = client.clone();
+                async move {
+                    if let Err(error) = rest::save(&client, &*event).await {
+                        tracing::debug!(error = rest::describe(&error), "dropped an event");
+                    }
                 }
-            }
-        }));
+            },
+        ));
         Self { queue, repeated: HashMap::new(), last: 0 }
     }
 

@@ -7,18 +7,28 @@ use waveguide_api::{Condition, Time};
 pub fn status(cluster: &ManagedCluster, report: Option<&TargetReport>, now: Time) -> ManagedClusterStatus {
     let mut status = cluster.status.clone();
     let accepted = match cluster.is_accepted() {
-        true => Condition::new(CONDITION_ACCEPTED, true, "HubClusterAdminAccepted", "The hub accepts the cluster's agent"),
+        true => {
+            Condition::new(CONDITION_ACCEPTED, true, "HubClusterAdminAccepted", "The hub accepts the cluster's agent")
+        }
         false => Condition::new(CONDITION_ACCEPTED, false, "HubClusterAdminDenied", "spec.hubAcceptsClient is false"),
     };
     let joined = match report {
         Some(_) => Condition::new(CONDITION_JOINED, true, "ManagedClusterJoined", "An agent has joined"),
         None => Condition::new(CONDITION_JOINED, false, "NotJoined", "No agent has joined under this name"),
     };
-    let available = match report.filter(|report| report.connection.connected).map(|report| &report.observed.cluster.error) {
-        None => Condition::new(CONDITION_AVAILABLE, None, "ManagedClusterLeaseUpdateStopped", "The agent is not connected"),
-        Some(error) if error.is_empty() => {
-            Condition::new(CONDITION_AVAILABLE, true, "ManagedClusterAvailable", "The agent is connected and reaches its API server")
+    let available = match report
+        .filter(|report| report.connection.connected)
+        .map(|report| &report.observed.cluster.error)
+    {
+        None => {
+            Condition::new(CONDITION_AVAILABLE, None, "ManagedClusterLeaseUpdateStopped", "The agent is not connected")
         }
+        Some(error) if error.is_empty() => Condition::new(
+            CONDITION_AVAILABLE,
+            true,
+            "ManagedClusterAvailable",
+            "The agent is connected and reaches its API server",
+        ),
         Some(error) => Condition::new(CONDITION_AVAILABLE, false, "ManagedClusterKubeAPIServerUnavailable", error),
     };
     [accepted, joined, available].into_iter().for_each(|condition| _ = condition.set(&mut status.conditions, now));

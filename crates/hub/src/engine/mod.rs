@@ -92,7 +92,8 @@ impl Engine {
     async fn rest(&mut self) {
         // Waking now and then also catches a wall clock that was set forward.
         let latest = Instant::now() + Duration::from_secs(10);
-        _ = tokio::time::timeout_at(self.wake.take().unwrap_or(latest).min(latest), self.shared.tables.bell.notified()).await;
+        _ = tokio::time::timeout_at(self.wake.take().unwrap_or(latest).min(latest), self.shared.tables.bell.notified())
+            .await;
         tokio::time::sleep(GATHER).await;
     }
 
@@ -138,14 +139,18 @@ impl Engine {
             // Someone deleted it. It is written again from memory.
             None => Arc::make_mut(&mut self.ledger).metadata = Ledger::at(&Key::global(SINGLETON)).metadata,
         }
-        ensure!(self.ledger.spec.epoch == self.shared.epoch, "another hub has taken over this store, so this one stops");
+        ensure!(
+            self.ledger.spec.epoch == self.shared.epoch,
+            "another hub has taken over this store, so this one stops"
+        );
         Ok(())
     }
 
     fn adopt(&mut self, ledger: Arc<Ledger>) {
         if !Arc::ptr_eq(&self.ledger, &ledger) {
             let (old, new) = (&self.ledger.spec.grants, &ledger.spec.grants);
-            self.urgent.extend(old.keys().chain(new.keys()).filter(|target| old.get(*target) != new.get(*target)).cloned());
+            self.urgent
+                .extend(old.keys().chain(new.keys()).filter(|target| old.get(*target) != new.get(*target)).cloned());
             self.ledger = ledger;
         }
     }
@@ -178,7 +183,10 @@ impl Engine {
                 if others.grants.get(target).filter(in_force).is_none_or(|other| other.id != grant.id)
                     && let Some(holder) = these.holders.get(&grant.holder)
                 {
-                    entries.entry((verb, Key::new(&holder.rollout.namespace, &holder.rollout.name))).or_default().push(target);
+                    entries
+                        .entry((verb, Key::new(&holder.rollout.namespace, &holder.rollout.name)))
+                        .or_default()
+                        .push(target);
                 }
             }
         }

@@ -56,7 +56,8 @@ async fn remove_orphans(shared: Arc<Shared>, key: Key) -> kube::Result<()> {
     let tables = &shared.tables;
     let (report, assignment) = (tables.reports.get(&key), tables.assignments.get(&key));
     let cluster = tables.clusters.fetch(&key).await?;
-    if let Some(report) = report.filter(|report| cluster.as_deref().is_none_or(|cluster| !report.is_owned_by(cluster))) {
+    if let Some(report) = report.filter(|report| cluster.as_deref().is_none_or(|cluster| !report.is_owned_by(cluster)))
+    {
         tables.reports.delete(&report).await?;
     }
     match assignment.filter(|_| cluster.is_none()) {
@@ -73,7 +74,8 @@ impl Engine {
             self.publisher.note(true, &targets);
         }
         if self.publisher.running.is_none() && std::mem::take(&mut self.publisher.is_stale) {
-            let (began, targets, shared) = (Instant::now(), std::mem::take(&mut self.publisher.targets), self.shared.clone());
+            let (began, targets, shared) =
+                (Instant::now(), std::mem::take(&mut self.publisher.targets), self.shared.clone());
             let mut jobs = self.fleet_jobs();
             jobs.extend(targets.iter().filter_map(|name| self.cluster_job(name)));
             // The larger the fleet, the longer the pause.
@@ -95,7 +97,9 @@ impl Engine {
         let (key, shared, now) = (Key::global(name), self.shared.clone(), Time::now());
         let (cluster, report) = (self.view.clusters.get(&key).cloned(), self.view.reports.get(&key));
         let has_orphan = report.is_none() && shared.tables.reports.get(&key).is_some();
-        let Some(mut cluster) = cluster.filter(|_| !has_orphan) else { return Some(remove_orphans(shared, key).boxed()) };
+        let Some(mut cluster) = cluster.filter(|_| !has_orphan) else {
+            return Some(remove_orphans(shared, key).boxed());
+        };
         let status = health::status(&cluster, report.map(|report| &**report), now);
         let is_current = status == cluster.status && health::taints(&cluster, now) == cluster.spec.taints;
         let job = async move {
@@ -104,7 +108,11 @@ impl Engine {
             }
             let taints = health::taints(&cluster, now);
             if taints != cluster.spec.taints {
-                shared.tables.clusters.amend(&cluster, json!({"spec": {"taints": (!taints.is_empty()).then_some(taints)}})).await?;
+                shared
+                    .tables
+                    .clusters
+                    .amend(&cluster, json!({"spec": {"taints": (!taints.is_empty()).then_some(taints)}}))
+                    .await?;
             }
             Ok(())
         };
@@ -114,7 +122,8 @@ impl Engine {
     fn fleet_jobs(&self) -> Vec<Job> {
         let (tables, view) = (&self.shared.tables, &self.view);
         let of = Statuses { view, binder: &self.binder, now: Time::now() };
-        let (totals, fleets) = (of.fleet(), tables.fleets.all().into_iter().map(|fleet| (fleet.key(), fleet)).collect());
+        let (totals, fleets) =
+            (of.fleet(), tables.fleets.all().into_iter().map(|fleet| (fleet.key(), fleet)).collect());
         self.measure(&totals);
         let removals = of.unused_content().map(|content| {
             let (table, content) = (tables.contents.clone(), content.clone());
@@ -134,11 +143,14 @@ impl Engine {
     }
 
     fn measure(&self, totals: &FleetTotals) {
-        let (metrics, Counts { compliant, non_compliant, pending, unknown }) = (&self.shared.metrics, totals.compliance.clone());
+        let (metrics, Counts { compliant, non_compliant, pending, unknown }) =
+            (&self.shared.metrics, totals.compliance.clone());
         for (available, count) in [(true, totals.available), (false, totals.clusters - totals.available)] {
             metrics.clusters.get_or_create(&[("available", available.to_string())]).set(count as i64);
         }
-        for (verdict, count) in [("Compliant", compliant), ("NonCompliant", non_compliant), ("Pending", pending), ("Unknown", unknown)] {
+        for (verdict, count) in
+            [("Compliant", compliant), ("NonCompliant", non_compliant), ("Pending", pending), ("Unknown", unknown)]
+        {
             metrics.compliance.get_or_create(&[("verdict", verdict.into())]).set(count as i64);
         }
         for phase in [Phase::Preparing, Phase::InProgress, Phase::Complete, Phase::Failed] {

@@ -74,7 +74,11 @@ impl Snapshot {
         new.any |= !new.targets.is_empty();
         for key in new.targets.iter().map(Key::global) {
             let cluster = self.clusters.get(&key);
-            match tables.reports.get(&key).filter(|report| cluster.is_some_and(|cluster| report.is_owned_by(&**cluster))) {
+            match tables
+                .reports
+                .get(&key)
+                .filter(|report| cluster.is_some_and(|cluster| report.is_owned_by(&**cluster)))
+            {
                 Some(report) => self.reports.insert(key, report),
                 None => self.reports.remove(&key),
             };
@@ -83,7 +87,8 @@ impl Snapshot {
         new.take(&tables.contents, &mut self.contents);
         new.sets |= !new.declared(&tables.cluster_sets, &mut self.cluster_sets).is_empty();
         new.sets |= !new.declared(&tables.set_bindings, &mut self.set_bindings).is_empty();
-        new.placers = &new.declared(&tables.placements, &mut self.placements) | &new.declared(&tables.rules, &mut self.rules);
+        new.placers =
+            &new.declared(&tables.placements, &mut self.placements) | &new.declared(&tables.rules, &mut self.rules);
         new.policies |= !new.declared(&tables.policies, &mut self.policies).is_empty();
         new.policies |= !new.declared(&tables.policy_sets, &mut self.policy_sets).is_empty();
         new.policies |= !new.declared(&tables.bindings, &mut self.bindings).is_empty();

@@ -41,7 +41,11 @@ impl Statuses<'_> {
         };
         for (cluster, compliant) in self.verdicts(&key) {
             status.counts.add(compliant);
-            status.status.push(ClusterVerdict { clustername: cluster.clone(), clusternamespace: cluster.clone(), compliant });
+            status.status.push(ClusterVerdict {
+                clustername: cluster.clone(),
+                clusternamespace: cluster.clone(),
+                compliant,
+            });
         }
         status.compliant = Compliance::roll_up(status.status.iter().map(|entry| entry.compliant));
         if status.status.len() > MAX_LISTED_CLUSTERS {
@@ -73,7 +77,10 @@ impl Statuses<'_> {
     pub fn placement(&self, placement: &Placement) -> PlacementStatus {
         let mut status = placement.status.clone();
         if let Some(placer) = self.binder.placers.get(&placer_id(Placement::KIND, &placement.key())) {
-            placer.conditions(placement.ns()).into_iter().for_each(|condition| _ = condition.set(&mut status.conditions, self.now));
+            placer
+                .conditions(placement.ns())
+                .into_iter()
+                .for_each(|condition| _ = condition.set(&mut status.conditions, self.now));
             status.number_of_selected_clusters = Some(placer.chosen().count() as i64);
         }
         status
@@ -95,7 +102,10 @@ impl Statuses<'_> {
     pub fn cluster_set(&self, set: &ManagedClusterSet) -> Conditions {
         let count = self.view.clusters.values().filter(|cluster| place::in_set(set, cluster)).count();
         let reason = if count == 0 { "NoClusterMatched" } else { "ClustersSelected" };
-        self.with(&set.status, Condition::new("ClusterSetEmpty", count == 0, reason, format!("{count} ManagedClusters selected")))
+        self.with(
+            &set.status,
+            Condition::new("ClusterSetEmpty", count == 0, reason, format!("{count} ManagedClusters selected")),
+        )
     }
 
     pub fn set_binding(&self, binding: &ManagedClusterSetBinding) -> Conditions {
@@ -110,7 +120,9 @@ impl Statuses<'_> {
     pub fn fleet(&self) -> FleetTotals {
         let mut compliance = Counts::default();
         for (cluster, policies) in &self.binder.bound {
-            compliance.add(Compliance::roll_up(policies.iter().map(|policy| self.verdict(cluster, &policy.name, &policy.revision))));
+            compliance.add(Compliance::roll_up(
+                policies.iter().map(|policy| self.verdict(cluster, &policy.name, &policy.revision)),
+            ));
         }
         let available = self.view.clusters.values().filter(|cluster| cluster.available() == Some(true)).count();
         FleetTotals { clusters: self.view.clusters.len(), available, compliance }

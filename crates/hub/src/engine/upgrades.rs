@@ -83,8 +83,14 @@ impl Engine {
         let (world, now, schedule) = (self.world(), Time::now(), &self.schedule);
         let due = self.view.upgrades.iter().filter(|(key, upgrade)| match upgrade.status.phase() {
             _ if upgrade.is_deleting() => false,
-            Phase::Preparing => replan || schedule.edited.contains(key) || schedule.wakes.get(key).is_some_and(|wake| *wake <= now),
-            _ => upgrade.status.status.as_ref().is_none_or(|progress| progress.completed_at.is_none() || !upgrade.status.phase().has_ended()),
+            Phase::Preparing => {
+                replan || schedule.edited.contains(key) || schedule.wakes.get(key).is_some_and(|wake| *wake <= now)
+            }
+            _ => upgrade
+                .status
+                .status
+                .as_ref()
+                .is_none_or(|progress| progress.completed_at.is_none() || !upgrade.status.phase().has_ended()),
         });
         due.map(|(_, upgrade)| (upgrade.clone(), cgu::decide(upgrade, &world, now))).collect()
     }
@@ -95,7 +101,8 @@ impl Engine {
             let (ours, others): (Vec<_>, Vec<_>) =
                 upgrade.metadata.finalizers.iter().flatten().partition(|finalizer| *finalizer == CGU_FINALIZER);
             if !ours.is_empty() && !waveguide_planner::gate::is_winding_down(&self.world(), upgrade.id()) {
-                let released = self.shared.tables.upgrades.amend(&upgrade, json!({"metadata": {"finalizers": others}})).await;
+                let released =
+                    self.shared.tables.upgrades.amend(&upgrade, json!({"metadata": {"finalizers": others}})).await;
                 if written(&self.shared, "a finalizer", released).is_none() {
                     self.wake_in(RETRY);
                 }
@@ -128,7 +135,10 @@ async fn save(shared: &Shared, mut upgrade: Arc<ClusterGroupUpgrade>, decision: 
         let mut finalizers = upgrade.metadata.finalizers.clone().unwrap_or_default();
         finalizers.extend(decision.add_finalizer.then(|| CGU_FINALIZER.into()));
         let annotations: Value = decision.annotations.iter().cloned().collect();
-        upgrade = tables.upgrades.amend(&upgrade, json!({"metadata": {"finalizers": finalizers, "annotations": annotations}})).await?;
+        upgrade = tables
+            .upgrades
+            .amend(&upgrade, json!({"metadata": {"finalizers": finalizers, "annotations": annotations}}))
+            .await?;
     }
     if decision.status != upgrade.status {
         tables.upgrades.save_status(&upgrade, &decision.status).await?;

@@ -25,12 +25,16 @@ async fn read<T: DeserializeOwned>(body: Body) -> Result<T, Refusal> {
         StatusCode::PAYLOAD_TOO_LARGE => RefusalReason::TooLarge.because(error.to_string()),
         _ => RefusalReason::Unavailable.because(error.to_string()),
     })?;
-    serde_json::from_slice(&bytes).map_err(|error| RefusalReason::BadRequest.because(format!("cannot read the request: {error}")))
+    serde_json::from_slice(&bytes)
+        .map_err(|error| RefusalReason::BadRequest.because(format!("cannot read the request: {error}")))
 }
 
 fn answer(shared: &Shared, peer: &Peer, approved: Result<(String, rcgen::PublicKey), Refusal>) -> Response {
     let issued = approved.and_then(|(name, key)| {
-        shared.authority.issue(&name, &key, Time::now()).map_err(|error| RefusalReason::Unavailable.because(error.to_string()))
+        shared
+            .authority
+            .issue(&name, &key, Time::now())
+            .map_err(|error| RefusalReason::Unavailable.because(error.to_string()))
     });
     issued.map_or_else(|refusal| refuse(shared, peer, refusal), |issued| Json(issued).into_response())
 }
@@ -43,7 +47,8 @@ pub async fn join(State(shared): State<Arc<Shared>>, Extension(peer): Extension<
         let (key, hash) = pki::read_request(&request.csr)?;
         let _turn = shared.seats.turn(&request.name).await;
         if let Some(verb) = register(&shared, &request, hash).await? {
-            let entry = json!({"verb": verb, "resource": "managedclusters", "name": request.name, "from": peer.address});
+            let entry =
+                json!({"verb": verb, "resource": "managedclusters", "name": request.name, "from": peer.address});
             shared.audit.record(&format!("token:{}", request.token_id), entry);
             tracing::info!(cluster = request.name, from = %peer.address, "a cluster joined");
         }
@@ -57,7 +62,9 @@ async fn token_of(tables: &Tables, request: &JoinRequest) -> Result<Arc<JoinToke
         Ok(()) => tables.tokens.fetch(&Key::global(&request.token_id)).await.map_err(unavailable)?,
         Err(_) => None,
     };
-    token.filter(|token| token.spec.secret_hash == digest(&request.secret)).ok_or_else(|| bad_token("is unknown or revoked"))
+    token
+        .filter(|token| token.spec.secret_hash == digest(&request.secret))
+        .ok_or_else(|| bad_token("is unknown or revoked"))
 }
 
 fn bad_token(why: &str) -> Refusal {
@@ -70,7 +77,8 @@ async fn register(shared: &Shared, request: &JoinRequest, key: String) -> Result
     let (token, at) = (token_of(tables, request).await?, Key::global(name));
     let cluster = tables.clusters.fetch(&at).await.map_err(unavailable)?;
     let stored = tables.reports.fetch(&at).await.map_err(unavailable)?;
-    let joined = stored.as_deref().filter(|report| cluster.as_deref().is_some_and(|cluster| report.is_owned_by(cluster)));
+    let joined =
+        stored.as_deref().filter(|report| cluster.as_deref().is_some_and(|cluster| report.is_owned_by(cluster)));
     if joined.is_some_and(|report| report.identity.keys.contains(&key)) {
         return Ok(None);
     } else if let Some(end) = token.spec.expires_at.filter(|end| *end <= now) {
@@ -119,7 +127,12 @@ async fn spend(shared: &Shared, request: &JoinRequest, key: &str) -> Result<(), 
 }
 
 /// Creates the ManagedCluster, or adds what a declared one lacks.
-async fn adopt(tables: &Tables, at: &Key, declared: Option<Arc<ManagedCluster>>, is_first: bool) -> kube::Result<Arc<ManagedCluster>> {
+async fn adopt(
+    tables: &Tables,
+    at: &Key,
+    declared: Option<Arc<ManagedCluster>>,
+    is_first: bool,
+) -> kube::Result<Arc<ManagedCluster>> {
     let mut labels = Labels::from([("name".into(), at.name.clone())]);
     if is_first {
         labels.extend([("ztp-done".into(), String::new()), (CLUSTER_SET_LABEL.into(), "default".into())]);
@@ -144,7 +157,10 @@ pub async fn renew(State(shared): State<Arc<Shared>>, Extension(peer): Extension
         // The old key works until the new one is first used, in case this answer is lost.
         report.identity.keys = vec![bearer.key, hash];
         shared.tables.reports.save(&report).await.map_err(unavailable)?;
-        shared.audit.record(&format!("agent:{}", bearer.name), json!({"verb": "renew", "name": bearer.name, "from": peer.address}));
+        shared.audit.record(
+            &format!("agent:{}", bearer.name),
+            json!({"verb": "renew", "name": bearer.name, "from": peer.address}),
+        );
         Ok((bearer.name, key))
     };
     answer(&shared, &peer, approved.await)

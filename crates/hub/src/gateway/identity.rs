@@ -19,13 +19,20 @@ pub fn not_accepted(name: &str) -> Refusal {
     RefusalReason::NotAccepted.because(format!("the ManagedCluster {name} has spec.hubAcceptsClient set to false"))
 }
 
-fn judge(bearer: &Bearer, cluster: Option<Arc<ManagedCluster>>, report: Option<Arc<TargetReport>>) -> Result<Target, Refusal> {
+fn judge(
+    bearer: &Bearer,
+    cluster: Option<Arc<ManagedCluster>>,
+    report: Option<Arc<TargetReport>>,
+) -> Result<Target, Refusal> {
     let name = &bearer.name;
     let revoked = |why: &str| RefusalReason::Revoked.because(format!("the certificate of {name} is revoked: {why}"));
-    let target = cluster.zip(report).filter(|(cluster, report)| !cluster.is_deleting() && report.is_owned_by(&**cluster));
+    let target =
+        cluster.zip(report).filter(|(cluster, report)| !cluster.is_deleting() && report.is_owned_by(&**cluster));
     match target {
         None => Err(revoked("the cluster was deleted from the hub; to add it again, join with a new token")),
-        Some((_, report)) if !report.identity.keys.contains(&bearer.key) => Err(revoked("another agent has taken its place")),
+        Some((_, report)) if !report.identity.keys.contains(&bearer.key) => {
+            Err(revoked("another agent has taken its place"))
+        }
         Some((cluster, _)) if !cluster.is_accepted() => Err(not_accepted(name)),
         Some((cluster, report)) => Ok(Target { cluster, report }),
     }

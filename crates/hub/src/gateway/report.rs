@@ -28,7 +28,8 @@ pub fn merge(stored: &TargetReport, mut observed: Observed, key: &str, epoch: u6
 /// Keeps what an agent that was replaced had seen.
 fn extend_history(new: &mut Vec<HistoryEntry>, old: &[HistoryEntry]) {
     let oldest = new.last().map(|entry| entry.last_timestamp);
-    let is_earlier = |entry: &&HistoryEntry| oldest.is_none_or(|oldest| entry.last_timestamp <= oldest) && !new.contains(entry);
+    let is_earlier =
+        |entry: &&HistoryEntry| oldest.is_none_or(|oldest| entry.last_timestamp <= oldest) && !new.contains(entry);
     let earlier: Vec<_> = old.iter().filter(is_earlier).take(HISTORY.saturating_sub(new.len())).cloned().collect();
     new.extend(earlier);
 }

@@ -65,7 +65,12 @@ impl Seats {
     }
 
     pub fn leave(&self, name: &str, bell: &Arc<Notify>) {
-        if let Some(seat) = self.seats.lock().get_mut(name).filter(|seat| matches!(seat, Seat::Taken(holder) if Arc::ptr_eq(holder, bell))) {
+        if let Some(seat) = self
+            .seats
+            .lock()
+            .get_mut(name)
+            .filter(|seat| matches!(seat, Seat::Taken(holder) if Arc::ptr_eq(holder, bell)))
+        {
             *seat = Seat::Left(Instant::now());
         }
     }

@@ -48,7 +48,11 @@ async fn admit(shared: &Shared, bearer: &Bearer) -> Result<Target, Refusal> {
     Ok(target)
 }
 
-pub async fn connect(State(shared): State<Arc<Shared>>, Extension(peer): Extension<Peer>, upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>) -> Response {
+pub async fn connect(
+    State(shared): State<Arc<Shared>>,
+    Extension(peer): Extension<Peer>,
+    upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
+) -> Response {
     let admitted = async {
         let bearer = peer.bearer.clone()?;
         let lease = Duration::from_secs(admit(&shared, &bearer).await?.cluster.lease_seconds());
@@ -62,7 +66,17 @@ pub async fn connect(State(shared): State<Arc<Shared>>, Extension(peer): Extensi
     let upgrade = upgrade.read_buffer_size(4096).write_buffer_size(0);
     upgrade.max_message_size(MAX_REPORT_BYTES).max_frame_size(MAX_REPORT_BYTES).on_upgrade(move |socket| async move {
         let (name, bell, content) = (bearer.name.clone(), shared.seats.take(&bearer.name), BTreeSet::new());
-        let mut session = Session { shared: shared.clone(), bearer, socket, bell, lease, sequence: 0, content, sent: None, unsaved: None };
+        let mut session = Session {
+            shared: shared.clone(),
+            bearer,
+            socket,
+            bell,
+            lease,
+            sequence: 0,
+            content,
+            sent: None,
+            unsaved: None,
+        };
         shared.metrics.agents.inc();
         if let Some(Err(error)) = shared.stop.run_until_cancelled(session.run()).await {
             tracing::debug!(cluster = name, %error, "an agent's connection ended");
@@ -117,7 +131,10 @@ impl Session {
         let turn = shared.seats.turn(&self.bearer.name).await;
         let target = admit(&shared, &self.bearer).await?;
         if !shared.seats.is_held_by(&self.bearer.name, &self.bell) {
-            bail!(RefusalReason::Unavailable.because("a newer connection speaks for this cluster; is its agent running twice?"));
+            bail!(
+                RefusalReason::Unavailable
+                    .because("a newer connection speaks for this cluster; is its agent running twice?")
+            );
         }
         anyhow::ensure!(target.cluster.lease_seconds() == self.lease.as_secs(), "the lease has changed");
         if let Some(observed) = self.unsaved.take() {
@@ -152,13 +169,19 @@ impl Session {
             }
         }
         self.send(FromHub::Orders { orders: Orders { stamp, ..orders.clone() } }).await?;
-        (self.sent, self.content) = (Some(stamp), orders.policies.iter().map(|policy| policy.content.clone()).collect());
+        (self.sent, self.content) =
+            (Some(stamp), orders.policies.iter().map(|policy| policy.content.clone()).collect());
         Ok(true)
     }
 
     async fn send(&mut self, body: FromHub) -> Result<()> {
         self.sequence += 1;
-        let text = serde_json::to_string(&Envelope { epoch: self.shared.epoch, sequence: self.sequence, now: Time::now(), body })?;
+        let text = serde_json::to_string(&Envelope {
+            epoch: self.shared.epoch,
+            sequence: self.sequence,
+            now: Time::now(),
+            body,
+        })?;
         Ok(timeout(self.lease, self.socket.send(Message::text(text))).await??)
     }
 }

@@ -90,7 +90,8 @@ pub(super) fn of(cgu: &ClusterGroupUpgrade, status: &CguStatus, happened: &Happe
         names.sort();
         names
     };
-    let members = |batch: usize| sorted(status.remediation_plan.get(batch.wrapping_sub(1)).cloned().unwrap_or_default());
+    let members =
+        |batch: usize| sorted(status.remediation_plan.get(batch.wrapping_sub(1)).cloned().unwrap_or_default());
     let of_batch = |reason, action, batch, text: String| {
         Notice::new(reason, action, cgu, &text).of_type("batch", status).with_counted("batch-clusters", &members(batch))
     };
@@ -103,9 +104,12 @@ pub(super) fn of(cgu: &ClusterGroupUpgrade, status: &CguStatus, happened: &Happe
         Happened::Finished(name) => {
             of_cluster("CguSuccess", "RemediationInClusterCompleted", name, "finished successfully")
         }
-        Happened::BatchStarted(batch) => {
-            of_batch("CguStarted", "RemediationInBatchStarted", *batch, format!(": batch index {batch} upgrade started"))
-        }
+        Happened::BatchStarted(batch) => of_batch(
+            "CguStarted",
+            "RemediationInBatchStarted",
+            *batch,
+            format!(": batch index {batch} upgrade started"),
+        ),
         Happened::BatchFinished(batch) => {
             let text = format!(": all clusters in the batch index {batch} are compliant with managed policies");
             of_batch("CguSuccess", "RemediationInBatchCompleted", *batch, text)

@@ -34,7 +34,8 @@ pub fn standing(cgu: &ClusterGroupUpgrade, world: &World, now: Time) -> BTreeMap
         all.extend(cgu.spec.clusters.iter().map(|name| (name.clone(), Standing::Waiting(before_start.clone()))));
     }
     for (number, batch) in (1..).zip(&status.remediation_plan) {
-        let later = || Reason::LaterBatch.because(format!("it is in batch {number}, and batch {} is running", run.batch));
+        let later =
+            || Reason::LaterBatch.because(format!("it is in batch {number}, and batch {} is running", run.batch));
         for name in batch {
             let standing = match phase {
                 Phase::Preparing => Standing::Waiting(before_start.clone()),
@@ -54,6 +55,7 @@ pub fn standing(cgu: &ClusterGroupUpgrade, world: &World, now: Time) -> BTreeMap
 /// The clusters of earlier batches that keep an upgrade from succeeding once its last batch is done.
 pub fn lapsed(cgu: &ClusterGroupUpgrade, world: &World, now: Time) -> Vec<String> {
     let (plan, run) = (plan_of(cgu, &cgu.status, world), run_of(&cgu.status, clock_of(cgu), now));
-    let is_rechecking = cgu.status.phase() == Phase::InProgress && run.batch >= plan.batches.len() && run.is_batch_done();
+    let is_rechecking =
+        cgu.status.phase() == Phase::InProgress && run.batch >= plan.batches.len() && run.is_batch_done();
     plan.lapsed(world, if is_rechecking { run.batch } else { 0 }).cloned().collect()
 }

@@ -25,9 +25,11 @@ impl Draft<'_> {
         }
         let Some(selected) = self.check() else { return };
 
-        let policies = Vec::from_iter(self.out.status.managed_policies_for_upgrade.iter().map(|kept| kept.key().dotted()));
+        let policies =
+            Vec::from_iter(self.out.status.managed_policies_for_upgrade.iter().map(|kept| kept.key().dotted()));
         let needs_work = |cluster: &&String| policies.iter().any(|policy| world.verdict(cluster, policy).needs_work());
-        let (mut planned, compliant): (Vec<_>, Vec<_>) = in_order(&cgu.spec, &selected).into_iter().partition(needs_work);
+        let (mut planned, compliant): (Vec<_>, Vec<_>) =
+            in_order(&cgu.spec, &selected).into_iter().partition(needs_work);
         let size = self.out.status.computed_max_concurrency;
         self.out.status.remediation_plan = batches(&cgu.spec, &planned, size);
         if !cgu.spec.is_enabled() {
@@ -50,8 +52,7 @@ impl Draft<'_> {
             }
             self.out.status.remediation_plan = batches(&cgu.spec, &planned, size);
             if planned.is_empty() {
-                let message =
-                    "No clusters available for remediation after filtering out non-completed clusters from blocking CGUs";
+                let message = "No clusters available for remediation after filtering out non-completed clusters from blocking CGUs";
                 self.set("Progressing", false, "Completed", message);
                 self.set("Succeeded", false, "Failed", message);
                 return;
@@ -62,7 +63,12 @@ impl Draft<'_> {
         planned.iter().for_each(|cluster| self.edit(cluster, &cgu.spec.actions.before_enable));
         if planned.is_empty() {
             self.set("Progressing", false, "Completed", run::ALL_COMPLIANT);
-            self.set("Succeeded", true, "Completed", "All clusters already compliant with the specified managed policies");
+            self.set(
+                "Succeeded",
+                true,
+                "Completed",
+                "All clusters already compliant with the specified managed policies",
+            );
         } else {
             self.set("Progressing", true, "InProgress", "Remediating non-compliant policies");
         }

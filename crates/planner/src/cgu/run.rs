@@ -123,7 +123,11 @@ impl Draft<'_> {
                     let policy = self.out.status.managed_policies_for_upgrade.get(step);
                     let current_policy =
                         policy.map(|policy| StuckAt { name: policy.name.clone(), status: "NonCompliant".into() });
-                    self.out.status.clusters.push(Outcome { name, state: Some(OutcomeState::TimedOut), current_policy });
+                    self.out.status.clusters.push(Outcome {
+                        name,
+                        state: Some(OutcomeState::TimedOut),
+                        current_policy,
+                    });
                 }
             }
             Happened::Ended(end) => {

@@ -16,7 +16,8 @@ pub struct Unselected {
 pub fn select(cgu: &ClusterGroupUpgrade, world: &World) -> Result<Vec<String>, Unselected> {
     let spec = &cgu.spec;
     let fail = |why: String, missing| Err(Unselected { message: format!("Unable to select clusters: {why}"), missing });
-    let unclear = |why: &str| fail(format!("cannot obtain all the details about the clusters in the CR: {why}"), vec![]);
+    let unclear =
+        |why: &str| fail(format!("cannot obtain all the details about the clusters in the CR: {why}"), vec![]);
     if spec.clusters.is_empty() && spec.cluster_selector.is_empty() && spec.cluster_label_selectors.is_empty() {
         return unclear("no cluster specified for remediation");
     }
@@ -35,7 +36,8 @@ pub fn select(cgu: &ClusterGroupUpgrade, world: &World) -> Result<Vec<String>, U
     let names = spec.clusters.iter().map(String::as_str).chain(matching.map(|cluster| cluster.name()));
     let selected: Vec<String> = names.filter(|name| seen.insert(*name)).map(String::from).collect();
 
-    let missing = Vec::from_iter(selected.iter().filter(|name| !world.clusters.contains_key(&Key::global(*name))).cloned());
+    let missing =
+        Vec::from_iter(selected.iter().filter(|name| !world.clusters.contains_key(&Key::global(*name))).cloned());
     if let Some(first) = missing.first() {
         return fail(format!("cluster {first} is not a ManagedCluster"), missing);
     }
@@ -43,7 +45,10 @@ pub fn select(cgu: &ClusterGroupUpgrade, world: &World) -> Result<Vec<String>, U
         return fail(format!("canary cluster {stray} is not in the list of clusters"), vec![]);
     }
     if selected.len() > MAX_LISTED_CLUSTERS {
-        return unclear(&format!("{} clusters match and the limit is {MAX_LISTED_CLUSTERS}; split them", selected.len()));
+        return unclear(&format!(
+            "{} clusters match and the limit is {MAX_LISTED_CLUSTERS}; split them",
+            selected.len()
+        ));
     }
     Ok(selected)
 }

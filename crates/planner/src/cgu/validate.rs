@@ -60,7 +60,8 @@ pub fn validate(cgu: &ClusterGroupUpgrade, selected: &[String], world: &World) -
             continue;
         };
         let dotted = policy.key().dotted();
-        let is_met = selected.iter().all(|cluster| matches!(world.verdict(cluster, &dotted), Verdict::Compliant { .. }));
+        let is_met =
+            selected.iter().all(|cluster| matches!(world.verdict(cluster, &dotted), Verdict::Compliant { .. }));
         // A check on status is the gate for the policies before it, which may break it for a while.
         if is_met && templates.iter().all(|template| template["objectDefinition"].get("status").is_none()) {
             sorted.skipped.push(name.clone());
@@ -86,7 +87,9 @@ fn object_templates(policy: &Policy) -> Option<Vec<Value>> {
     let mut all = Vec::new();
     for template in &policy.spec.templates {
         let definition = Value::Object(template.object_definition.clone());
-        if !definition["metadata"].is_object() || template_use(policy.annotation(DISABLE_TEMPLATES), &definition).is_some() {
+        if !definition["metadata"].is_object()
+            || template_use(policy.annotation(DISABLE_TEMPLATES), &definition).is_some()
+        {
             return None;
         }
         let items = match (&definition["spec"]["object-templates"], &definition["spec"]["object-templates-raw"]) {

@@ -56,7 +56,8 @@ impl Model {
             let (name, revision) = (key.dotted(), String::from("1"));
             let assigned = AssignedPolicy { name: name.clone(), revision: revision.clone(), ..Default::default() };
             self.bound.entry(cluster.name.clone()).or_default().push(assigned);
-            let verdict = PolicyReport { name, revision, compliant: Some(Compliance::NonCompliant), ..Default::default() };
+            let verdict =
+                PolicyReport { name, revision, compliant: Some(Compliance::NonCompliant), ..Default::default() };
             Arc::make_mut(report).observed.policies.push(verdict);
         }
     }

@@ -41,11 +41,22 @@ fn each_failed_check_has_talms_message() {
         ),
         (
             "{managedPolicies: [p]}",
-            format!("{select} cannot obtain all the details about the clusters in the CR: no cluster specified for remediation"),
+            format!(
+                "{select} cannot obtain all the details about the clusters in the CR: no cluster specified for remediation"
+            ),
         ),
-        ("{clusters: [a], managedPolicies: [x, p, z]}", "NotAllManagedPoliciesExist: Missing managed policies: [x z] ".into()),
-        ("{clusterSelector: [none], managedPolicies: [p]}", "NotAllManagedPoliciesExist: Missing managed policies: [p] ".into()),
-        ("{clusters: [a], managedPolicies: [x, bad]}", "NotAllManagedPoliciesExist: Invalid managed policies: [bad] ".into()),
+        (
+            "{clusters: [a], managedPolicies: [x, p, z]}",
+            "NotAllManagedPoliciesExist: Missing managed policies: [x z] ".into(),
+        ),
+        (
+            "{clusterSelector: [none], managedPolicies: [p]}",
+            "NotAllManagedPoliciesExist: Missing managed policies: [p] ".into(),
+        ),
+        (
+            "{clusters: [a], managedPolicies: [x, bad]}",
+            "NotAllManagedPoliciesExist: Invalid managed policies: [bad] ".into(),
+        ),
         (
             "{clusters: [a], managedPolicies: [q, p]}",
             "UnresolvableDenpendency: Managed Policy q depends on p, which is to be remediated later".into(),
@@ -84,7 +95,10 @@ fn met_policies_are_skipped_unless_they_check_status_or_were_edited() {
     let status = json!(model.cgu("u").status);
     assert_eq!(status["managedPoliciesCompliantBeforeUpgrade"], json!(["met"]));
     assert_eq!(status["managedPoliciesNs"], json!({"edited": "ns", "gate": "ns"}));
-    assert_eq!(status["managedPoliciesContent"], json!({"gate": r#"[{"kind":"Subscription","name":"s","apiVersion":"o/v1","namespace":"n"}]"#}));
+    assert_eq!(
+        status["managedPoliciesContent"],
+        json!({"gate": r#"[{"kind":"Subscription","name":"s","apiVersion":"o/v1","namespace":"n"}]"#})
+    );
     assert_eq!(status["remediationPlan"], json!([["a"]]));
 }
 
@@ -92,7 +106,8 @@ fn met_policies_are_skipped_unless_they_check_status_or_were_edited() {
 fn an_empty_plan_succeeds_at_once() {
     let mut model = Model::new("a b", "p");
     model.comply("a b", "p");
-    let state = model.add("u", "{clusters: [a, b], managedPolicies: [p], remediationStrategy: {canaries: [b]}}").state("u");
+    let state =
+        model.add("u", "{clusters: [a, b], managedPolicies: [p], remediationStrategy: {canaries: [b]}}").state("u");
     assert_eq!(state, "Completed: All clusters already compliant with the specified managed policies");
     assert_eq!(model.outcomes("u"), "b=complete a=complete");
 }
@@ -120,7 +135,10 @@ fn partial_blockers_may_fail_and_may_filter() {
         let mut model = Model::new("a b", "p q");
         model.stuck.insert("b".into());
         model.add("first", "{clusters: [a, b], managedPolicies: [p], remediationStrategy: {timeout: 1}}");
-        model.add("u", &format!("{{clusters: [{clusters}], managedPolicies: [q], blockingCRs: [{{name: first, namespace: ns}}]}}"));
+        model.add(
+            "u",
+            &format!("{{clusters: [{clusters}], managedPolicies: [q], blockingCRs: [{{name: first, namespace: ns}}]}}"),
+        );
         model.wait(100);
         assert!(model.state("u").starts_with("IncompleteBlockingCR"));
         Model::annotate(&mut model.upgrades, "u", "ran.openshift.io/blocking-cgu-completion-mode", "partial");

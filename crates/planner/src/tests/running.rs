@@ -20,7 +20,9 @@ fn four(stuck: &str, strategy: &str, rest: &str) -> Model {
 fn a_whole_upgrade_goes_in_order_and_tells_its_story() {
     let mut model = Model::new("a b c", "p q");
     let actions = "{beforeEnable: {addClusterLabels: {busy: '1', both: '1'}, removeClusterLabels: [both]}, afterCompletion: {deleteClusterLabels: {busy: x}}}";
-    let spec = format!("{{clusters: [a, b, c], managedPolicies: [q, p], remediationStrategy: {{maxConcurrency: 2, canaries: [c]}}, actions: {actions}}}");
+    let spec = format!(
+        "{{clusters: [a, b, c], managedPolicies: [q, p], remediationStrategy: {{maxConcurrency: 2, canaries: [c]}}, actions: {actions}}}"
+    );
     assert_eq!(model.add("u", &spec).state("u"), DONE);
     assert_eq!(model.fixes.join(" "), "c/q c/p a/q b/q a/p b/p");
     assert_eq!(model.outcomes("u"), "c=complete a=complete b=complete");
@@ -43,7 +45,8 @@ fn a_whole_upgrade_goes_in_order_and_tells_its_story() {
 #[test]
 fn unused_time_is_shared_among_later_batches() {
     let mut model = four("a b", "maxConcurrency: 1", "");
-    let left = |model: &mut Model| cgu::deadline(&model.cgu("u").clone(), &model.world(), model.now).unwrap().since(model.now);
+    let left =
+        |model: &mut Model| cgu::deadline(&model.cgu("u").clone(), &model.world(), model.now).unwrap().since(model.now);
     assert_eq!(left(&mut model), 60 * 60);
     model.wait(30 * 60);
     model.stuck.remove("a");

@@ -7,8 +7,8 @@ use http::StatusCode;
 use http_body_util::BodyExt;
 use json_patch::PatchOperation;
 use serde_json::Value;
-use waveguide_api::yaml::{self, MAX_DEPTH};
 use waveguide_api::MAX_OBJECT_BYTES;
+use waveguide_api::yaml::{self, MAX_DEPTH};
 
 use super::protobuf;
 use super::route::Call;
@@ -38,7 +38,10 @@ pub async fn read_body(mut body: Body, limit: usize) -> Result<Vec<u8>, Error> {
     tokio::time::timeout(Duration::from_secs(60), read).await.map_err(|_| late)??;
     if seen > limit {
         let size = if limit >= 1 << 20 { format!("{} MiB", limit >> 20) } else { format!("{} KiB", limit >> 10) };
-        return Err(Error::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the request is too large: the limit is {size}")));
+        return Err(Error::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the request is too large: the limit is {size}"),
+        ));
     }
     Ok(bytes)
 }
@@ -76,7 +79,8 @@ pub enum Patch {
 
 impl Patch {
     pub fn parse(call: &Call, body: &[u8]) -> Result<Self, Error> {
-        let has_directive = || body.windows(2).zip(body.iter().skip(2)).any(|(a, b)| a == b"\"$" && b"prsd".contains(b));
+        let has_directive =
+            || body.windows(2).zip(body.iter().skip(2)).any(|(a, b)| a == b"\"$" && b"prsd".contains(b));
         match call.content_type.as_str() {
             "application/merge-patch+json" => parse(body).map(Self::Merge),
             "application/json-patch+json" => parse(body).map(Self::Operations),
@@ -100,14 +104,19 @@ impl Patch {
             }
         };
         let multiplies = |step: &&PatchOperation| matches!(step, PatchOperation::Copy(_) | PatchOperation::Move(_));
-        if operations.len() > MAX_PATCH_OPERATIONS || operations.iter().filter(multiplies).count() > MAX_COPIES_AND_MOVES {
+        if operations.len() > MAX_PATCH_OPERATIONS
+            || operations.iter().filter(multiplies).count() > MAX_COPIES_AND_MOVES
+        {
             return Err(Error::bad(format!(
                 "a patch may have {MAX_PATCH_OPERATIONS} operations, of which {MAX_COPIES_AND_MOVES} copy or move"
             )));
         }
         for step in operations {
             json_patch::patch_unsafe(&mut object, std::slice::from_ref(step)).map_err(|error| {
-                Error::new(StatusCode::UNPROCESSABLE_ENTITY, format!("the patch fails at {}: {}", error.path, error.kind))
+                Error::new(
+                    StatusCode::UNPROCESSABLE_ENTITY,
+                    format!("the patch fails at {}: {}", error.path, error.kind),
+                )
             })?;
             if step.path().count() > MAX_DEPTH || multiplies(&step) && is_deeper_than(&object, MAX_DEPTH) {
                 return Err(too_deep());

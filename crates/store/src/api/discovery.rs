@@ -31,7 +31,9 @@ fn group(name: &str) -> Option<Value> {
     let versions = BTreeSet::from_iter(KINDS.iter().filter(|kind| kind.group == name).map(|kind| kind.version));
     let describe = |version| json!({"groupVersion": format!("{name}/{version}"), "version": version});
     let versions = Vec::from_iter(versions.into_iter().map(describe));
-    Some(json!({"apiVersion": "v1", "kind": "APIGroup", "name": name, "preferredVersion": versions.first()?, "versions": versions}))
+    Some(
+        json!({"apiVersion": "v1", "kind": "APIGroup", "name": name, "preferredVersion": versions.first()?, "versions": versions}),
+    )
 }
 
 fn resources(group: &str, version: &str) -> Option<Value> {
@@ -53,5 +55,7 @@ fn resources(group: &str, version: &str) -> Option<Value> {
         }));
     }
     entries.extend(group.is_empty().then(|| entry(Kind::of::<Event>(), &["get", "list", "watch"])));
-    Some(json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": kinds.first()?.api_version(), "resources": entries}))
+    Some(
+        json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": kinds.first()?.api_version(), "resources": entries}),
+    )
 }

@@ -27,10 +27,12 @@ pub fn at(path: &str) -> Option<Value> {
         let mut patch = get.clone();
         let query = |name| json!({"name": name, "in": "query", "schema": {"type": "string"}});
         patch["parameters"] = json!([query("dryRun"), query("fieldValidation")]);
-        patch["requestBody"] = json!({"content": {"application/merge-patch+json": {}, "application/json-patch+json": {}}});
+        patch["requestBody"] =
+            json!({"content": {"application/merge-patch+json": {}, "application/json-patch+json": {}}});
         paths.insert(kind.path("", ""), json!({"get": get}));
         paths.insert(kind.path("{namespace}", "{name}"), json!({"get": get, "patch": patch}));
     }
     let info = json!({"title": "Waveguide", "version": env!("CARGO_PKG_VERSION")});
-    (!schemas.is_empty()).then(|| json!({"openapi": "3.0.0", "info": info, "paths": paths, "components": {"schemas": schemas}}))
+    (!schemas.is_empty())
+        .then(|| json!({"openapi": "3.0.0", "info": info, "paths": paths, "components": {"schemas": schemas}}))
 }

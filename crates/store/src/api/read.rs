@@ -14,7 +14,8 @@ use crate::{Error, Store};
 impl Store {
     pub(super) fn read(&self, call: &Call) -> Result<Response, Error> {
         if !call.key.name.is_empty() {
-            let stored = self.memory.get(call.kind, &call.key).ok_or_else(|| Error::not_found(call.kind, &call.key.name))?;
+            let stored =
+                self.memory.get(call.kind, &call.key).ok_or_else(|| Error::not_found(call.kind, &call.key.name))?;
             return Ok(json(view::one(call, &stored)));
         }
         let (filter, limit) = (Filter::of(call)?, call.number("limit")?.map_or(usize::MAX, |limit| limit as usize));
@@ -25,7 +26,8 @@ impl Store {
             // that revision misses nothing.
             let token = URL_SAFE_NO_PAD.decode(call.text("continue")).ok();
             let token = token.and_then(|token| serde_json::from_slice(&token).ok());
-            (revision, after.namespace, after.name) = token.ok_or_else(|| Error::bad("the continue token is damaged"))?;
+            (revision, after.namespace, after.name) =
+                token.ok_or_else(|| Error::bad("the continue token is damaged"))?;
         }
         let mut wanted = all.into_iter().filter(|stored| stored.key > after && filter.passes(stored));
         let page: Vec<_> = wanted.by_ref().take(limit).collect();

@@ -47,7 +47,8 @@ impl Call {
         let is_core_event = (group, plural) == ("", "events");
         let kind = if is_core_event { Some(Kind::of::<Event>()) } else { Kind::at(group, plural) };
         let fits = |kind: &&Kind| {
-            let in_scope = if kind.is_namespaced() { !namespace.is_empty() || name.is_empty() } else { namespace.is_empty() };
+            let in_scope =
+                if kind.is_namespaced() { !namespace.is_empty() || name.is_empty() } else { namespace.is_empty() };
             kind.version == version && in_scope && (kind.has_status() || !to_status)
         };
         let text = |name| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();

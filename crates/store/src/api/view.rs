@@ -43,9 +43,7 @@ fn plain(call: &Call, stored: &Stored) -> Bytes {
 }
 
 fn table(call: &Call, items: &[Arc<Stored>], metadata: Value) -> Bytes {
-    let define = |column: &Column| {
-        json!({"name": column.name, "type": column.r#type, "format": "", "description": "", "priority": u8::from(column.wide)})
-    };
+    let define = |column: &Column| json!({"name": column.name, "type": column.r#type, "format": "", "description": "", "priority": u8::from(column.wide)});
     let name = json!({"name": "Name", "type": "string", "format": "name", "description": "", "priority": 0});
     let columns = Vec::from_iter([name].into_iter().chain(call.kind.columns.iter().map(define)));
     let rows = Vec::from_iter(items.iter().map(|stored| {
@@ -60,7 +58,9 @@ fn table(call: &Call, items: &[Arc<Stored>], metadata: Value) -> Bytes {
         let included = match call.text("includeObject") {
             "None" => Value::Null,
             "Object" => serde_json::from_slice(&plain(call, stored)).unwrap_or_default(),
-            _ => json!({"apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadata", "metadata": object["metadata"]}),
+            _ => {
+                json!({"apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadata", "metadata": object["metadata"]})
+            }
         };
         json!({"cells": cells, "object": included})
     }));

@@ -39,11 +39,13 @@ impl Store {
             Some(revision) if !call.flag("sendInitialEvents") => (revision, Vec::new()),
             _ => self.memory.list(call.kind, &call.key.namespace),
         };
-        let existing = existing.iter().filter(|stored| call.text("sendInitialEvents") != "false" && filter.passes(stored));
+        let existing =
+            existing.iter().filter(|stored| call.text("sendInitialEvents") != "false" && filter.passes(stored));
         let mut first: Vec<_> = existing.map(|stored| line("ADDED", &view::one(&call, stored))).collect();
         if call.flag("sendInitialEvents") {
             let version = if call.is_core_event { "v1".into() } else { call.kind.api_version() };
-            let metadata = json!({"resourceVersion": seen.to_string(), "annotations": {"k8s.io/initial-events-end": "true"}});
+            let metadata =
+                json!({"resourceVersion": seen.to_string(), "annotations": {"k8s.io/initial-events-end": "true"}});
             let mark = json!({"apiVersion": version, "kind": call.kind.kind, "metadata": metadata});
             first.push(line("BOOKMARK", mark.to_string().as_bytes()));
         }

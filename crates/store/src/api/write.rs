@@ -24,7 +24,13 @@ enum Verb {
 }
 
 impl Store {
-    pub(super) async fn write(&self, caller: &Caller, call: &Call, body: &[u8], attempt: &mut Attempt) -> Result<Response, Error> {
+    pub(super) async fn write(
+        &self,
+        caller: &Caller,
+        call: &Call,
+        body: &[u8],
+        attempt: &mut Attempt,
+    ) -> Result<Response, Error> {
         let (kind, mut key) = (call.kind, call.key.clone());
         let verb = match attempt.verb {
             "create" => Verb::Create(body::object(call, body)?),
@@ -32,8 +38,8 @@ impl Store {
             "patch" => Verb::Patch(Patch::parse(call, body)?),
             _ => Verb::Delete(if body.is_empty() { Value::Null } else { body::object(call, body)? }),
         };
-        attempt.dry_run =
-            !call.text("dryRun").is_empty() || matches!(&verb, Verb::Delete(options) if options["dryRun"][0].is_string());
+        attempt.dry_run = !call.text("dryRun").is_empty()
+            || matches!(&verb, Verb::Delete(options) if options["dryRun"][0].is_string());
         if let Verb::Create(object) = &verb {
             key.name = new_name(&object["metadata"]);
             attempt.name = clip(&key.name, 253).into();
@@ -64,7 +70,9 @@ impl Store {
             }
             for problem in problems.0.iter().filter(|_| matches!(caller, Caller::User { .. })) {
                 let text = clip(&problem.to_string(), 1024).replace(|c: char| !(' '..='~').contains(&c), "?");
-                response.headers_mut().extend(HeaderValue::try_from(format!("299 - {text:?}")).map(|value| (header::WARNING, value)));
+                response
+                    .headers_mut()
+                    .extend(HeaderValue::try_from(format!("299 - {text:?}")).map(|value| (header::WARNING, value)));
             }
             return Ok(response);
         }
@@ -86,7 +94,8 @@ impl Store {
 fn new_name(meta: &Value) -> String {
     match (meta["name"].as_str().unwrap_or_default(), meta["generateName"].as_str().unwrap_or_default()) {
         ("", prefix) if !prefix.is_empty() => {
-            let suffix: String = (0..8).filter_map(|_| fastrand::choice(*b"bcdfghjklmnpqrstvwxz2456789")).map(char::from).collect();
+            let suffix: String =
+                (0..8).filter_map(|_| fastrand::choice(*b"bcdfghjklmnpqrstvwxz2456789")).map(char::from).collect();
             format!("{}{suffix}", clip(prefix, 55))
         }
         (name, _) => name.into(),
@@ -97,7 +106,8 @@ fn new_name(meta: &Value) -> String {
 fn propose(caller: &Caller, call: &Call, key: &Key, verb: &Verb, old: &Value) -> Result<(Value, Problems), Error> {
     let (kind, name) = (call.kind, clip(&key.name, 253));
     let is_stale = |stated: &Value| {
-        let differs = |field| stated[field].as_str().is_some_and(|text| !text.is_empty() && text != old["metadata"][field]);
+        let differs =
+            |field| stated[field].as_str().is_some_and(|text| !text.is_empty() && text != old["metadata"][field]);
         !old.is_null() && (differs("resourceVersion") || differs("uid"))
     };
     let mut sent = match verb {

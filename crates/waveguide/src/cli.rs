@@ -1,0 +1,423 @@
+//! The commands and their flags. Doc comments are the help text.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use waveguide_api::names;
+use waveguide_api::resources::Role;
+use waveguide_api::selector::Selector;
+use waveguide_api::time::parse_duration;
+
+/// Shows the drift in a fleet of Kubernetes clusters, and fixes it canary first.
+///
+/// Exit status: 0 yes, 1 a valid "no" (drift, a failed rollout), 2 bad input or an error.
+#[derive(Parser)]
+#[command(name = "waveguide", version)]
+pub struct Cli {
+    #[command(flatten)]
+    pub server: Server,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Connection")]
+pub struct Server {
+    /// The hub to call. For `hub`, the API server to store objects in; for `agent` and `check`, the cluster
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// A context of the kubeconfig other than its current one
+    #[arg(long, global = true, value_name = "NAME")]
+    pub context: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a hub, a simulated fleet and a rollout, live
+    Demo {
+        /// End when the rollout does
+        #[arg(long)]
+        exit: bool,
+    },
+    /// Run the hub
+    Hub(Hub),
+    /// Print the CRDs that a hub on a Kubernetes store needs
+    Crds(Output),
+    /// Make join tokens for agents
+    #[command(subcommand)]
+    Token(Token),
+    /// Issue and revoke access to the hub
+    #[command(subcommand)]
+    Credential(Credential),
+    /// Run an agent
+    #[command(subcommand)]
+    Agent(Agent),
+    /// Run simulated clusters against a hub
+    Sim(Sim),
+    /// Check every document in some files, then create or update them all
+    Apply(Apply),
+    /// List objects
+    Get(Get),
+    /// Show objects in full, with their verdicts and events
+    Describe(Describe),
+    /// Delete objects. Deleting a cluster revokes its agent
+    Delete(Delete),
+    /// Sum up clusters, policies and rollouts
+    Status {
+        /// Only the policies and rollouts of this namespace
+        #[arg(short, long, value_parser = label)]
+        namespace: Option<String>,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Show what enforcing would change, per cluster
+    Diff(Diff),
+    /// Explain a cluster's state and what it is waiting for
+    Why {
+        /// The cluster
+        #[arg(value_parser = label)]
+        target: String,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Follow, pause and resume a ClusterGroupUpgrade
+    #[command(subcommand)]
+    Rollout(Rollout),
+    /// Judge policies against files or a cluster, with no hub and no changes
+    Check(Check),
+    /// Print a shell's completion script
+    #[command(alias = "completion")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct Output {
+    /// Print one JSON document and nothing else
+    #[arg(short, long, value_parser = ["json"])]
+    output: Option<String>,
+}
+
+impl Output {
+    pub const TEXT: Self = Self { output: None };
+
+    pub fn is_json(&self) -> bool {
+        self.output.is_some()
+    }
+}
+
+#[derive(Args)]
+pub struct Logging {
+    /// The default is text on a terminal and JSON elsewhere. WAVEGUIDE_LOG sets the level
+    #[arg(long, value_parser = ["text", "json"])]
+    pub log_format: Option<String>,
+}
+
+#[derive(Args, Default)]
+pub struct Files {
+    /// A file, a folder, or - for standard input; repeat it for more
+    #[arg(short = 'f', long = "filename", value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// Also read the folders inside a folder
+    #[arg(short = 'R', long)]
+    pub recursive: bool,
+}
+
+#[derive(Args)]
+pub struct Hub {
+    /// Holds the database, the CA and the audit log [default: ~/.local/share/waveguide]
+    #[arg(long, value_name = "DIR", env = "WAVEGUIDE_DATA_DIR")]
+    pub data_dir: Option<PathBuf>,
+    /// The address and port to serve on
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7443", value_parser = address)]
+    pub listen: SocketAddr,
+    /// An address at which agents and people reach the hub; repeat it for more
+    #[arg(long, value_name = "URL", value_parser = url)]
+    pub advertise: Vec<http::Uri>,
+    /// How long an agent's certificate lasts. It is renewed after two thirds of that
+    #[arg(long, value_name = "TIME", default_value = "90d", value_parser = at_least::<3>)]
+    pub certificate_lifetime: Duration,
+    /// After restoring a backup: the epoch that agents ask for in their logs
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+    pub min_epoch: u32,
+    #[arg(long, hide = true)]
+    pub ocm: bool,
+    #[command(flatten)]
+    pub logging: Logging,
+}
+
+#[derive(Subcommand)]
+pub enum Token {
+    /// Print a join token. `get jointokens` lists them and `delete jointoken NAME` revokes one
+    Create(NewToken),
+}
+
+#[derive(Args)]
+pub struct NewToken {
+    /// How many clusters may join with it [default: any number, or 1 with --name]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub uses: Option<u32>,
+    /// How long it works
+    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = at_least::<1>)]
+    pub ttl: Duration,
+    /// The only name that may join with it
+    #[arg(long, value_name = "TARGET", value_parser = label)]
+    pub name: Option<String>,
+    /// Let it take that name over from an agent that has joined
+    #[arg(long, requires = "name")]
+    pub replace: bool,
+    #[arg(long, hide = true)]
+    pub ztp: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Subcommand)]
+pub enum Credential {
+    /// Write a kubeconfig for a person or a program
+    Create {
+        #[arg(value_parser = label)]
+        name: String,
+        /// viewer, operator or admin
+        #[arg(long, value_parser = role)]
+        role: Role,
+        /// How long it works
+        #[arg(long, value_name = "TIME", default_value = "365d", value_parser = at_least::<1>)]
+        ttl: Duration,
+        /// Where to write it [default: NAME.kubeconfig]
+        #[arg(long, value_name = "FILE")]
+        file: Option<PathBuf>,
+    },
+    /// List credentials
+    List(Output),
+    /// Revoke a credential
+    Revoke {
+        #[arg(value_parser = label)]
+        name: String,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Agent {
+    /// Evaluate policies on a Kubernetes cluster
+    Cluster(ClusterAgent),
+}
+
+#[derive(Args)]
+pub struct ClusterAgent {
+    /// The line that `token create` printed; needed only the first time
+    #[arg(long, value_name = "TOKEN", env = "WAVEGUIDE_JOIN", hide_env_values = true)]
+    pub join: Option<String>,
+    /// The cluster's name in the fleet; needed only the first time
+    #[arg(long, value_parser = label)]
+    pub name: Option<String>,
+    /// Holds the agent's key and its orders
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: PathBuf,
+    /// Report drift, and never change the cluster
+    #[arg(long)]
+    pub read_only: bool,
+    /// Dial this address instead of those in the token; repeat it for more
+    #[arg(long, value_name = "URL", value_parser = url)]
+    pub hub: Vec<http::Uri>,
+    #[command(flatten)]
+    pub logging: Logging,
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("fleet").required(true).args(["clusters", "paths", "nodes"]))]
+pub struct Sim {
+    /// The line that `token create` printed
+    #[arg(long, value_name = "TOKEN", env = "WAVEGUIDE_JOIN", hide_env_values = true)]
+    pub join: String,
+    /// How many clusters to simulate; or give their ManagedClusters with -f
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    pub clusters: Option<u32>,
+    #[command(flatten)]
+    pub files: Files,
+    #[arg(long, hide = true)]
+    pub nodes: Option<u32>,
+    /// With --clusters, they are named PREFIX-1, PREFIX-2 and so on
+    #[arg(long, default_value = "sim", value_parser = label, conflicts_with = "paths")]
+    pub prefix: String,
+    /// How long each write to a cluster takes
+    #[arg(long, value_name = "TIME", default_value = "0", value_parser = parse_duration)]
+    pub delay: Duration,
+    /// A cluster that refuses every write; repeat it for more
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub stuck: Vec<String>,
+    /// Keeps the agents' keys, so that they can come back after a restart
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub logging: Logging,
+}
+
+#[derive(Args)]
+#[command(mut_arg("paths", |paths| paths.required(true)))]
+pub struct Apply {
+    #[command(flatten)]
+    pub files: Files,
+    /// For documents that name none
+    #[arg(short, long, value_parser = label)]
+    pub namespace: Option<String>,
+    /// Check everything with the hub, and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Pick {
+    /// KIND, KIND NAME... or KIND/NAME...
+    #[arg(value_name = "KIND")]
+    pub words: Vec<String>,
+    /// The default is the kubeconfig's
+    #[arg(short, long, value_parser = label)]
+    pub namespace: Option<String>,
+    /// Look in every namespace
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    pub all_namespaces: bool,
+    /// Only objects with these labels, such as region=north,tier!=edge
+    #[arg(short = 'l', long, value_parser = |text: &str| Selector::parse(text).map(|_| text.to_owned()))]
+    pub selector: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Wide,
+    Name,
+    Yaml,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Get {
+    #[command(flatten)]
+    pub pick: Pick,
+    /// The default is a table
+    #[arg(short, long)]
+    pub output: Option<Format>,
+}
+
+#[derive(Args)]
+pub struct Describe {
+    #[command(flatten)]
+    pub pick: Pick,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+#[command(mut_arg("paths", |paths| paths.conflicts_with_all(["words", "selector", "all_namespaces"])))]
+pub struct Delete {
+    #[command(flatten)]
+    pub pick: Pick,
+    #[command(flatten)]
+    pub files: Files,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Diff {
+    /// The default is every cluster
+    #[arg(value_parser = label)]
+    pub clusters: Vec<String>,
+    /// Only clusters with these labels
+    #[arg(short = 'l', long, value_parser = Selector::parse)]
+    pub selector: Option<Selector>,
+    /// Only this policy, as NAME or NAMESPACE/NAME; repeat it for more
+    #[arg(short, long)]
+    pub policy: Vec<String>,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Named {
+    /// The ClusterGroupUpgrade
+    #[arg(value_parser = rollout)]
+    pub name: String,
+    /// The default is the kubeconfig's
+    #[arg(short, long, value_parser = label)]
+    pub namespace: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Rollout {
+    /// Show its progress, and who is waiting for what
+    Status {
+        #[command(flatten)]
+        rollout: Named,
+        /// Follow it to its end
+        #[arg(short, long)]
+        watch: bool,
+        /// Stop following after this long, with status 1
+        #[arg(long, value_name = "TIME", requires = "watch", value_parser = at_least::<1>)]
+        timeout: Option<Duration>,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Start no further cluster: sets spec.enable to false
+    Pause(Named),
+    /// Start or carry on: sets spec.enable to true
+    Resume(Named),
+}
+
+#[derive(Args)]
+#[command(mut_arg("paths", |paths| paths.required(true)))]
+pub struct Check {
+    #[command(flatten)]
+    pub files: Files,
+    /// The cluster's objects, as files or folders; or give a live cluster with --kubeconfig
+    #[arg(long, value_name = "PATH", num_args = 1..)]
+    pub against: Vec<PathBuf>,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+fn label(text: &str) -> Result<String, String> {
+    names::dns_label(text).map(|()| text.into())
+}
+
+fn rollout(text: &str) -> Result<String, String> {
+    let name = ["cgu/", "clustergroupupgrade/"].iter().find_map(|kind| text.strip_prefix(kind)).unwrap_or(text);
+    names::dns_subdomain(name).map(|()| name.into())
+}
+
+fn role(text: &str) -> Result<Role, String> {
+    serde_json::from_value(text.into()).map_err(|_| "the roles are viewer, operator and admin".into())
+}
+
+fn at_least<const SECONDS: u64>(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?)
+        .filter(|time| time.as_secs() >= SECONDS)
+        .ok_or(format!("it must be at least {SECONDS}s"))
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let full = match text.rsplit_once(':') {
+        Some(("", port)) => format!("0.0.0.0:{port}"),
+        Some(("localhost", port)) => format!("127.0.0.1:{port}"),
+        _ => text.into(),
+    };
+    full.parse().map_err(|_| "write an IP address and a port, such as 0.0.0.0:7443 or [::]:7443".into())
+}
+
+fn url(text: &str) -> Result<http::Uri, String> {
+    let full = if text.contains("://") { text.into() } else { format!("https://{text}") };
+    let is_plain = |url: &http::Uri| {
+        let host = url.host().unwrap_or_default();
+        let bare = url.port_u16().map_or(host.into(), |port| format!("{host}:{port}"));
+        !host.is_empty() && url.to_string() == format!("https://{bare}/")
+    };
+    full.parse().ok().filter(is_plain).ok_or("write it as https://host:port, with no path".into())
+}
+
+#[test]
+fn the_flags_are_consistent() {
+    <Cli as clap::CommandFactory>::command().debug_assert();
+}

@@ -1,0 +1,88 @@
+//! Warns of documents that are valid, but refer to something that the hub does not have.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use serde::Deserialize;
+use waveguide_api::resources::*;
+use waveguide_api::validate::Problems;
+use waveguide_api::{Key, Object, names};
+
+use super::apply::Item;
+use crate::connect::Hub;
+use crate::files::Findings;
+
+/// What exists once the documents are written.
+async fn known<T: Object>(hub: &Hub, items: &[Item<'_>]) -> Result<BTreeSet<Key>> {
+    let new = items.iter().filter(|item| item.kind.is::<T>()).map(|item| item.key.clone());
+    Ok(hub.all::<T>().await?.iter().map(Object::key).chain(new).collect())
+}
+
+fn typed<'a, T: Object>(items: &'a [Item<'a>]) -> Vec<(&'a Item<'a>, T)> {
+    let of_kind = items.iter().filter(|item| item.kind.is::<T>());
+    of_kind.filter_map(|item| Some((item, <T as Deserialize>::deserialize(&item.checked).ok()?))).collect()
+}
+
+fn absent(what: &str, name: &str, known: &BTreeSet<Key>) -> Option<String> {
+    let names = || known.iter().map(|key| key.name.as_str());
+    names().all(|known| known != name).then(|| {
+        let guess = names::closest(name, names()).map(|close| format!(" (did you mean {close}?)")).unwrap_or_default();
+        format!("there is no {what} {name}{guess}; the upgrade cannot start until there is")
+    })
+}
+
+pub async fn on(hub: &Hub, items: &[Item<'_>], findings: &mut Findings) -> Result<()> {
+    let mut warn = |item: &Item, path: String, message: Option<String>| {
+        let mut problems = Problems::default();
+        message.into_iter().for_each(|message| problems.warn(&path, message));
+        findings.add(item.source, &problems);
+    };
+    let (placements, bindings, upgrades) =
+        (typed::<Placement>(items), typed::<PlacementBinding>(items), typed::<ClusterGroupUpgrade>(items));
+    if !placements.is_empty() {
+        let bound = known::<ManagedClusterSetBinding>(hub, items).await?;
+        for (item, placement) in placements.iter().filter(|(_, it)| bound.iter().all(|key| key.namespace != it.ns())) {
+            let message = format!(
+                "no cluster set is bound to the namespace {}, so it selects no cluster; add a ManagedClusterSetBinding there, with spec.clusterSet: global for all clusters",
+                placement.ns()
+            );
+            warn(item, String::new(), Some(message));
+        }
+    }
+    if !bindings.is_empty() {
+        let (placements, rules) = (known::<Placement>(hub, items).await?, known::<PlacementRule>(hub, items).await?);
+        let (policies, sets) = (known::<Policy>(hub, items).await?, known::<PolicySet>(hub, items).await?);
+        for (item, binding) in &bindings {
+            let subjects =
+                binding.subjects.iter().enumerate().map(|(i, it)| (format!("subjects[{i}].name"), &it.kind, &it.name));
+            let target = ("placementRef.name".into(), &binding.placement_ref.kind, &binding.placement_ref.name);
+            for (path, kind, name) in subjects.chain([target]) {
+                let known = match kind.as_str() {
+                    Placement::KIND => &placements,
+                    PlacementRule::KIND => &rules,
+                    Policy::KIND => &policies,
+                    _ => &sets,
+                };
+                let key = Key::new(binding.ns(), name);
+                warn(item, path, (!known.contains(&key)).then(|| format!("there is no {kind} {key} yet")));
+            }
+        }
+    }
+    if !upgrades.is_empty() {
+        let (clusters, policies) = (known::<ManagedCluster>(hub, items).await?, known::<Policy>(hub, items).await?);
+        for (item, ClusterGroupUpgrade { spec, .. }) in &upgrades {
+            for (field, names, what, known) in [
+                ("clusters", &spec.clusters, "cluster", &clusters),
+                ("remediationStrategy.canaries", &spec.remediation_strategy.canaries, "cluster", &clusters),
+                ("managedPolicies", &spec.managed_policies, "policy", &policies),
+            ] {
+                let unknown =
+                    names.iter().enumerate().filter_map(|(index, name)| Some((index, absent(what, name, known)?)));
+                unknown
+                    .take(20)
+                    .for_each(|(index, message)| warn(item, format!("spec.{field}[{index}]"), Some(message)));
+            }
+        }
+    }
+    Ok(())
+}

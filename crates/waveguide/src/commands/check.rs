@@ -1,0 +1,109 @@
+//! `check`: the agent's evaluator, with leave to change nothing.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use waveguide_agent::Site;
+use waveguide_agent::kubernetes::Kubernetes;
+use waveguide_api::kinds::Kind;
+use waveguide_api::resources::*;
+use waveguide_api::validate::{Problems, admit};
+use waveguide_api::{Object, Time};
+use waveguide_policy::{Assigned, Evaluator, Leave, MemoryCluster, place};
+
+use crate::cli::{Check, Files, Server};
+use crate::files::{self, Findings, Source};
+use crate::{connect, output};
+
+pub async fn run(server: &Server, flags: Check) -> Result<bool> {
+    ensure!(
+        flags.against.is_empty() == server.kubeconfig.is_some(),
+        "give either --against with files, or --kubeconfig with a cluster"
+    );
+    let mut findings = Findings::default();
+    let sources = files::read_some(&flags.files)?;
+    let policies = Vec::from_iter(sources.iter().filter_map(|source| policy(source, &mut findings)));
+    let mut objects = MemoryCluster::default();
+    for source in files::read(&Files { paths: flags.against, recursive: flags.files.recursive })? {
+        _ = objects.insert(source.document.value.clone()).map_err(|why| findings.error(&source, "", why));
+    }
+    findings.conclude("nothing was checked")?;
+    ensure!(!policies.is_empty(), "-f names no Policy and no ConfigurationPolicy");
+
+    let sets = sources.iter().filter(|source| source.text("/kind") == PolicySet::KIND);
+    let sets = Vec::from_iter(
+        sets.filter_map(|source| serde_json::from_value::<PolicySet>(source.document.value.clone()).ok()),
+    );
+    let mut assigned = Vec::<Assigned>::new();
+    for policy in &policies {
+        let copy =
+            place::copy(policy, |key| Some(sets.iter().find(|set| set.name() == key.name)?.spec.policies.clone()));
+        ensure!(
+            assigned.iter().all(|other| other.copy.name != copy.name),
+            "the policy {} is given twice; keep one",
+            policy.key()
+        );
+        assigned.push(Assigned { copy: Arc::new(copy), action: Some(Action::Inform) });
+    }
+    let mut evaluator = Evaluator::default();
+    evaluator.assign(&assigned);
+    if server.kubeconfig.is_some() {
+        let mut cluster = Kubernetes::new(connect::cluster(server).await?, true);
+        let error = cluster.facts().await.error;
+        ensure!(error.is_empty(), "{}", error.replace("The agent cannot reach its", "cannot reach the cluster's"));
+        evaluator.pass(&mut cluster, &Leave::NONE, Time::now()).await;
+    } else {
+        evaluator.pass(&mut objects, &Leave::NONE, Time::now()).await;
+    }
+
+    let reports = evaluator.reports();
+    let compliant = Compliance::roll_up(reports.iter().map(|report| report.compliant));
+    let templates = || reports.iter().flat_map(|report| &report.details);
+    if flags.output.is_json() {
+        let message = Vec::from_iter(templates().map(TemplateReport::message)).join("\n");
+        output::json(&json!({"compliant": compliant, "message": message, "templates": Vec::from_iter(templates())}));
+    } else {
+        for template in templates() {
+            say!("{}: {}", template.template_meta.name, template.message());
+            super::diff::print_changes(template, 2);
+        }
+        (templates().count() != 1).then(|| say!("{}", output::verdict(compliant)));
+    }
+    Ok(compliant == Some(Compliance::Compliant))
+}
+
+/// The document as a Policy, if it is one or a ConfigurationPolicy. Placements and the like are passed over.
+fn policy(source: &Source, findings: &mut Findings) -> Option<Policy> {
+    const WRAPPING: &str = "spec.policy-templates[0].objectDefinition.";
+    let (is_bare, document) = (source.text("/kind") == ConfigurationPolicy::KIND, &source.document.value);
+    let mut problems = Problems::default();
+    let mut object = if is_bare {
+        if source.text("/apiVersion") != format!("{POLICY_GROUP}/v1") {
+            findings.error(source, "apiVersion", format!("must be {POLICY_GROUP}/v1"));
+        }
+        let annotations =
+            json!({DISABLE_TEMPLATES: document["metadata"]["annotations"][DISABLE_TEMPLATES].as_str().unwrap_or("")});
+        let name = &waveguide_api::digest(source.text("/metadata/name"))[..12];
+        let spec = json!({"disabled": false, "remediationAction": "inform", "policy-templates": [{"objectDefinition": document}]});
+        json!({"metadata": {"name": name, "annotations": annotations}, "spec": spec})
+    } else if source.text("/kind").is_empty()
+        || source.text("/kind").ends_with("Policy") && source.text("/apiVersion").contains("cluster-management")
+        || source.text("/kind") == Policy::KIND
+    {
+        source.kind(&mut problems).map_or(Value::Null, |_| document.clone())
+    } else {
+        return None;
+    };
+    if let Some(fields) = object.as_object_mut() {
+        fields.remove("status");
+        problems = admit(Kind::of::<Policy>(), &mut object);
+    }
+    for problem in problems.0.iter_mut().filter(|_| is_bare) {
+        problem.path = problem.path.trim_start_matches(WRAPPING).into();
+    }
+    findings.add(source, &problems);
+    let mut policy: Policy = serde_json::from_value(object).ok()?;
+    policy.metadata.namespace.get_or_insert("default".into());
+    Some(policy)
+}

@@ -1,0 +1,95 @@
+//! `describe`: an object, and what else there is to know about it.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use waveguide_api::kinds::Kind;
+use waveguide_api::meta::LAST_APPLIED;
+use waveguide_api::resources::*;
+use waveguide_api::time::brief;
+use waveguide_api::{Key, Object, Time, yaml};
+use waveguide_hub::rest;
+
+use super::pick;
+use crate::cli::Describe;
+use crate::connect::Hub;
+use crate::output;
+use crate::view::View;
+
+pub async fn run(hub: &Hub, flags: Describe) -> Result<()> {
+    let mut items = Vec::new();
+    for wanted in pick::parse(hub, &flags.pick)? {
+        let (kind, found) = (wanted.kind, wanted.fetch(hub).await?);
+        let view = match kind.kind {
+            ManagedCluster::KIND => {
+                View::load(hub, Some(&Vec::from_iter(found.iter().map(|it| pick::key_of(it).name)))).await?
+            }
+            Policy::KIND => View::load(hub, None).await?,
+            _ => View::default(),
+        };
+        if found.is_empty() {
+            wanted.note_none();
+        }
+        for mut object in found {
+            let key = pick::key_of(&object);
+            tidy(kind, &mut object);
+            let (verdicts, events) = (verdicts(&view, kind, &key), events(hub, kind, &key, &object).await?);
+            if !flags.output.is_json() {
+                (!items.is_empty()).then(|| say!("---"));
+                print(&object, &verdicts, &events);
+            }
+            items.push(json!({"object": object, "verdicts": verdicts, "events": events}));
+        }
+    }
+    if flags.output.is_json() {
+        output::json(&json!({"items": items}));
+    }
+    Ok(())
+}
+
+fn tidy(kind: &Kind, object: &mut Value) {
+    if let Some(meta) = object["metadata"].as_object_mut() {
+        meta.get_mut("annotations").and_then(Value::as_object_mut).map(|all| all.remove(LAST_APPLIED));
+        meta.retain(|_, value| *value != json!({}));
+    }
+    if let Some(data) = object.get_mut("data").and_then(Value::as_object_mut).filter(|_| kind.is::<Secret>()) {
+        data.values_mut().for_each(|value| *value = json!("(hidden)"));
+    }
+}
+
+/// One for each template of a policy on each cluster, or of each policy on a cluster.
+fn verdicts(view: &View, kind: &Kind, key: &Key) -> Vec<Value> {
+    let mut all = Vec::new();
+    for cluster in view.clusters.keys().filter(|cluster| kind.is::<Policy>() || *cluster == key) {
+        for judged in
+            view.judgements(&cluster.name).iter().filter(|it| !kind.is::<Policy>() || it.policy == key.to_string())
+        {
+            let entry = |message: &str| json!({"cluster": cluster.name, "policy": judged.policy, "message": message});
+            all.extend(judged.compliant.is_none().then(|| entry("Unknown; no verdict on the current revision")));
+            all.extend(judged.templates.iter().map(|template| entry(template.message())));
+        }
+    }
+    all
+}
+
+async fn events(hub: &Hub, kind: &Kind, key: &Key, object: &Value) -> Result<Vec<Event>> {
+    if !kind.is::<ClusterGroupUpgrade>() {
+        return Ok(Vec::new());
+    }
+    let uid = object["metadata"]["uid"].as_str().unwrap_or_default();
+    let path = format!("{}?fieldSelector=regarding.uid%3D{uid}", Kind::of::<Event>().path(&key.namespace, ""));
+    let mut events: Vec<Event> = rest::list(&hub.client, &path).await?.items;
+    events.sort_by(|a, b| a.event_time.cmp(&b.event_time));
+    Ok(events)
+}
+
+fn print(object: &Value, verdicts: &[Value], events: &[Event]) {
+    say!("{}", yaml::write(object));
+    let row = |entry: &Value| {
+        ["cluster", "policy", "message"].map(|field| entry[field].as_str().unwrap_or_default().into()).into()
+    };
+    output::table(&["cluster", "policy", "verdict"], verdicts.iter().map(row));
+    let row = |event: &Event| {
+        vec![brief(Time::now().since(event.created())), event.r#type.clone(), event.reason.clone(), event.note.clone()]
+    };
+    output::table(&["age", "type", "reason", "event"], events.iter().map(row));
+}

@@ -1,0 +1,111 @@
+//! `diff`: what enforcing would change, from the agents' own dry runs.
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use waveguide_api::Key;
+use waveguide_api::kinds::Kind;
+use waveguide_api::resources::*;
+
+use crate::cli::Diff;
+use crate::connect::{Hub, missing};
+use crate::output::{self, indented, verdict};
+use crate::view::{Judgement, View};
+
+fn drifted(template: &TemplateReport) -> impl Iterator<Item = &RelatedObject> {
+    template.related_objects.iter().filter(|object| object.compliant != Some(Compliance::Compliant))
+}
+
+pub async fn run(hub: &Hub, flags: Diff) -> Result<bool> {
+    let view = View::load(hub, Some(&flags.clusters[..]).filter(|names| !names.is_empty())).await?;
+    if let Some(unknown) = flags.clusters.iter().map(Key::global).find(|key| !view.clusters.contains_key(key)) {
+        return Err(missing(Kind::of::<ManagedCluster>(), &unknown));
+    }
+    let means =
+        |word: &str, policy: &str| policy == word || policy.split_once('/').is_some_and(|(_, name)| name == word);
+    for word in &flags.policy {
+        let exists = view.policies.keys().any(|key| means(word, &key.to_string()));
+        ensure!(exists, "there is no Policy {word}; `waveguide get policies -A` lists them");
+    }
+    let (mut clusters, mut compared) = (Vec::new(), 0);
+    for (Key { name, .. }, cluster) in &view.clusters {
+        let is_picked = (flags.clusters.is_empty() || flags.clusters.contains(name))
+            && flags
+                .selector
+                .as_ref()
+                .is_none_or(|selector| selector.matches(waveguide_api::Object::label_map(&**cluster)));
+        let mut judgements = if is_picked { view.judgements(name) } else { continue };
+        judgements
+            .retain(|judged| flags.policy.is_empty() || flags.policy.iter().any(|word| means(word, &judged.policy)));
+        compared += usize::from(!judgements.is_empty());
+        judgements.retain(|judged| judged.compliant != Some(Compliance::Compliant));
+        if judgements.is_empty() {
+            continue;
+        }
+        let (availability, why) = view.availability(name);
+        if !flags.output.is_json() {
+            say!(
+                "{name}{}",
+                if availability == "Available" { String::new() } else { format!(" (as last reported; {why})") }
+            );
+            judgements.iter().for_each(print);
+        }
+        clusters.push(json!({"name": name, "availability": availability, "policies": Vec::from_iter(judgements.iter().map(to_json))}));
+    }
+    match compared {
+        _ if flags.output.is_json() => output::json(&json!({"clusters": clusters})),
+        0 => say!("No policy is placed on these clusters."),
+        _ if clusters.is_empty() => say!("Nothing would change. Clusters compared: {compared}."),
+        _ => {}
+    }
+    Ok(clusters.is_empty())
+}
+
+fn failing<'a>(judged: &Judgement<'a>) -> impl Iterator<Item = &'a TemplateReport> {
+    judged.templates.iter().filter(|template| template.compliant != Some(Compliance::Compliant))
+}
+
+fn to_json(judged: &Judgement) -> Value {
+    let objects = Vec::from_iter(failing(judged).flat_map(drifted).map(
+        |RelatedObject { object, reason, properties, .. }| {
+            json!({
+                "apiVersion": object.api_version, "kind": object.kind, "namespace": object.metadata.namespace,
+                "name": object.metadata.name, "reason": reason, "change": properties.change,
+                "changedFields": properties.changed_fields, "diff": properties.diff,
+            })
+        },
+    ));
+    let messages = Vec::from_iter(failing(judged).map(TemplateReport::message));
+    json!({"policy": judged.policy, "compliant": judged.compliant, "messages": messages, "objects": objects})
+}
+
+fn print(judged: &Judgement) {
+    say!("  {}: {}", judged.policy, verdict(judged.compliant));
+    if judged.compliant.is_none() {
+        say!("    the cluster has not judged the current revision");
+    }
+    for template in failing(judged) {
+        // The message says what no change can help with.
+        if drifted(template).next().is_none() || drifted(template).any(|object| object.properties.change.is_none()) {
+            indented(template.message(), 4);
+        }
+        print_changes(template, 4);
+    }
+}
+
+pub fn print_changes(template: &TemplateReport, spaces: usize) {
+    for RelatedObject { object, properties, .. } in drifted(template) {
+        let verb = properties.change.map_or("wait for".into(), |change| change.to_string().to_lowercase());
+        let fields = if properties.changed_fields.is_empty() {
+            String::new()
+        } else {
+            format!(": {}", properties.changed_fields.join(", "))
+        };
+        if properties.change.is_some() || !properties.diff.is_empty() {
+            indented(&format!("{verb} {object}{fields}"), spaces);
+            indented(&properties.diff, spaces + 2);
+        }
+    }
+    if template.omitted_objects > 0 {
+        indented(&format!("{} more objects were left out of the report", template.omitted_objects), spaces);
+    }
+}

@@ -1,0 +1,55 @@
+//! One module for each command. Each gives `Ok(false)` for a valid "no".
+
+mod advice;
+mod apply;
+mod check;
+mod credential;
+mod delete;
+mod demo;
+mod describe;
+mod diff;
+mod get;
+mod pick;
+mod rollout;
+mod serve;
+mod status;
+mod token;
+mod why;
+
+use anyhow::Result;
+use clap::CommandFactory;
+use waveguide_api::{crd, yaml};
+
+use crate::cli::{self, Cli, Command};
+use crate::{connect, files, output};
+
+pub async fn run(Cli { server, command }: Cli) -> Result<bool> {
+    let hub = async || connect::hub(&server).await;
+    match command {
+        Command::Demo { exit } => return demo::run(exit).await,
+        Command::Check(flags) => return check::run(&server, flags).await,
+        Command::Diff(flags) => return diff::run(&hub().await?, flags).await,
+        Command::Rollout(command) => return rollout::run(&hub().await?, command).await,
+        Command::Hub(flags) => serve::hub(&server, flags).await?,
+        Command::Agent(cli::Agent::Cluster(flags)) => serve::agent(&server, flags).await?,
+        Command::Sim(flags) => serve::sim(flags).await?,
+        Command::Token(cli::Token::Create(flags)) => token::run(&hub().await?, flags).await?,
+        Command::Credential(command) => credential::run(&hub().await?, command).await?,
+        Command::Apply(flags) => apply::run(&server, files::read_some(&flags.files)?, flags).await?,
+        Command::Get(flags) => get::run(&hub().await?, flags).await?,
+        Command::Describe(flags) => describe::run(&hub().await?, flags).await?,
+        Command::Delete(flags) => delete::run(&hub().await?, flags).await?,
+        Command::Status { namespace, output } => status::run(&hub().await?, namespace, output).await?,
+        Command::Why { target, output } => why::run(&hub().await?, target, output).await?,
+        Command::Crds(format) if format.is_json() => {
+            output::json(&serde_json::json!({"apiVersion": "v1", "kind": "List", "items": crd::all()}));
+        }
+        Command::Crds(_) => crd::all().iter().for_each(|one| say!("---\n{}", yaml::write(one).trim_end())),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "waveguide", &mut script);
+            say!("{}", String::from_utf8_lossy(&script).trim_end());
+        }
+    }
+    Ok(true)
+}

@@ -1,0 +1,120 @@
+//! The commands that run until they are stopped: `hub`, `agent` and `sim`.
+
+use std::io::IsTerminal;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+use waveguide_agent::kubernetes::Kubernetes;
+use waveguide_api::kinds::Kind;
+use waveguide_api::resources::ManagedCluster;
+use waveguide_api::token::Token;
+use waveguide_api::validate::admit;
+use waveguide_api::{Object, names};
+use waveguide_hub::{Backend, Hub};
+use waveguide_sim::Simulated;
+
+use crate::cli::{self, Logging, Server};
+use crate::connect;
+use crate::files::{self, Findings};
+
+/// Sets up logs and limits, and gives a token that SIGINT and SIGTERM cancel.
+pub fn begin(logging: &Logging, levels: &str) -> Result<CancellationToken> {
+    let filter = EnvFilter::try_from_env("WAVEGUIDE_LOG")
+        .unwrap_or_else(|_| EnvFilter::new(format!("{levels},kube_client=off,kube_runtime=off")));
+    let is_terminal = std::io::stderr().is_terminal();
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(is_terminal);
+    match logging.log_format.as_ref().map_or(!is_terminal, |format| format == "json") {
+        true => logs.with_target(false).log_internal_errors(false).json().flatten_event(true).init(),
+        false => logs.with_target(false).log_internal_errors(false).init(),
+    }
+    // Each agent takes a file descriptor, and the usual soft limit is 1,024.
+    _ = rlimit::increase_nofile_limit(u64::MAX);
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let stop = CancellationToken::new();
+    let stopper = stop.clone();
+    tokio::spawn(async move {
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        stopper.cancel();
+    });
+    Ok(stop)
+}
+
+pub async fn hub(server: &Server, flags: cli::Hub) -> Result<()> {
+    ensure!(!flags.ocm, "--ocm is not supported yet");
+    let stop = begin(&flags.logging, "info")?;
+    let backend = match server.kubeconfig {
+        Some(_) => Backend::Kubernetes(connect::cluster(server).await?, flags.data_dir),
+        None => Backend::Embedded(
+            flags.data_dir.or_else(connect::default_data_dir).context("HOME is not set; give --data-dir")?,
+        ),
+    };
+    let cli::Hub { listen, advertise, certificate_lifetime, min_epoch, .. } = flags;
+    let options =
+        waveguide_hub::Options { backend, listen, advertise, certificate_lifetime, min_epoch: min_epoch.into() };
+    match stop.run_until_cancelled(Hub::start(options, stop.clone())).await {
+        Some(started) => started?.finished().await,
+        None => Ok(()),
+    }
+}
+
+fn token(text: &str) -> Result<Token> {
+    Token::decode(text).map_err(|why| anyhow!("--join: {why}"))
+}
+
+pub async fn agent(server: &Server, flags: cli::ClusterAgent) -> Result<()> {
+    let stop = begin(&flags.logging, "info")?;
+    let options = waveguide_agent::Options {
+        name: flags.name,
+        token: flags.join.as_deref().filter(|text| !text.is_empty()).map(token).transpose()?,
+        hubs: flags.hub.iter().map(ToString::to_string).collect(),
+        state_dir: Some(flags.state_dir),
+        read_only: flags.read_only,
+        direct: false,
+    };
+    let site = Kubernetes::new(connect::cluster(server).await?, flags.read_only);
+    stop.run_until_cancelled(waveguide_agent::run(options, site)).await.unwrap_or(Ok(()))
+}
+
+pub async fn sim(flags: cli::Sim) -> Result<()> {
+    ensure!(flags.nodes.is_none(), "--nodes is not supported yet");
+    let stop = begin(&flags.logging, "warn,waveguide::commands=info")?;
+    let mut fleet = match flags.clusters {
+        Some(count) => numbered(&flags.prefix, count),
+        None => declared(&flags.files)?,
+    };
+    for cluster in &mut fleet {
+        names::dns_label(&cluster.name).map_err(|why| anyhow!("--prefix: {why}"))?;
+        (cluster.delay, cluster.stuck) = (flags.delay, flags.stuck.contains(&cluster.name));
+    }
+    if let Some(stray) = flags.stuck.iter().find(|name| fleet.iter().all(|cluster| cluster.name != **name)) {
+        anyhow::bail!("--stuck: {stray} is not one of the simulated clusters");
+    }
+    let options =
+        waveguide_agent::Options { token: Some(token(&flags.join)?), state_dir: flags.state_dir, ..Default::default() };
+    tracing::info!(clusters = fleet.len(), "running simulated clusters");
+    stop.run_until_cancelled(waveguide_sim::run(fleet, options)).await.unwrap_or(Ok(()))
+}
+
+pub fn numbered(prefix: &str, count: u32) -> Vec<Simulated> {
+    (1..=count).map(|number| Simulated { name: format!("{prefix}-{number}"), ..Simulated::default() }).collect()
+}
+
+/// The names and claims of the ManagedClusters in some files.
+fn declared(files: &cli::Files) -> Result<Vec<Simulated>> {
+    let (mut findings, mut fleet) = (Findings::default(), std::collections::BTreeMap::new());
+    for source in files::read_some(files)? {
+        let mut object = source.document.value.clone();
+        match source.text("/kind") {
+            ManagedCluster::KIND => findings.add(&source, &admit(Kind::of::<ManagedCluster>(), &mut object)),
+            "ManagedNode" => findings.error(&source, "kind", "is not supported yet"),
+            _ => continue,
+        }
+        let cluster: ManagedCluster = serde_json::from_value(object).unwrap_or_default();
+        fleet.insert(cluster.name().to_owned(), cluster.status.cluster_claims);
+    }
+    findings.conclude("nothing was started")?;
+    ensure!(!fleet.is_empty(), "the files hold no ManagedCluster");
+    Ok(fleet.into_iter().map(|(name, claims)| Simulated { name, claims, ..Simulated::default() }).collect())
+}

@@ -1,0 +1,88 @@
+//! `status`: the fleet on one screen.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde_json::json;
+use waveguide_api::resources::*;
+use waveguide_api::{Condition, Object};
+
+use crate::cli::Output;
+use crate::connect::Hub;
+use crate::output::{self, some, verdict};
+use crate::progress::Summary;
+use crate::view::View;
+
+pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result<()> {
+    let (view, placements) = tokio::try_join!(View::load(hub, None), hub.all::<Placement>())?;
+    let is_shown = |of: &str| namespace.as_ref().is_none_or(|only| only == of);
+    let policies = Vec::from_iter(view.policies.values().filter(|policy| is_shown(policy.ns())));
+    let rollouts = Vec::from_iter(
+        view.upgrades.values().filter(|upgrade| is_shown(upgrade.ns())).map(|upgrade| Summary::of(upgrade)),
+    );
+
+    let unsatisfied = placements.iter().filter(|placement| is_shown(placement.ns())).filter_map(|placement| {
+        let condition =
+            Condition::find(&placement.status.conditions, CONDITION_SATISFIED).filter(|it| !it.is_true())?;
+        Some(format!("Placement {}: {}", placement.key(), condition.message))
+    });
+    let unbound =
+        policies.iter().filter(|it| it.status.observed_generation.is_some() && it.status.placement.is_empty());
+    let warnings = Vec::from_iter(
+        unsatisfied.chain(unbound.map(|policy| format!("Policy {}: No PlacementBinding places it", policy.key()))),
+    );
+
+    let (mut clusters, mut groups) = (Vec::new(), BTreeMap::<String, Vec<&str>>::new());
+    for name in view.clusters.keys().map(|key| key.name.as_str()) {
+        let (judgements, (availability, _)) = (view.judgements(name), view.availability(name));
+        let worst = Compliance::roll_up(judgements.iter().map(|judged| judged.compliant));
+        let compliance = if judgements.is_empty() { "NoPolicy".into() } else { verdict(worst) };
+        groups.entry(format!("{availability}, {compliance}")).or_default().push(name);
+        clusters.push(json!({"name": name, "availability": availability, "compliance": compliance}));
+    }
+
+    if format.is_json() {
+        let policies = Vec::from_iter(policies.iter().map(|policy| {
+            let Counts { compliant, non_compliant, pending, unknown } = policy.status.counts;
+            json!({
+                "namespace": policy.ns(), "name": policy.name(), "action": policy.spec.remediation_action,
+                "disabled": policy.spec.disabled, "compliant": policy.status.compliant,
+                "counts": {"compliant": compliant, "nonCompliant": non_compliant, "pending": pending, "unknown": unknown},
+            })
+        }));
+        output::json(&json!({"clusters": clusters, "policies": policies, "rollouts": rollouts, "warnings": warnings}));
+        return Ok(());
+    }
+    if clusters.is_empty() {
+        say!("No cluster has joined. `waveguide token create` makes a token for an agent.");
+    }
+    output::table(
+        &["clusters", "state", "names"],
+        groups.iter().map(|(state, names)| vec![names.len().to_string(), state.clone(), some(names)]),
+    );
+    (!policies.is_empty()).then(|| say!(""));
+    output::table(
+        &["policy", "action", "state", "compliant", "drifted", "pending", "unknown"],
+        policies.iter().map(|policy| policy_row(policy)),
+    );
+    (!rollouts.is_empty()).then(|| say!(""));
+    let row =
+        |it: &Summary| vec![format!("{}/{}", it.namespace, it.name), it.phase.to_string(), it.counts(), it.details()];
+    output::table(&["rollout", "phase", "clusters", "details"], rollouts.iter().map(row));
+    (!warnings.is_empty()).then(|| say!(""));
+    warnings.iter().for_each(|warning| say!("warning: {warning}"));
+    Ok(())
+}
+
+fn policy_row(policy: &Policy) -> Vec<String> {
+    let counts = &policy.status.counts;
+    let state = match counts.total() {
+        _ if policy.spec.disabled => "Disabled".into(),
+        0 => "NoClusters".into(),
+        _ => verdict(policy.status.compliant),
+    };
+    let action = policy.spec.remediation_action.map_or("per template".into(), |action| action.to_string());
+    let numbers =
+        [counts.compliant, counts.non_compliant, counts.pending, counts.unknown].map(|count| count.to_string());
+    [policy.key().to_string(), action, state].into_iter().chain(numbers).collect()
+}

@@ -1,0 +1,66 @@
+//! Printing. Text from users and clusters cannot drive the terminal, and a closed pipe is no error.
+
+use std::io::Write;
+
+use serde::Serialize;
+
+/// A line of standard output.
+macro_rules! say {
+    ($($format:tt)*) => { $crate::output::line(std::io::stdout(), &format!($($format)*)) };
+}
+
+/// A line of standard error.
+macro_rules! note {
+    ($($format:tt)*) => { $crate::output::line(std::io::stderr(), &format!($($format)*)) };
+}
+
+pub fn line(mut to: impl Write, text: &str) {
+    let mut safe = String::with_capacity(text.len() + 1);
+    for character in text.chars().chain(['\n']) {
+        match character {
+            // This escape is also valid inside a JSON string.
+            c if c.is_control() && c != '\n' && c != '\t' => safe += &format!("\\u{:04x}", u32::from(c)),
+            c => safe.push(c),
+        }
+    }
+    if let Err(error) = to.write_all(safe.as_bytes())
+        && error.kind() != std::io::ErrorKind::BrokenPipe
+    {
+        _ = writeln!(std::io::stderr(), "error: cannot write the output: {error}");
+        std::process::exit(2);
+    }
+}
+
+pub fn json(value: &impl Serialize) {
+    say!("{}", serde_json::to_string_pretty(value).unwrap_or_default());
+}
+
+/// Aligned columns under a header. Without rows it prints nothing.
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
+    let header = Vec::from_iter(header.iter().map(|title| title.to_uppercase()));
+    let rows = Vec::from_iter([header].into_iter().chain(rows));
+    let width = |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max().unwrap_or(0);
+    let widths = Vec::from_iter((0..rows[0].len()).map(width));
+    for row in rows.iter().filter(|_| rows.len() > 1) {
+        let padded = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| cell.replace('\n', " ") + &" ".repeat(width + 3 - cell.chars().count()));
+        say!("{}", padded.collect::<String>().trim_end());
+    }
+}
+
+pub fn indented(text: &str, spaces: usize) {
+    text.lines().for_each(|line| say!("{:spaces$}{line}", ""));
+}
+
+/// The first few names, and how many more there are.
+pub fn some<T: AsRef<str>>(names: &[T]) -> String {
+    const MOST: usize = 8;
+    let head = Vec::from_iter(names.iter().take(MOST).map(AsRef::as_ref)).join(", ");
+    if names.len() > MOST { format!("{head} and {} more", names.len() - MOST) } else { head }
+}
+
+pub fn verdict(verdict: Option<waveguide_api::resources::Compliance>) -> String {
+    verdict.map_or("Unknown".into(), |verdict| verdict.to_string())
+}

@@ -1,0 +1,110 @@
+//! The fleet as the planner sees it, read through the API. The command line's reasons are thus the hub's own.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde::Serialize;
+use waveguide_api::resources::*;
+use waveguide_api::{Key, Object};
+use waveguide_hub::rest;
+use waveguide_planner::{Objects, Presence, World};
+
+use crate::connect::Hub;
+
+/// More targets than this are listed, not fetched one by one.
+const FEW: usize = 20;
+
+#[derive(Default)]
+pub struct View {
+    pub clusters: Objects<ManagedCluster>,
+    pub reports: Objects<TargetReport>,
+    pub policies: Objects<Policy>,
+    pub upgrades: Objects<ClusterGroupUpgrade>,
+    pub ledger: Grants,
+    bound: BTreeMap<String, Vec<AssignedPolicy>>,
+    placed: BTreeSet<String>,
+}
+
+/// One policy on one cluster.
+#[derive(Serialize)]
+pub struct Judgement<'a> {
+    /// `<namespace>/<name>`.
+    pub policy: String,
+    pub action: Option<Action>,
+    /// `None` if there is no verdict on the current revision.
+    pub compliant: Option<Compliance>,
+    pub templates: &'a [TemplateReport],
+}
+
+async fn load<T: Object>(hub: &Hub, names: Option<&[String]>) -> Result<Objects<T>> {
+    let objects = match names.filter(|names| names.len() <= FEW) {
+        None => hub.all::<T>().await?,
+        Some(names) => {
+            let mut found = Vec::new();
+            for name in names {
+                found.extend(rest::get(&hub.client, &Key::global(name)).await?);
+            }
+            found
+        }
+    };
+    Ok(objects.into_iter().map(|object| (object.key(), Arc::new(object))).collect())
+}
+
+impl View {
+    /// With `targets`, other clusters may be left out.
+    pub async fn load(hub: &Hub, targets: Option<&[String]>) -> Result<Self> {
+        let (clusters, reports, assignments, policies, upgrades, ledgers) = tokio::try_join!(
+            load(hub, targets),
+            load(hub, targets),
+            load::<Assignment>(hub, targets),
+            load::<Policy>(hub, None),
+            load(hub, None),
+            hub.all::<Ledger>(),
+        )?;
+        let bound: BTreeMap<_, _> =
+            assignments.into_iter().map(|(key, assignment)| (key.name, assignment.spec.policies.clone())).collect();
+        let reported =
+            policies.values().filter(|policy| policy.status.counts.total() > 0).map(|policy| policy.key().dotted());
+        let placed = bound.values().flatten().map(|policy| policy.name.clone()).chain(reported).collect();
+        let ledger = ledgers.into_iter().find(|ledger| ledger.name() == SINGLETON).unwrap_or_default().spec;
+        Ok(Self { clusters, reports, policies, upgrades, ledger, bound, placed })
+    }
+
+    pub fn world(&self) -> World<'_> {
+        let Self { clusters, reports, policies, upgrades, ledger, bound, placed } = self;
+        World { clusters, reports, policies, upgrades, bound, placed, ledger }
+    }
+
+    pub fn judgements(&self, cluster: &str) -> Vec<Judgement<'_>> {
+        let (world, mut all) = (self.world(), Vec::new());
+        for assigned in world.policies_of(cluster) {
+            let report = world.observed(cluster).and_then(|observed| observed.on(&assigned.name, &assigned.revision));
+            all.push(Judgement {
+                policy: assigned.name.replacen('.', "/", 1),
+                action: assigned.action,
+                compliant: report.and_then(|report| report.compliant),
+                templates: report.map_or(&[], |report| &report.details),
+            });
+        }
+        all
+    }
+
+    /// A word, and a sentence.
+    pub fn availability(&self, cluster: &str) -> (&'static str, String) {
+        let report = self.reports.get(&Key::global(cluster));
+        let since = report
+            .and_then(|report| report.connection.since)
+            .map(|since| format!(" since {since}"))
+            .unwrap_or_default();
+        match (self.world().presence(cluster), report.filter(|report| report.connection.connected)) {
+            (Presence::Live, _) => ("Available", format!("its agent is connected{since}")),
+            (Presence::Unknown, _) => ("Unknown", "its agent has not reached this hub yet".into()),
+            (Presence::NeverJoined | Presence::Deleted, _) => {
+                ("NotJoined", "no agent has joined under this name".into())
+            }
+            (Presence::Offline, Some(report)) => ("Unavailable", report.observed.cluster.error.clone()),
+            (Presence::Offline, None) => ("Unreachable", format!("its agent is away{since}")),
+        }
+    }
+}
