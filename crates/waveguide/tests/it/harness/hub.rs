@@ -1,0 +1,111 @@
+use std::path::PathBuf;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use super::*;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Store {
+    Embedded,
+    Kubernetes,
+}
+
+pub struct Hub {
+    pub api: Server,
+    pub process: Process,
+    pub launch: Command,
+    pub port: u16,
+    pub store: Option<Kubernetes>,
+    folder: TempDir,
+}
+
+impl std::ops::Deref for Hub {
+    type Target = Server;
+
+    fn deref(&self) -> &Server {
+        &self.api
+    }
+}
+
+impl Hub {
+    pub fn start(store: Store) -> Self {
+        Self::start_with(store, "127.0.0.1", "")
+    }
+
+    pub fn start_with(store: Store, host: &str, flags: &str) -> Self {
+        let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+        let mut launch = waveguide(&format!("hub --data-dir data --listen {host}:{port} {flags}"));
+        launch.current_dir(&folder);
+        let store = (store == Store::Kubernetes).then(Kubernetes::start);
+        let mut api = Server { kubeconfig: folder.path().join("data/admin.kubeconfig") };
+        if let Some(store) = &store {
+            store.define(&run(&mut waveguide("crds"), "").ok());
+            launch.arg("--kubeconfig").arg(&store.kubeconfig);
+            api = store.api.clone();
+        }
+        let hub = Self { api, process: Process::start(&mut launch), launch, port, store, folder };
+        hub.process.logs("the hub is serving");
+        hub
+    }
+
+    /// With SIGKILL, if it is still running.
+    pub fn restart(&mut self) {
+        self.process.kill();
+        self.process = Process::start(&mut self.launch);
+        self.process.logs("the hub is serving");
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn token(&self, flags: &str) -> String {
+        self.waveguide(&format!("token create {flags}")).ok().trim().into()
+    }
+
+    /// Runs in the hub's temporary folder.
+    pub fn sim_command(&self, token: &str, flags: &str) -> Command {
+        let mut command = waveguide(&format!("sim --join {token} {flags}"));
+        command.current_dir(&self.folder);
+        command
+    }
+
+    /// Returns once `sim-1` and the rest are available.
+    pub fn sim(&self, clusters: usize, flags: &str) -> Process {
+        let process = Process::start(&mut self.sim_command(&self.token(""), &format!("--clusters {clusters} {flags}")));
+        self.shows(FLEET, "/status/available", clusters);
+        process
+    }
+
+    pub fn agent(&self, name: &str, cluster: &Server, flags: &str) -> Process {
+        let mut command = waveguide(&format!("agent cluster --state-dir {name} --name {name} {flags}"));
+        Process::start(command.current_dir(&self.folder).arg("--kubeconfig").arg(&cluster.kubeconfig))
+    }
+
+    pub fn join(&self, name: &str, cluster: &Server, flags: &str) -> Process {
+        let agent = self.agent(name, cluster, &format!("--join {} {flags}", self.token("")));
+        self.is(name, "Available");
+        agent
+    }
+
+    #[track_caller]
+    pub fn is(&self, cluster: &str, availability: &str) {
+        let line = format!("{cluster}: {availability}");
+        until(&line, || self.waveguide(&format!("why {cluster}")).out.starts_with(&line));
+    }
+
+    /// Waits until `why` gives this state for the cluster in a rollout.
+    #[track_caller]
+    pub fn waits(&self, cluster: &str, rollout: &str, state: &str) {
+        let line = format!("default/{rollout}: {state}:");
+        until(&format!("{cluster} shows {line}"), || self.waveguide(&format!("why {cluster}")).out.contains(&line));
+    }
+
+    /// `name=state` for each outcome.
+    pub fn outcomes(&self, rollout: &str) -> Vec<String> {
+        let all =
+            self.get(&format!("{UPGRADES}/{rollout}"))["status"]["clusters"].as_array().cloned().unwrap_or_default();
+        all.iter().map(|outcome| format!("{}={}", outcome["name"], outcome["state"]).replace('"', "")).collect()
+    }
+}

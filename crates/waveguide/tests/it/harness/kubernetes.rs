@@ -1,0 +1,79 @@
+use std::process::Command;
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::{Process, Server, command, free_port, until};
+
+/// A real `kube-apiserver` on an `etcd` of its own. It runs no controllers.
+pub struct Kubernetes {
+    pub api: Server,
+    pub process: Process,
+    launch: Command,
+    _etcd: Process,
+    _folder: TempDir,
+}
+
+impl std::ops::Deref for Kubernetes {
+    type Target = Server;
+
+    fn deref(&self) -> &Server {
+        &self.api
+    }
+}
+
+impl Kubernetes {
+    pub fn start() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let (port, [clients, peers]) = (free_port(), [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port())));
+        let etcd = Process::start(command("etcd").current_dir(&folder).args(
+            format!(
+                "--data-dir=etcd --unsafe-no-fsync --listen-client-urls={clients} --advertise-client-urls={clients} \
+                 --listen-peer-urls={peers} --initial-advertise-peer-urls={peers} --initial-cluster=default={peers}"
+            )
+            .split_whitespace(),
+        ));
+        let (key, token) = (rcgen::KeyPair::generate().unwrap(), waveguide_hub::access::secret().unwrap());
+        let cluster = json!({"server": format!("https://127.0.0.1:{port}"), "insecure-skip-tls-verify": true});
+        for (name, text) in [
+            ("accounts.key", key.serialize_pem()),
+            ("accounts.pub", key.public_key_pem()),
+            ("tokens.csv", format!("{token},admin,admin,system:masters\n")),
+            ("kubeconfig", waveguide_hub::access::kubeconfig(cluster, "admin", &token)),
+        ] {
+            std::fs::write(folder.path().join(name), text).unwrap();
+        }
+        let mut launch = command("kube-apiserver");
+        launch.current_dir(&folder).args(
+            format!(
+                "--etcd-servers={clients} --cert-dir=. --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
+                 --secure-port={port} --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/24 \
+                 --token-auth-file=tokens.csv --authorization-mode=RBAC --service-account-issuer=https://localhost \
+                 --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key"
+            )
+            .split_whitespace(),
+        );
+        let api = Server { kubeconfig: folder.path().join("kubeconfig") };
+        let mut started = Self { api, process: Process::start(&mut launch), launch, _etcd: etcd, _folder: folder };
+        started.wait();
+        started
+    }
+
+    pub fn restart(&mut self) {
+        self.process.kill();
+        self.process = Process::start(&mut self.launch);
+        self.wait();
+    }
+
+    fn wait(&mut self) {
+        until("the API server is ready", || {
+            assert!(self.process.is_running(), "kube-apiserver ended");
+            self.raw("GET", "/readyz", &json!(null)).0 == 200 && !self.get("/api/v1/namespaces/default").is_null()
+        });
+    }
+
+    pub fn define(&self, crds: &str) {
+        self.kubectl_with("apply -f -", crds).ok();
+        until("the CRDs are served", || self.kubectl("wait --for=condition=Established crd --all").code == 0);
+    }
+}

@@ -1,0 +1,85 @@
+//! Hubs, agents and API servers as child processes on loopback.
+
+mod documents;
+mod hub;
+mod kubernetes;
+mod process;
+mod server;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use documents::*;
+pub use hub::{Hub, Store};
+pub use kubernetes::Kubernetes;
+pub use process::*;
+pub use server::Server;
+
+/// Makes `name::embedded` and `name::kubernetes` from `fn name(Store)`.
+macro_rules! on_both_stores {
+    ($($name:ident),* $(,)?) => {$(
+        mod $name {
+            use crate::harness::{Store, has_kubernetes};
+
+            #[test]
+            fn embedded() {
+                super::$name(Store::Embedded);
+            }
+
+            #[test]
+            fn kubernetes() {
+                if has_kubernetes() {
+                    super::$name(Store::Kubernetes);
+                }
+            }
+        }
+    )*};
+}
+
+/// Waits for a condition.
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < Duration::from_secs(120), "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// `scripts/test` lists what is written here.
+fn skip(why: &str) {
+    let line = format!("{}: {why}\n", std::thread::current().name().unwrap_or_default());
+    match std::env::var_os("WAVEGUIDE_SKIPPED") {
+        Some(path) => std::fs::File::options().create(true).append(true).open(path).unwrap().write_all(line.as_bytes()),
+        None => write!(std::io::stderr(), "skipped {line}"),
+    }
+    .unwrap();
+}
+
+pub fn has(program: &str) -> bool {
+    let found = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+        .any(|folder| folder.join(program).is_file());
+    if !found {
+        assert!(std::env::var("CI").as_deref() != Ok("true"), "{program} is not on PATH, and CI=true allows no skip");
+        skip(&format!("{program} is not on PATH"));
+    }
+    found
+}
+
+pub fn has_kubernetes() -> bool {
+    ["etcd", "kube-apiserver", "kubectl"].into_iter().all(has)
+}
+
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+/// Other projects' files, which this one holds no copy of.
+pub fn samples() -> Option<PathBuf> {
+    let folder = repository().join("../shared/data");
+    folder.is_dir().then_some(folder).or_else(|| {
+        skip("the sample files in ../shared/data are absent");
+        None
+    })
+}
