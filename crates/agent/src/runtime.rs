@@ -26,7 +26,10 @@ pub struct Runtime<'a> {
 
 impl Runtime<'_> {
     pub async fn run(mut self, site: &mut impl Site, mut state: Progress) -> Result<()> {
-        if !state.inbox.orders.policies.is_empty() {
+        if state.inbox.epoch == 0 {
+            // A report without verdicts would wipe the history of an agent that this one replaces.
+            _ = self.received.changed().await;
+        } else {
             _ = tokio::time::timeout(FIRST_WORD, self.received.changed()).await;
         }
         state.evaluator.assign(&state.inbox.assigned());

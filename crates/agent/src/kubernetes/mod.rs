@@ -70,7 +70,10 @@ impl Site for Kubernetes {
 
     async fn changed(&mut self) -> Vec<Read> {
         let changes = tokio::time::timeout_at(self.probe_at, self.watches.next()).await.unwrap_or_default();
-        if changes.iter().any(|change| self.fact_reads.iter().any(|read| read.overlaps(change))) {
+        let is_fact = |change: &Read| {
+            change.resource.kind == "ClusterClaim" || self.fact_reads.iter().any(|read| read.overlaps(change))
+        };
+        if changes.iter().any(is_fact) {
             self.probe_at = Instant::now();
         }
         changes

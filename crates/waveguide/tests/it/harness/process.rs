@@ -41,7 +41,7 @@ pub struct Ran {
 pub fn run(command: &mut Command, input: &str) -> Ran {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(input.as_bytes()).and_then(|()| file.rewind()).unwrap();
-    let output = command.stdin(file).output().unwrap();
+    let output = command.stdin(file).stdout(Stdio::piped()).stderr(Stdio::piped()).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Ran { code: output.status.code().unwrap_or(-1), out: text(output.stdout), err: text(output.stderr) }
 }
