@@ -84,7 +84,8 @@ impl<T: Object> Table<T> {
     }
 
     fn absorb(&self, object: T) -> Arc<T> {
-        let (object, mut state) = (Arc::new(object), self.state.lock());
+        // A clone sheds the spare capacity that parsing leaves in every list, which is most of a report.
+        let (object, mut state) = (Arc::new(object.clone()), self.state.lock());
         if Self::is_news(&state, object.meta()) {
             self.put(&mut state, object.key(), Some(object.clone()));
         }

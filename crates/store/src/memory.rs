@@ -16,7 +16,7 @@ use waveguide_api::{Key, Labels, Time};
 const HISTORY_BYTES: usize = 8 << 20;
 
 /// An object as it is sent, with what selectors and the collector need.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Stored {
     pub key: Key,
     pub uid: String,
@@ -130,7 +130,11 @@ impl Memory {
             .then(|| shelf.history.range(first..).take(64).cloned().collect())
     }
 
-    pub fn publish(&self, kind: &Kind, change: Change) {
+    pub fn publish(&self, kind: &Kind, mut change: Change) {
+        // Only built-in kinds can be selected by fields outside their metadata.
+        if let Some(before) = change.before.as_mut().filter(|_| !kind.is_built_in()) {
+            Arc::make_mut(before).json = Bytes::new();
+        }
         if (change.removed || change.after.deleting) && !kind.is::<Event>() {
             self.untidy.notify_one();
         }

@@ -79,7 +79,7 @@ impl Engine {
             let mut jobs = self.fleet_jobs();
             jobs.extend(targets.iter().filter_map(|name| self.cluster_job(name)));
             // The larger the fleet, the longer the pause.
-            let pause = PAUSE.max(began.elapsed() * 40).min(Duration::from_secs(5));
+            let pause = PAUSE.max(began.elapsed() * 20).min(Duration::from_secs(2));
             let run = async move {
                 let results: Vec<_> = futures::stream::iter(jobs).buffer_unordered(64).collect().await;
                 let worked = written(&shared, "a status", results.into_iter().collect::<kube::Result<()>>()).is_some();

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use parking_lot::Mutex;
-use tokio::sync::{MutexGuard, Notify};
+use tokio::sync::{MutexGuard, Notify, Semaphore};
 use waveguide_api::resources::{Connection, TargetReport};
 use waveguide_api::{Object, Time};
 
@@ -30,12 +30,20 @@ pub struct Seats {
     turns: Vec<tokio::sync::Mutex<()>>,
     hasher: RandomState,
     pub token_turn: tokio::sync::Mutex<()>,
+    /// A policy edit makes the whole fleet report at once, and a write in flight takes many times its size.
+    pub report_writes: Semaphore,
 }
 
 impl Default for Seats {
     fn default() -> Self {
         let turns = (0..4096).map(|_| tokio::sync::Mutex::default()).collect();
-        Self { seats: Mutex::default(), turns, hasher: RandomState::new(), token_turn: Default::default() }
+        Self {
+            seats: Mutex::default(),
+            turns,
+            hasher: RandomState::new(),
+            token_turn: Default::default(),
+            report_writes: Semaphore::new(128),
+        }
     }
 }
 

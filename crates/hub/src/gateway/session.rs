@@ -106,7 +106,8 @@ impl Session {
                     heard = Instant::now();
                     if let Some(FromAgent::Report { observed }) = read(message)? {
                         self.shared.metrics.reports.inc();
-                        self.unsaved = Some(observed);
+                        // A clone sheds the spare capacity that parsing leaves in every list.
+                        self.unsaved = Some(observed.clone());
                     }
                     allowance = allowance.max(heard) + MESSAGE_INTERVAL;
                     if allowance > heard + MESSAGE_INTERVAL * BURST {
@@ -138,6 +139,7 @@ impl Session {
         }
         anyhow::ensure!(target.cluster.lease_seconds() == self.lease.as_secs(), "the lease has changed");
         if let Some(observed) = self.unsaved.take() {
+            let _permit = shared.seats.report_writes.acquire().await?;
             let report = report::merge(&target.report, observed, &self.bearer.key, shared.epoch, Time::now());
             if report != *target.report
                 && let Err(error) = Box::pin(shared.tables.reports.save(&report)).await

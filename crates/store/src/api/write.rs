@@ -53,7 +53,9 @@ impl Store {
                 attempt.changed = rules::changed_paths(&old, &object);
             }
             let based_on = stored.as_ref().map(|stored| stored.revision);
-            let mut response = match stored.filter(|_| object == old) {
+            let unchanged = stored.filter(|_| object == old);
+            drop(old);
+            let mut response = match unchanged {
                 Some(unchanged) => json(unchanged.json.clone()),
                 None if attempt.dry_run => json(object.to_string()),
                 None => {

@@ -102,7 +102,9 @@ pub fn print_changes(template: &TemplateReport, spaces: usize) {
         };
         if properties.change.is_some() || !properties.diff.is_empty() {
             indented(&format!("{verb} {object}{fields}"), spaces);
-            indented(&properties.diff, spaces + 2);
+            let is_withheld = properties.diff.starts_with("# The difference is redacted");
+            let hint = "(values withheld for this kind; `recordDiff: InStatus` in the object template shows them)";
+            indented(if is_withheld { hint } else { &properties.diff }, spaces + 2);
         }
     }
     if template.omitted_objects > 0 {

@@ -21,8 +21,9 @@ use crate::files::{self, Findings};
 
 /// Sets up logs and limits, and gives a token that SIGINT and SIGTERM cancel.
 pub fn begin(logging: &Logging, levels: &str) -> Result<CancellationToken> {
-    let filter = EnvFilter::try_from_env("WAVEGUIDE_LOG")
-        .unwrap_or_else(|_| EnvFilter::new(format!("{levels},kube_client=off,kube_runtime=off,rusqlite_migration=warn")));
+    let filter = EnvFilter::try_from_env("WAVEGUIDE_LOG").unwrap_or_else(|_| {
+        EnvFilter::new(format!("{levels},kube_client=off,kube_runtime=off,rusqlite_migration=warn"))
+    });
     let is_terminal = std::io::stderr().is_terminal();
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(is_terminal);
     match logging.log_format.as_ref().map_or(!is_terminal, |format| format == "json") {

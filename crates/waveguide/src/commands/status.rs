@@ -32,21 +32,27 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
         unsatisfied.chain(unbound.map(|policy| format!("Policy {}: No PlacementBinding places it", policy.key()))),
     );
 
+    // Counted from the reports: a Policy's own status lags a little, and leaves out clusters that are offline.
+    let mut counts = BTreeMap::<String, Counts>::new();
     let (mut clusters, mut groups) = (Vec::new(), BTreeMap::<String, Vec<&str>>::new());
     for name in view.clusters.keys().map(|key| key.name.as_str()) {
         let (judgements, (availability, _)) = (view.judgements(name), view.availability(name));
+        for judged in &judgements {
+            counts.entry(judged.policy.clone()).or_default().add(judged.compliant);
+        }
         let worst = Compliance::roll_up(judgements.iter().map(|judged| judged.compliant));
         let compliance = if judgements.is_empty() { "NoPolicy".into() } else { verdict(worst) };
         groups.entry(format!("{availability}, {compliance}")).or_default().push(name);
         clusters.push(json!({"name": name, "availability": availability, "compliance": compliance}));
     }
 
+    let counts_of = |policy: &Policy| counts.get(&policy.key().to_string()).cloned().unwrap_or_default();
     if format.is_json() {
         let policies = Vec::from_iter(policies.iter().map(|policy| {
-            let Counts { compliant, non_compliant, pending, unknown } = policy.status.counts;
+            let Counts { compliant, non_compliant, pending, unknown } = counts_of(policy);
             json!({
                 "namespace": policy.ns(), "name": policy.name(), "action": policy.spec.remediation_action,
-                "disabled": policy.spec.disabled, "compliant": policy.status.compliant,
+                "disabled": policy.spec.disabled, "compliant": worst(&counts_of(policy)),
                 "counts": {"compliant": compliant, "nonCompliant": non_compliant, "pending": pending, "unknown": unknown},
             })
         }));
@@ -63,7 +69,7 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
     (!policies.is_empty()).then(|| say!(""));
     output::table(
         &["policy", "action", "state", "compliant", "drifted", "pending", "unknown"],
-        policies.iter().map(|policy| policy_row(policy)),
+        policies.iter().map(|policy| policy_row(policy, &counts_of(policy))),
     );
     (!rollouts.is_empty()).then(|| say!(""));
     let row =
@@ -74,12 +80,21 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
     Ok(())
 }
 
-fn policy_row(policy: &Policy) -> Vec<String> {
-    let counts = &policy.status.counts;
+fn worst(counts: &Counts) -> Option<Compliance> {
+    let each = [
+        (Some(Compliance::Compliant), counts.compliant),
+        (Some(Compliance::NonCompliant), counts.non_compliant),
+        (Some(Compliance::Pending), counts.pending),
+        (None, counts.unknown),
+    ];
+    Compliance::roll_up(each.into_iter().filter(|(_, count)| *count > 0).map(|(verdict, _)| verdict))
+}
+
+fn policy_row(policy: &Policy, counts: &Counts) -> Vec<String> {
     let state = match counts.total() {
         _ if policy.spec.disabled => "Disabled".into(),
         0 => "NoClusters".into(),
-        _ => verdict(policy.status.compliant),
+        _ => verdict(worst(counts)),
     };
     let action = policy.spec.remediation_action.map_or("per template".into(), |action| action.to_string());
     let numbers =
