@@ -68,7 +68,13 @@ pub async fn hub(server: &Server) -> Result<Hub> {
         Ok(Some(fleet)) => Ok(Hub { client, config, info: fleet.spec }),
         Ok(None) => bail!("no hub has run on {url}; give a hub's kubeconfig with --kubeconfig"),
         Err(error) if rest::code(&error) == 0 => {
-            bail!("cannot reach the hub at {url}: {}; is it running?", rest::describe(&error))
+            let cause = rest::describe(&error);
+            let hint = if cause.contains("certificate") {
+                "is the kubeconfig this hub's, and the address an advertised one?"
+            } else {
+                "is it running?"
+            };
+            bail!("cannot reach the hub at {url}: {cause}; {hint}")
         }
         Err(error) => Err(error.into()),
     }
@@ -98,7 +104,8 @@ pub fn explain(error: &anyhow::Error) -> String {
     let mut parts: Vec<String> = Vec::new();
     for cause in error.chain() {
         let api = cause.downcast_ref::<kube::Error>().map(rest::describe);
-        let text = api.clone().unwrap_or_else(|| cause.to_string());
+        // Further lines are a parser's excerpt of a kubeconfig, which may show its secret.
+        let text = api.clone().unwrap_or_else(|| cause.to_string().lines().next().unwrap_or_default().into());
         if parts.last().is_none_or(|last| !last.contains(&text)) {
             parts.push(text);
         }

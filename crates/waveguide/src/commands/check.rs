@@ -87,11 +87,13 @@ fn policy(source: &Source, findings: &mut Findings) -> Option<Policy> {
         let name = &waveguide_api::digest(source.text("/metadata/name"))[..12];
         let spec = json!({"disabled": false, "remediationAction": "inform", "policy-templates": [{"objectDefinition": document}]});
         json!({"metadata": {"name": name, "annotations": annotations}, "spec": spec})
-    } else if source.text("/kind").is_empty()
-        || source.text("/kind").ends_with("Policy") && source.text("/apiVersion").contains("cluster-management")
-        || source.text("/kind") == Policy::KIND
+    } else if ["", Policy::KIND].contains(&source.text("/kind")) || source.text("/apiVersion").starts_with(POLICY_GROUP)
     {
-        source.kind(&mut problems).map_or(Value::Null, |_| document.clone())
+        // A misspelt kind must not pass as compliant.
+        match source.kind(&mut problems) {
+            Some(kind) if !kind.is::<Policy>() => return None,
+            found => found.map_or(Value::Null, |_| document.clone()),
+        }
     } else {
         return None;
     };

@@ -102,7 +102,7 @@ fn the_server_decides(hub: &Hub, cluster: &Kubernetes) {
     hub.apply(&policy("defaults", "inform", &must_have(service).replace("musthave", "mustonlyhave")));
     verdict(hub, "defaults", "Compliant");
 
-    let fixed = |value| config_map("fixed", value).replace("data:", "immutable: true, data:");
+    let fixed = |value| config_map("fixed", value).replace(" data:", " immutable: true, data:");
     cluster.kubectl_with("create -f -", &format!("---\n{}", fixed("old"))).ok();
     hub.apply(&policy("fixed", "enforce", &must_have(&fixed("new"))));
     verdict(hub, "fixed", "NonCompliant");

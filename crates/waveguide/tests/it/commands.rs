@@ -119,6 +119,8 @@ fn check_works_on_files_alone() {
     );
     check(&bare("object-templates: 3")).says(2, "standard input:4: ConfigurationPolicy c: spec.object-templates");
     check(&config_map("p", "v")).says(2, "no Policy");
+    check(&(setting("p", "v") + &setting("q", "v").replacen("kind: Policy", "kind: Polcy", 1)))
+        .says(2, "did you mean Policy?");
 }
 
 #[test]
