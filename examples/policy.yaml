@@ -25,13 +25,16 @@ spec:
             data:
               servers: ntp1.example.net ntp2.example.net
 ---
-# With no predicates, a Placement chooses every cluster.
+# With no predicates, a Placement chooses every cluster. The tolerations keep offline ones in the policy's status.
 apiVersion: cluster.open-cluster-management.io/v1beta1
 kind: Placement
 metadata:
   name: all-sites
   namespace: default
-spec: {}
+spec:
+  tolerations:
+  - {key: cluster.open-cluster-management.io/unreachable, operator: Exists}
+  - {key: cluster.open-cluster-management.io/unavailable, operator: Exists}
 ---
 apiVersion: policy.open-cluster-management.io/v1
 kind: PlacementBinding

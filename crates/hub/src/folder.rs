@@ -2,7 +2,7 @@
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io::Write;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -18,7 +18,7 @@ pub(crate) struct Folder {
 impl Folder {
     pub fn lock(path: PathBuf) -> Result<Self> {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&path);
-        let lock = made.and_then(|()| File::create(path.join("lock")));
+        let lock = made.and_then(|()| File::options().create(true).append(true).mode(0o600).open(path.join("lock")));
         let lock = lock.with_context(|| format!("cannot use {} as the data folder", path.display()))?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {

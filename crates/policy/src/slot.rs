@@ -76,7 +76,7 @@ impl Slot {
 
     pub fn wake(&self) -> Option<Time> {
         let stale = self.running && self.watching && !self.live.fresh;
-        self.due.into_iter().chain(stale.then_some(Time(0))).min().map(|due| due.max(self.live.rest_until))
+        self.due.into_iter().chain(stale.then_some(Time(0))).min()
     }
 
     pub fn retry_later(&mut self, now: Time) {
@@ -149,7 +149,9 @@ impl Slot {
             return false;
         }
         (self.running, self.enforced) = (true, may_enforce());
-        let mut evaluation = evaluate(cluster, policy, &may_enforce, &self.tracked).await;
+        // In a fight it rests from fixing, and still tells the truth.
+        let rest_until = Some(self.live.rest_until).filter(|until| now < *until);
+        let mut evaluation = evaluate(cluster, policy, &|| rest_until.is_none() && may_enforce(), &self.tracked).await;
         let mut dropped = std::mem::replace(&mut self.tracked, std::mem::take(&mut evaluation.tracked));
         dropped.retain(|old| !self.tracked.iter().any(|new| new.is(old)));
         if evaluation.partial {
@@ -159,6 +161,10 @@ impl Slot {
             evaluation.messages = vec![bounded(format!("NonCompliant; violation - {fault}"))];
         }
         self.schedule(policy, &mut evaluation, now);
+        if let Some(until) = rest_until.filter(|_| !evaluation.compliant) {
+            self.due = Some(until);
+            pass.logs.push(format!("something keeps undoing the fixes of {}; the next is at {until}", self.name()));
+        }
         let verdict = if evaluation.compliant { Compliance::Compliant } else { Compliance::NonCompliant };
         evaluation.messages.into_iter().for_each(|message| self.record(verdict, message, now));
         if self.report.related_objects != evaluation.related {

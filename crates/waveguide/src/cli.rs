@@ -265,6 +265,9 @@ pub struct Apply {
     /// Check everything with the hub, and write nothing
     #[arg(long)]
     pub dry_run: bool,
+    /// Treat warnings, such as a misspelt field, as errors
+    #[arg(long)]
+    pub strict: bool,
     #[command(flatten)]
     pub output: Output,
 }
@@ -344,6 +347,8 @@ pub struct Named {
     /// The default is the kubeconfig's
     #[arg(short, long, value_parser = label)]
     pub namespace: Option<String>,
+    #[command(flatten)]
+    pub output: Output,
 }
 
 #[derive(Subcommand)]
@@ -358,8 +363,6 @@ pub enum Rollout {
         /// Stop following after this long, with status 1
         #[arg(long, value_name = "TIME", requires = "watch", value_parser = at_least::<1>)]
         timeout: Option<Duration>,
-        #[command(flatten)]
-        output: Output,
     },
     /// Start no further cluster: sets spec.enable to false
     Pause(Named),

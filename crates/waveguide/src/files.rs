@@ -45,6 +45,8 @@ impl Source {
 /// Prints what is wrong with documents, and counts the errors.
 #[derive(Default)]
 pub struct Findings {
+    /// Whether a warning counts as an error.
+    pub strict: bool,
     errors: usize,
     warnings: usize,
 }
@@ -56,8 +58,8 @@ impl Findings {
             if what.trim().is_empty() { String::new() } else { format!("{}: ", waveguide_api::clip(what.trim(), 120)) };
         for problem in &problems.0 {
             let (word, count) = match problem.severity {
-                Severity::Warning => ("warning", &mut self.warnings),
-                Severity::Fault | Severity::Error => ("error", &mut self.errors),
+                Severity::Warning if !self.strict => ("warning", &mut self.warnings),
+                _ => ("error", &mut self.errors),
             };
             *count += 1;
             if *count <= MAX_SHOWN {

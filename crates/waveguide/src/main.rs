@@ -3,6 +3,7 @@
 #[macro_use]
 mod output;
 
+mod changes;
 mod cli;
 mod commands;
 mod connect;

@@ -70,7 +70,8 @@ impl Summary {
     pub fn line(&self) -> String {
         const WIDTH: usize = 20;
         let cells = |count: usize| (count * WIDTH).checked_div(self.planned).unwrap_or(0);
-        let bar = "#".repeat(cells(self.complete)) + &"x".repeat(cells(self.timed_out));
+        let full = if self.planned == 0 && self.phase == Phase::Complete { WIDTH } else { cells(self.complete) };
+        let bar = "#".repeat(full) + &"x".repeat(cells(self.timed_out));
         format!("{:<10} [{bar:.<WIDTH$}] {}  {}", self.phase.to_string(), self.counts(), self.details())
     }
 }
@@ -86,7 +87,7 @@ pub struct Member {
 impl From<Standing> for Member {
     fn from(standing: Standing) -> Self {
         let (state, message) = match standing {
-            Standing::Complete => ("Complete".into(), "it is done".into()),
+            Standing::Complete => ("Complete".into(), "it met every listed policy that was placed on it".into()),
             Standing::TimedOut(policy) => ("TimedOut".into(), format!("it ran out of time at the policy {policy}")),
             Standing::NotReached => ("NotReached".into(), "the rollout ended before its turn".into()),
             Standing::Waiting(wait) => (wait.reason.to_string(), wait.message),
@@ -104,12 +105,18 @@ pub struct Detail {
     pub batch_deadline: Option<Time>,
     /// Clusters of earlier batches that must comply before the upgrade can succeed.
     pub lapsed: Vec<String>,
+    /// Canaries that are not in the plan.
+    pub skipped_canaries: Vec<String>,
     pub clusters: BTreeMap<String, Member>,
 }
 
 impl Detail {
     pub fn of(upgrade: &ClusterGroupUpgrade, world: &World, now: Time) -> Self {
+        let (plan, mut skipped_canaries) =
+            (&upgrade.status.remediation_plan, upgrade.spec.remediation_strategy.canaries.clone());
+        skipped_canaries.retain(|canary| !plan.is_empty() && plan.iter().flatten().all(|planned| planned != canary));
         Self {
+            skipped_canaries,
             summary: Summary::of(upgrade),
             batch_deadline: cgu::deadline(upgrade, world, now),
             lapsed: cgu::lapsed(upgrade, world, now),

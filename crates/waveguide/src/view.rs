@@ -104,6 +104,11 @@ impl View {
                 ("NotJoined", "no agent has joined under this name".into())
             }
             (Presence::Offline, Some(report)) => ("Unavailable", report.observed.cluster.error.clone()),
+            (Presence::Offline, None)
+                if self.clusters.get(&Key::global(cluster)).is_some_and(|it| !it.is_accepted()) =>
+            {
+                ("Unreachable", "the hub turns its agent away, as spec.hubAcceptsClient is false".into())
+            }
             (Presence::Offline, None) => ("Unreachable", format!("its agent is away{since}")),
         }
     }

@@ -50,7 +50,7 @@ impl<'a> Link<'a> {
                 )
             }
             Some(name) => identity.name.clone_from(name),
-            None => ensure!(has_joined, "this agent has not joined yet; give it --join and --name"),
+            None => ensure!(has_joined, "this agent has not joined yet; give it --name as well as --join"),
         }
         names::dns_label(&identity.name).map_err(|why| anyhow::anyhow!("--name: {why}"))?;
         let joining = options.token.as_ref().filter(|token| !has_joined || token.ca != identity.ca_fingerprint);

@@ -91,7 +91,13 @@ impl Walk<'_> {
     }
 
     fn stranger(&mut self, schema: &Schema, name: &str) {
-        let what = if self.unknown == Severity::Warning { "unknown field, ignored" } else { "unknown field" };
+        let what = match self.unknown {
+            Severity::Warning if schema.properties.contains_key("matchExpressions") => {
+                "unknown field, ignored, so this selector may match everything"
+            }
+            Severity::Warning => "unknown field, ignored",
+            _ => "unknown field",
+        };
         let message = match names::closest(name, schema.properties.keys().map(String::as_str)) {
             Some(known) => format!("{what}; did you mean {known}?"),
             None => what.into(),

@@ -65,6 +65,9 @@ impl Events {
             ..Event::default()
         };
         event.metadata.generate_name = Some(format!("{}-", upgrade.name()));
+        // Lists are sorted by name, so the name follows the time.
+        let stem = waveguide_api::clip(upgrade.name(), 200).trim_end_matches('.');
+        event.metadata.name = Some(format!("{stem}-{:x}", self.last));
         event.metadata.namespace = Some(upgrade.ns().into());
         event.metadata.annotations = Some(notice.annotations);
         _ = self.queue.try_send(Box::new(event));

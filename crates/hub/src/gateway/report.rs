@@ -14,7 +14,11 @@ pub fn merge(stored: &TargetReport, mut observed: Observed, key: &str, epoch: u6
             same.for_each(|new| extend_history(&mut new.history, &old.history));
         }
     }
-    let since = stored.connection.since.filter(|_| stored.connection.connected).or(Some(now));
+    let since = stored
+        .connection
+        .since
+        .filter(|_| stored.connection.connected && stored.connection.epoch == epoch)
+        .or(Some(now));
     let keys = stored.identity.keys.iter().skip_while(|older| *older != key).cloned().collect();
     TargetReport {
         metadata: stored.metadata.clone(),

@@ -6,7 +6,7 @@ use waveguide_api::resources::{Change, Properties, RecordDiff, Recreate};
 use super::message::{Judged, Verdict};
 use super::{Judge, Wanted, diff};
 use crate::cluster::{ApiError, Cluster, Failure, Read, meta};
-use crate::compare::{compare, essence, identical};
+use crate::compare::{Rules, compare, essence, identical};
 use crate::prune::Tracked;
 
 /// How often an object that changes under us is read again, before the conflict is reported.
@@ -146,13 +146,22 @@ impl<C: Cluster> Judge<'_, C> {
             None if !changes => return Ok(Judged { verdict: Verdict::AsSpecified, ..judged }),
             None => {}
         }
-        self.record_diff(wanted, at, &before, &after, &mut judged.properties);
         judged.properties.change = match (changes, invalid, wanted.template.recreate_option) {
             (false, ..) => None,
             (_, _, Some(Recreate::Always)) | (_, true, Some(Recreate::IfRequired)) => Some(Change::Recreate),
             (_, true, _) => None,
             _ => Some(Change::Update),
         };
+        let recreates = judged.properties.change == Some(Change::Recreate);
+        if recreates {
+            // The new object is the template alone. The merge only moves a Secret's `stringData` into `data`.
+            let (object, rules) = (fresh(wanted, at), Rules { only: true, only_metadata: true, named: true });
+            after = compare(&object, &object, rules).map_or(after, |alone| essence(&alone.merged));
+        }
+        self.record_diff(wanted, at, &before, &after, &mut judged.properties);
+        if recreates && !(self.may_enforce)() && self.unfit(wanted, at).await.is_some() {
+            judged.properties.change = None;
+        }
         if !changes || !(self.may_enforce)() {
             return Ok(judged);
         }
@@ -183,14 +192,21 @@ impl<C: Cluster> Judge<'_, C> {
         Ok(judged)
     }
 
+    /// Why the template alone is no valid object. Other refusals may be due to the old object itself.
+    async fn unfit(&mut self, wanted: &Wanted<'_>, at: &Read) -> Option<ApiError> {
+        self.cluster.try_create(at, &fresh(wanted, at)).await.err().filter(|error| {
+            error.failure == Failure::Malformed
+                || (error.failure == Failure::Invalid && !error.message.contains("allocated"))
+        })
+    }
+
     async fn recreate(&mut self, wanted: &Wanted<'_>, at: &Read, live: &Value) -> Result<Result<Value, String>, Raced> {
-        let object = fresh(wanted, at);
-        // The old object is deleted only if the new one is valid. Other refusals may be due to the old one itself.
-        if let Err(error) = self.cluster.try_create(at, &object).await
-            && (error.failure == Failure::Malformed
-                || (error.failure == Failure::Invalid && !error.message.contains("allocated")))
-        {
+        if let Some(error) = self.unfit(wanted, at).await {
             return Ok(Err(format!("Error validating the object {}, the error is `{error}`", at.name)));
+        }
+        let object = fresh(wanted, at);
+        if !(self.may_enforce)() {
+            return Ok(Err(format!("{} was not recreated, as the grant ended", named(at))));
         }
         match self.cluster.delete(at, meta(live, "uid")).await {
             Ok(()) => Ok(self.cluster.create(at, &object).await.map_err(|error| creating(at, &error))),

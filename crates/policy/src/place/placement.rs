@@ -177,7 +177,9 @@ impl Placer {
                 match offline {
                     0 => "No ManagedCluster matches any of the cluster predicate".into(),
                     _ => {
-                        format!("The {offline} matching clusters are offline, and the Placement does not tolerate that")
+                        format!(
+                            "Every matching cluster is offline ({offline} in all), and the Placement does not tolerate that"
+                        )
                     }
                 },
             ),

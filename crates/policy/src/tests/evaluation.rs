@@ -353,5 +353,24 @@ fn two_policies_that_fight_slow_down() {
     let mut site = Site::default();
     site.assign(&[wanting("p", "k: one"), wanting("q", "k: two")]);
     (0..5).for_each(|_| drop(site.pass()));
-    assert!(site.evaluator.wake() > Some(Time(0)));
+    let next = site.evaluator.wake().unwrap();
+    assert!(next > Time(0));
+    let verdicts =
+        |site: &Site| Vec::from_iter(site.evaluator.reports().iter().map(|report| report.compliant.unwrap()));
+    assert_eq!(verdicts(&site), [Compliance::NonCompliant, Compliance::Compliant]);
+    site.now = next.0;
+    site.assign(&[wanting("p", "k: one")]);
+    assert_eq!(verdicts(&site), [Compliance::Compliant]);
+}
+
+#[test]
+fn the_diff_of_a_recreation_shows_what_is_lost_and_no_secret() {
+    let secret =
+        |data| format!("{{apiVersion: v1, kind: Secret, metadata: {{name: x, namespace: a}}, stringData: {{{data}}}}}");
+    let mut site = Site::with(&[secret("k: old, other: kept")]);
+    let wanted = format!("{}, recreateOption: Always, recordDiff: InStatus", secret("k: plain"));
+    site.assign(&[policy("p", "inform", &one("musthave", &wanted))]);
+    let properties = &site.first().related_objects[0].properties;
+    assert_eq!(properties.changed_fields, ["data.k", "data.other"]);
+    assert!(properties.diff.contains("-  other:") && !properties.diff.contains("plain"), "{}", properties.diff);
 }

@@ -31,6 +31,9 @@ pub struct Attempt {
     pub dry_run: bool,
     /// The fields that an update changed.
     pub changed: Vec<String>,
+    /// The role of the Credential that was written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credential_role: Option<String>,
 }
 
 impl Store {

@@ -4,7 +4,7 @@ use axum::response::Response;
 use http::{HeaderValue, StatusCode, header};
 use serde_json::{Value, json};
 use waveguide_api::kinds::{Class, Kind};
-use waveguide_api::resources::Namespace;
+use waveguide_api::resources::{Credential, Namespace};
 use waveguide_api::validate::{Problems, Severity, admit, shape};
 use waveguide_api::yaml::MAX_DEPTH;
 use waveguide_api::{Key, Time, clip};
@@ -52,6 +52,8 @@ impl Store {
             if matches!((caller, &verb), (Caller::User { .. }, Verb::Update(_) | Verb::Patch(_))) {
                 attempt.changed = rules::changed_paths(&old, &object);
             }
+            attempt.credential_role =
+                object["spec"]["role"].as_str().filter(|_| kind.is::<Credential>()).map(String::from);
             let based_on = stored.as_ref().map(|stored| stored.revision);
             let unchanged = stored.filter(|_| object == old);
             drop(old);

@@ -1,4 +1,4 @@
-//! Warns of documents that are valid, but refer to something that the hub does not have.
+//! Warns of documents that are valid, but may not do what their author expects on this hub.
 
 use std::collections::BTreeSet;
 
@@ -70,7 +70,19 @@ pub async fn on(hub: &Hub, items: &[Item<'_>], findings: &mut Findings) -> Resul
     }
     if !upgrades.is_empty() {
         let (clusters, policies) = (known::<ManagedCluster>(hub, items).await?, known::<Policy>(hub, items).await?);
+        let stored = hub.all::<ClusterGroupUpgrade>().await?;
         for (item, ClusterGroupUpgrade { spec, .. }) in &upgrades {
+            let old = stored.iter().find(|old| old.key() == item.key);
+            let news = old.and_then(|old| match old.status.phase() {
+                Phase::InProgress if old.spec.is_enabled() && !spec.is_enabled() => {
+                    Some(("spec.enable", "pauses the running upgrade; `waveguide rollout resume` carries on"))
+                }
+                phase if phase.has_ended() && old.spec.managed_policies != spec.managed_policies => {
+                    Some(("spec.managedPolicies", "the upgrade has ended, and no edit restarts it; use a new name"))
+                }
+                _ => None,
+            });
+            news.into_iter().for_each(|(path, message)| warn(item, path.into(), Some(message.into())));
             for (field, names, what, known) in [
                 ("clusters", &spec.clusters, "cluster", &clusters),
                 ("remediationStrategy.canaries", &spec.remediation_strategy.canaries, "cluster", &clusters),

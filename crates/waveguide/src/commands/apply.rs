@@ -20,6 +20,8 @@ use crate::files::{Findings, Source};
 use crate::{merge, output};
 
 const AT_ONCE: usize = 16;
+/// A dry run never reaches etcd, whose default limit is 1.5 MiB. This leaves room for a status.
+const MAX_ETCD_BYTES: usize = 1280 << 10;
 
 pub struct Item<'a> {
     pub source: &'a Source,
@@ -36,7 +38,16 @@ pub async fn run(server: &Server, sources: Vec<Source>, flags: Apply) -> Result<
     let hub = connect::hub(server).await;
     let namespace = hub.as_ref().map_or("default".into(), |hub| hub.namespace(&flags.namespace));
     let mut findings = Findings::default();
+    findings.strict = flags.strict;
     let items = prepare(&sources, &namespace, flags.namespace.is_some(), &mut findings);
+    let on_etcd = hub.as_ref().is_ok_and(|hub| hub.info.store != "embedded");
+    for item in items.iter().filter(|item| on_etcd && item.body.to_string().len() > MAX_ETCD_BYTES) {
+        findings.error(
+            item.source,
+            "",
+            "is too large: on the Kubernetes store the limit for one object is 1.25 MiB; split it",
+        );
+    }
     findings.conclude("nothing was written")?;
     let hub = hub?;
 
@@ -62,6 +73,7 @@ pub async fn run(server: &Server, sources: Vec<Source>, flags: Apply) -> Result<
     }
     findings.conclude("nothing was written")?;
     advice::on(&hub, &items, &mut findings).await?;
+    findings.conclude("nothing was written")?;
 
     let report = |item: &Item, result: &str| {
         if !flags.output.is_json() {

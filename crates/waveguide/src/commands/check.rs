@@ -14,7 +14,7 @@ use waveguide_policy::{Assigned, Evaluator, Leave, MemoryCluster, place};
 
 use crate::cli::{Check, Files, Server};
 use crate::files::{self, Findings, Source};
-use crate::{connect, output};
+use crate::{changes, connect, output};
 
 pub async fn run(server: &Server, flags: Check) -> Result<bool> {
     ensure!(
@@ -66,7 +66,7 @@ pub async fn run(server: &Server, flags: Check) -> Result<bool> {
     } else {
         for template in templates() {
             say!("{}: {}", template.template_meta.name, template.message());
-            super::diff::print_changes(template, 2);
+            changes::print(template, None, 2);
         }
         (templates().count() != 1).then(|| say!("{}", output::verdict(compliant)));
     }
@@ -100,6 +100,9 @@ fn policy(source: &Source, findings: &mut Findings) -> Option<Policy> {
     if let Some(fields) = object.as_object_mut() {
         fields.remove("status");
         problems = admit(Kind::of::<Policy>(), &mut object);
+    }
+    if object["spec"]["disabled"] == true {
+        problems.warn("spec.disabled", "is true, so a hub would place it nowhere; it is judged all the same");
     }
     for problem in problems.0.iter_mut().filter(|_| is_bare) {
         problem.path = problem.path.trim_start_matches(WRAPPING).into();

@@ -73,7 +73,7 @@ async fn stage(server: Server) -> Result<bool> {
     declare(&server, UPGRADE).await?;
     until::<ClusterGroupUpgrade>(&hub, &key, |upgrade| upgrade.status.planned() > 0).await?;
     step("Run it", "rollout resume time-servers && waveguide rollout status --watch time-servers");
-    rollout::enable(&hub, &key, true).await?;
+    rollout::enable(&hub, &key, true, &Output::TEXT).await?;
     rollout::follow(&hub, &key, false).await?;
 
     let status = hub.need::<ClusterGroupUpgrade>(&key).await?.status;
@@ -92,7 +92,8 @@ fn step(title: &str, command: &str) {
 
 async fn declare(server: &Server, text: &str) -> Result<()> {
     let sources = yaml::read(text.as_bytes())?.into_iter().map(|document| Source { file: "examples".into(), document });
-    let flags = cli::Apply { files: Default::default(), namespace: None, dry_run: false, output: Output::TEXT };
+    let flags =
+        cli::Apply { files: Default::default(), namespace: None, dry_run: false, strict: true, output: Output::TEXT };
     apply::run(server, sources.collect(), flags).await
 }
 

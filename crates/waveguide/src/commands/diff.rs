@@ -2,18 +2,15 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use waveguide_api::Key;
 use waveguide_api::kinds::Kind;
 use waveguide_api::resources::*;
+use waveguide_api::{Key, Object};
 
+use crate::changes::{self, drifted};
 use crate::cli::Diff;
 use crate::connect::{Hub, missing};
 use crate::output::{self, indented, verdict};
 use crate::view::{Judgement, View};
-
-fn drifted(template: &TemplateReport) -> impl Iterator<Item = &RelatedObject> {
-    template.related_objects.iter().filter(|object| object.compliant != Some(Compliance::Compliant))
-}
 
 pub async fn run(hub: &Hub, flags: Diff) -> Result<bool> {
     let view = View::load(hub, Some(&flags.clusters[..]).filter(|names| !names.is_empty())).await?;
@@ -26,14 +23,15 @@ pub async fn run(hub: &Hub, flags: Diff) -> Result<bool> {
         let exists = view.policies.keys().any(|key| means(word, &key.to_string()));
         ensure!(exists, "there is no Policy {word}; `waveguide get policies -A` lists them");
     }
+    let mut picked = view.clusters.clone();
+    picked.retain(|key, _| flags.clusters.is_empty() || flags.clusters.contains(&key.name));
+    if let Some(selector) = &flags.selector {
+        picked.retain(|_, cluster| selector.matches(cluster.label_map()));
+        ensure!(!picked.is_empty(), "no cluster has these labels");
+    }
     let (mut clusters, mut compared) = (Vec::new(), 0);
-    for (Key { name, .. }, cluster) in &view.clusters {
-        let is_picked = (flags.clusters.is_empty() || flags.clusters.contains(name))
-            && flags
-                .selector
-                .as_ref()
-                .is_none_or(|selector| selector.matches(waveguide_api::Object::label_map(&**cluster)));
-        let mut judgements = if is_picked { view.judgements(name) } else { continue };
+    for Key { name, .. } in picked.keys() {
+        let mut judgements = view.judgements(name);
         judgements
             .retain(|judged| flags.policy.is_empty() || flags.policy.iter().any(|word| means(word, &judged.policy)));
         compared += usize::from(!judgements.is_empty());
@@ -47,7 +45,7 @@ pub async fn run(hub: &Hub, flags: Diff) -> Result<bool> {
                 "{name}{}",
                 if availability == "Available" { String::new() } else { format!(" (as last reported; {why})") }
             );
-            judgements.iter().for_each(print);
+            judgements.iter().for_each(|judged| print(&view, judged));
         }
         clusters.push(json!({"name": name, "availability": availability, "policies": Vec::from_iter(judgements.iter().map(to_json))}));
     }
@@ -78,7 +76,9 @@ fn to_json(judged: &Judgement) -> Value {
     json!({"policy": judged.policy, "compliant": judged.compliant, "messages": messages, "objects": objects})
 }
 
-fn print(judged: &Judgement) {
+fn print(view: &View, judged: &Judgement) {
+    let policy =
+        judged.policy.split_once('/').and_then(|(namespace, name)| view.policies.get(&Key::new(namespace, name)));
     say!("  {}: {}", judged.policy, verdict(judged.compliant));
     if judged.compliant.is_none() {
         say!("    the cluster has not judged the current revision");
@@ -88,26 +88,6 @@ fn print(judged: &Judgement) {
         if drifted(template).next().is_none() || drifted(template).any(|object| object.properties.change.is_none()) {
             indented(template.message(), 4);
         }
-        print_changes(template, 4);
-    }
-}
-
-pub fn print_changes(template: &TemplateReport, spaces: usize) {
-    for RelatedObject { object, properties, .. } in drifted(template) {
-        let verb = properties.change.map_or("wait for".into(), |change| change.to_string().to_lowercase());
-        let fields = if properties.changed_fields.is_empty() {
-            String::new()
-        } else {
-            format!(": {}", properties.changed_fields.join(", "))
-        };
-        if properties.change.is_some() || !properties.diff.is_empty() {
-            indented(&format!("{verb} {object}{fields}"), spaces);
-            let is_withheld = properties.diff.starts_with("# The difference is redacted");
-            let hint = "(values withheld for this kind; `recordDiff: InStatus` in the object template shows them)";
-            indented(if is_withheld { hint } else { &properties.diff }, spaces + 2);
-        }
-    }
-    if template.omitted_objects > 0 {
-        indented(&format!("{} more objects were left out of the report", template.omitted_objects), spaces);
+        changes::print(template, policy.map(|policy| &**policy), 4);
     }
 }

@@ -23,13 +23,13 @@ const LULL: Duration = Duration::from_secs(3);
 const INVALID_FOR: Duration = Duration::from_secs(10);
 
 pub async fn run(hub: &Hub, command: Rollout) -> Result<bool> {
-    let key = |rollout: Named| Key::new(hub.namespace(&rollout.namespace), rollout.name);
+    let key = |rollout: &Named| Key::new(hub.namespace(&rollout.namespace), &rollout.name);
     match command {
-        Rollout::Pause(rollout) => enable(hub, &key(rollout), false).await.map(|()| true),
-        Rollout::Resume(rollout) => enable(hub, &key(rollout), true).await.map(|()| true),
-        Rollout::Status { rollout, watch: false, output, .. } => show(hub, &key(rollout), &output).await,
-        Rollout::Status { rollout, timeout, output, .. } => {
-            let key = key(rollout);
+        Rollout::Pause(rollout) => enable(hub, &key(&rollout), false, &rollout.output).await.map(|()| true),
+        Rollout::Resume(rollout) => enable(hub, &key(&rollout), true, &rollout.output).await.map(|()| true),
+        Rollout::Status { rollout, watch: false, .. } => show(hub, &key(&rollout), &rollout.output).await,
+        Rollout::Status { rollout, timeout, .. } => {
+            let (key, output) = (key(&rollout), rollout.output);
             let followed =
                 tokio::time::timeout(timeout.unwrap_or(Duration::MAX), follow(hub, &key, output.is_json())).await;
             let in_time = followed.inspect_err(|_| note!("The rollout has not ended yet.")).ok().transpose()?.is_some();
@@ -39,7 +39,7 @@ pub async fn run(hub: &Hub, command: Rollout) -> Result<bool> {
     }
 }
 
-pub async fn enable(hub: &Hub, key: &Key, on: bool) -> Result<()> {
+pub async fn enable(hub: &Hub, key: &Key, on: bool, format: &Output) -> Result<()> {
     let phase = hub.need::<ClusterGroupUpgrade>(key).await?.status.phase();
     ensure!(!phase.has_ended(), "{key} has ended as {phase}, which is final; create a new ClusterGroupUpgrade");
     rest::call::<Value>(
@@ -49,7 +49,10 @@ pub async fn enable(hub: &Hub, key: &Key, on: bool) -> Result<()> {
         &json!({"spec": {"enable": on}}),
     )
     .await?;
-    say!("{key} {}", if on { "is enabled" } else { "is paused; clusters that have started will finish" });
+    match format.is_json() {
+        true => output::json(&json!({"namespace": key.namespace, "name": key.name, "enable": on})),
+        false => say!("{key} {}", if on { "is enabled" } else { "is paused; clusters that have started will finish" }),
+    }
     Ok(())
 }
 
@@ -73,6 +76,12 @@ pub async fn show(hub: &Hub, key: &Key, format: &Output) -> Result<bool> {
         say!("{key}: {}", detail.summary.line());
         if detail.summary.already_compliant > 0 {
             say!("Clusters that needed no work: {}.", detail.summary.already_compliant);
+        }
+        if !detail.skipped_canaries.is_empty() {
+            let names = some(&detail.skipped_canaries);
+            say!(
+                "warning: these canaries test nothing, as they comply or the policies are not placed on them: {names}"
+            );
         }
         if status.phase() == Phase::Preparing && status.objection().is_none() {
             let batches = (1..=10).zip(&status.remediation_plan);

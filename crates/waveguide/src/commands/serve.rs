@@ -74,7 +74,15 @@ pub async fn agent(server: &Server, flags: cli::ClusterAgent) -> Result<()> {
         read_only: flags.read_only,
         direct: false,
     };
-    let site = Kubernetes::new(connect::cluster(server).await?, flags.read_only);
+    let client = connect::cluster(server).await?;
+    // KUBECONFIG often names the hub.
+    if let Ok(Ok(version)) = tokio::time::timeout(std::time::Duration::from_secs(3), client.apiserver_version()).await {
+        ensure!(
+            !version.git_version.contains("+waveguide"),
+            "the kubeconfig is a hub's; give the cluster's with --kubeconfig"
+        );
+    }
+    let site = Kubernetes::new(client, flags.read_only);
     stop.run_until_cancelled(waveguide_agent::run(options, site)).await.unwrap_or(Ok(()))
 }
 

@@ -62,7 +62,10 @@ pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
         _ => {}
     }
     let is_left = |judged: &crate::view::Judgement| {
-        judged.compliant == Some(Compliance::NonCompliant) && judged.action == Some(Action::Inform)
+        let objects = || judged.templates.iter().flat_map(|template| &template.related_objects);
+        judged.action == Some(Action::Inform)
+            && objects()
+                .any(|object| object.properties.change.is_some() && object.compliant != Some(Compliance::Compliant))
     };
     if !is_planned && judgements.iter().any(is_left) {
         say!("\nAn inform policy only reports. To fix the drift, list the policy in a new ClusterGroupUpgrade.");

@@ -98,6 +98,7 @@ fn the_gateway_refuses_what_is_oversized_unversioned_or_anonymous() {
     assert_eq!(hub.call("POST", "/agent/v1/join", json!("x".repeat(100_000)), 413)["reason"], "TooLarge");
     let future = json!({"versions": [99], "tokenId": "", "secret": "", "name": "a", "csr": ""});
     assert_eq!(hub.call("POST", "/agent/v1/join", future, 400)["reason"], "UnsupportedVersion");
+    hub.agent("itself", &hub, &format!("--join {}", hub.token(""))).ended().says(2, "the kubeconfig is a hub's");
     assert_eq!(hub.call("GET", "/agent/v1/connect", json!(null), 401)["reason"], "ForeignCertificate");
 }
 

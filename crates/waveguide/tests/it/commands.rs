@@ -29,6 +29,11 @@ fn bad_input_changes_nothing(store: Store) {
     ] {
         hub.waveguide_with("apply -f -", &format!("{good}---\n{bad}")).says(2, message);
     }
+    let misspelt = good.clone() + &upgrade("u", "p", "maxConcurrency: 1", "enabled: false");
+    hub.waveguide_with("apply --strict -f -", &misspelt).says(2, "did you mean enable?");
+    if store == Store::Kubernetes {
+        hub.waveguide_with("apply -f -", &(good.clone() + &setting("q", &"x".repeat(2 << 20)))).says(2, "1.25 MiB");
+    }
     assert_eq!(hub.get(POLICIES)["items"], json!([]));
     for words in [
         "why nowhere",
@@ -58,6 +63,8 @@ fn bad_input_changes_nothing(store: Store) {
         hub.waveguide(&format!("rollout status {name}")).says(1, condition).says(1, "Preparing");
     }
     hub.shows(&format!("{POLICIES}/p"), "/status/compliant", "NonCompliant");
+    hub.waveguide("diff").says(1, "create ConfigMap default/p").says(1, "+  key: v");
+    hub.waveguide("diff -l no=such").says(2, "no cluster has these labels");
 }
 
 #[test]

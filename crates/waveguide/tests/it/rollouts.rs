@@ -80,6 +80,7 @@ fn talm_samples_upgrade_a_cluster(store: Store) {
     hub.waits("sno", "test", "NotEnabled");
     hub.shows(&format!("{POLICIES}/upgrade"), "/status/compliant", "NonCompliant");
     assert_eq!(sno.get(path)["spec"], spec);
+    hub.waveguide("diff sno").says(1, "wait for ClusterVersion version: status.history");
     hub.kubectl(r#"patch cgu test --type merge -p {"spec":{"enable":true}}"#).ok();
     sno.shows(path, "/spec/desiredUpdate/version", "4.9.4");
     reach("4.9.4", "Partial");
@@ -109,7 +110,9 @@ fn upgrades_take_turns_pause_and_edit_labels(store: Store) {
     hub.waits("sim-1", "young", "HeldByRollout");
     hub.shows(&format!("{UPGRADES}/young"), "/metadata/annotations/waveguide.dev~1waiting", r#"{"HeldByRollout":1}"#);
 
-    hub.waveguide("rollout pause old").ok();
+    let disabled = upgrade("old", "p", "maxConcurrency: 1", "enable: false");
+    hub.waveguide_with("apply --dry-run -f -", &disabled).says(0, "pauses the running upgrade");
+    assert_eq!(hub.waveguide("rollout pause old -o json").json(0)["enable"], false);
     soaking("0");
     hub.waveguide("rollout status young --watch").says(0, "2/2 done");
     hub.waits("sim-2", "old", "Paused");
