@@ -18,7 +18,7 @@ pub async fn selected_namespaces(
         (fits(&include) || (include.is_empty() && labels.is_some()))
             && !fits(&exclude)
             && labels.as_ref().is_none_or(|labels| labels.matches(&labels_of(namespace)))
-            && !(living_only && !meta(namespace, "deletionTimestamp").is_empty())
+            && (!living_only || meta(namespace, "deletionTimestamp").is_empty())
     });
     let mut names: Vec<String> = picked.map(|namespace| meta(namespace, "name").into()).collect();
     names.sort();
