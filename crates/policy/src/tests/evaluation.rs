@@ -371,6 +371,6 @@ fn the_diff_of_a_recreation_shows_what_is_lost_and_no_secret() {
     let wanted = format!("{}, recreateOption: Always, recordDiff: InStatus", secret("k: plain"));
     site.assign(&[policy("p", "inform", &one("musthave", &wanted))]);
     let properties = &site.first().related_objects[0].properties;
-    assert_eq!(properties.changed_fields, ["data.k", "data.other"]);
+    assert_eq!(properties.changed_fields, ["data.k", "data.other", "metadata.uid"]);
     assert!(properties.diff.contains("-  other:") && !properties.diff.contains("plain"), "{}", properties.diff);
 }
