@@ -13,7 +13,7 @@ use waveguide_api::resources::Event;
 use waveguide_api::{Key, Labels, Time};
 
 /// The changes kept for each kind. A watch that falls further behind must list again.
-const HISTORY_BYTES: usize = 8 << 20;
+const HISTORY_BYTES: usize = 4 << 20;
 
 /// An object as it is sent, with what selectors and the collector need.
 #[derive(Clone, Debug)]
