@@ -57,14 +57,25 @@ fn skip(why: &str) {
     .unwrap();
 }
 
+/// An older one needs schemas in OpenAPI 2, which the embedded store does not serve.
+fn is_recent_kubectl() -> bool {
+    let version = run(command("kubectl").args(["version", "--client", "-o", "json"]), "").out;
+    let minor = version.split_once("\"v1.").and_then(|(_, rest)| rest.split('.').next()?.parse::<u32>().ok());
+    minor >= Some(30)
+}
+
 pub fn has(program: &str) -> bool {
-    let found = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
-        .any(|folder| folder.join(program).is_file());
-    if !found {
-        assert!(std::env::var("CI").as_deref() != Ok("true"), "{program} is not on PATH, and CI=true allows no skip");
-        skip(&format!("{program} is not on PATH"));
-    }
-    found
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let why = if !std::env::split_paths(&path).any(|folder| folder.join(program).is_file()) {
+        format!("{program} is not on PATH")
+    } else if program == "kubectl" && !is_recent_kubectl() {
+        "kubectl is older than 1.30".into()
+    } else {
+        return true;
+    };
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "{why}, and CI=true allows no skip");
+    skip(&why);
+    false
 }
 
 pub fn has_kubernetes() -> bool {
