@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use waveguide_api::Time;
 use waveguide_api::time::brief;
+use waveguide_api::{Key, Time};
 
 use crate::clock::Clock;
 use crate::gate::{self, Want};
@@ -195,15 +195,12 @@ impl Run {
             }
             Member::At { step, compliant_since } => (plan.steps.get(step)?, compliant_since),
         };
-        let policy = step.policy.replacen('.', "/", 1);
+        let policy = Key::from_dotted(&step.policy).unwrap_or_default();
         let read_only = world.observed(target).is_some_and(|observed| observed.read_only);
         Some(match (world.presence(target), world.verdict(target, &step.policy), since.zip(step.soak)) {
-            (Presence::Deleted, ..) => Reason::Deleted.because("it was deleted from the fleet, so it will time out"),
+            (Presence::Deleted | Presence::Unknown, ..) => return gate::absence(world, target),
             (Presence::NeverJoined, ..) => Reason::Offline.because("no agent has joined for it"),
             (Presence::Offline, ..) => Reason::Offline.because("its agent is away, or cannot reach its API server"),
-            (Presence::Unknown, ..) => {
-                Reason::Reconnecting.because("the hub has restarted, and its agent is not back yet")
-            }
             (_, Verdict::Unplaced, _) => {
                 Reason::PolicyUnplaced.because(format!("the policy {policy} is deleted, disabled or placed nowhere"))
             }

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use waveguide_api::Time;
 use waveguide_api::resources::*;
-use waveguide_api::{Key, Time};
 
 use crate::{Presence, Reason, Wait, World};
 
@@ -89,7 +89,8 @@ fn is_over(world: &World, target: &str, grant: &Grant) -> bool {
     presence == Presence::Deleted || grant.state == GrantState::Revoked && (never_sent || stopped())
 }
 
-fn absence(world: &World, target: &str) -> Option<Wait> {
+/// Why no rollout can admit or move a target for now.
+pub(crate) fn absence(world: &World, target: &str) -> Option<Wait> {
     match world.presence(target) {
         Presence::Unknown => Some(Reason::Reconnecting.because("the hub has restarted, and its agent is not back yet")),
         Presence::Deleted => Some(Reason::Deleted.because("it was deleted from the fleet, so it will time out")),
@@ -102,7 +103,7 @@ pub fn obstacle(world: &World, target: &str, rollout: &str) -> Option<Wait> {
     let Some((grant, holder)) = world.ledger.of(target) else {
         return absence(world, target).or_else(|| Some(Reason::Starting.because("it is about to be admitted")));
     };
-    let other = Key::new(&holder.rollout.namespace, &holder.rollout.name);
+    let other = holder.rollout.key();
     match grant.state {
         GrantState::Active if holder.rollout.uid == rollout => None,
         GrantState::Active => Some(Reason::HeldByRollout.because(format!("the rollout {other} is changing it"))),

@@ -88,6 +88,15 @@ pub fn compare(wanted: &Value, live: &Value, rules: Rules) -> Result<Comparison,
     Ok(result)
 }
 
+/// An object as an API server would hold it, defaults aside.
+pub fn as_stored(mut object: Value) -> Value {
+    let is_secret = object["apiVersion"] == "v1" && object["kind"] == "Secret";
+    if let Some(fields) = object.as_object_mut().filter(|_| is_secret) {
+        encode_string_data(fields);
+    }
+    object
+}
+
 /// A live Secret has only `data`.
 fn encode_string_data(secret: &mut Map<String, Value>) {
     let Some(Value::Object(texts)) = secret.remove("stringData") else { return };

@@ -42,7 +42,7 @@ impl Leave<'_> {
 #[derive(Debug, Default)]
 pub struct Pass {
     pub writes: Vec<Read>,
-    /// Diffs of templates with `recordDiff: Log`.
+    /// Diffs of templates with `recordDiff: Log`, and notices of fights.
     pub logs: Vec<String>,
 }
 

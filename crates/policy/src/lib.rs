@@ -15,6 +15,7 @@ mod slot;
 
 pub use cluster::{ApiError, Cluster, Failure, Read, Resource};
 pub use evaluator::{Assigned, Evaluator, Leave, Pass};
+pub use judge::REDACTED;
 pub use memory::MemoryCluster;
 
 #[cfg(test)]

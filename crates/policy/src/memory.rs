@@ -62,11 +62,7 @@ impl MemoryCluster {
             (_, stated) => stated,
         };
         let at = [group, &kind, namespace, &name].map(String::from);
-        if kind == "Secret" && object["stringData"].is_object() {
-            // The merge moves `stringData` into `data`, as an API server does.
-            let rules = crate::compare::Rules { only: true, only_metadata: false, named: true };
-            object = crate::compare::compare(&object, &object, rules)?.merged;
-        }
+        object = crate::compare::as_stored(object);
         if meta(&object, "uid").is_empty() {
             self.created += 1;
             object["metadata"]["uid"] = format!("uid-{}", self.created).into();

@@ -12,7 +12,6 @@ use crate::evaluator::{Leave, Pass};
 use crate::judge::{Evaluation, bounded, evaluate, selected_namespaces};
 use crate::prune::{Tracked, prune};
 
-const HISTORY: usize = 10;
 /// The longest wait before a failed request, or a kind that is not served, is tried again.
 const MAX_RETRY_SECONDS: i64 = 8;
 /// After this many fixes in quick succession, something is undoing them, and the next ones are spaced out.
@@ -105,7 +104,7 @@ impl Slot {
         self.report.compliant = Some(verdict);
         if self.report.message() != message {
             self.report.history.insert(0, HistoryEntry { last_timestamp: Some(now), message });
-            self.report.history.truncate(HISTORY);
+            self.report.history.truncate(TemplateReport::HISTORY);
             self.report.last_evaluated = Some(now);
             if verdict != Compliance::Compliant {
                 self.last_lapse = Some(now);

@@ -32,7 +32,7 @@ pub fn print(template: &TemplateReport, policy: Option<&Policy>, spaces: usize) 
         }
         let detail = match policy.filter(|_| properties.change == Some(Change::Create)) {
             Some(policy) => creation(policy, &template.template_meta.name, object).unwrap_or_default(),
-            None if properties.diff.starts_with("# The difference is redacted") => {
+            None if properties.diff == waveguide_policy::REDACTED => {
                 "(values withheld for this kind; `recordDiff: InStatus` in the object template shows them)".into()
             }
             None => properties.diff.clone(),

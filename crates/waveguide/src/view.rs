@@ -37,6 +37,12 @@ pub struct Judgement<'a> {
     pub templates: &'a [TemplateReport],
 }
 
+impl Judgement<'_> {
+    pub fn failing(&self) -> impl Iterator<Item = &TemplateReport> {
+        self.templates.iter().filter(|template| template.compliant != Some(Compliance::Compliant))
+    }
+}
+
 async fn load<T: Object>(hub: &Hub, names: Option<&[String]>) -> Result<Objects<T>> {
     let objects = match names.filter(|names| names.len() <= FEW) {
         None => hub.all::<T>().await?,
@@ -81,7 +87,7 @@ impl View {
         for assigned in world.policies_of(cluster) {
             let report = world.observed(cluster).and_then(|observed| observed.on(&assigned.name, &assigned.revision));
             all.push(Judgement {
-                policy: assigned.name.replacen('.', "/", 1),
+                policy: Key::from_dotted(&assigned.name).unwrap_or_default().to_string(),
                 action: assigned.action,
                 compliant: report.and_then(|report| report.compliant),
                 templates: report.map_or(&[], |report| &report.details),

@@ -90,6 +90,10 @@ shapes! {
 }
 
 impl Reference {
+    pub fn key(&self) -> crate::Key {
+        crate::Key::new(&self.namespace, &self.name)
+    }
+
     pub fn to<T: crate::Object>(object: &T) -> Self {
         Self {
             api_version: T::api_version(&()).into_owned(),

@@ -188,6 +188,10 @@ impl NamespacedName {
 }
 
 impl CguSpec {
+    pub fn is_canary_batch(&self, batch: &[String]) -> bool {
+        matches!(batch, [only] if self.remediation_strategy.canaries.contains(only))
+    }
+
     pub fn is_enabled(&self) -> bool {
         self.enable != Some(false)
     }

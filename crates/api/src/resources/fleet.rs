@@ -94,6 +94,12 @@ shapes! {
     }
 }
 
+impl HubInfo {
+    pub fn is_embedded(&self) -> bool {
+        self.store == "embedded"
+    }
+}
+
 impl Grants {
     /// A target's grant and who holds it.
     pub fn of(&self, target: &str) -> Option<(&Grant, &Holder)> {

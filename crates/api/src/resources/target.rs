@@ -277,6 +277,9 @@ shapes! {
 }
 
 impl TemplateReport {
+    /// How many messages `history` keeps.
+    pub const HISTORY: usize = 10;
+
     pub fn message(&self) -> &str {
         self.history.first().map_or("", |entry| &entry.message)
     }
@@ -308,6 +311,6 @@ impl std::fmt::Display for ObjectId {
 
 impl std::fmt::Display for Reference {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {}", self.kind, crate::Key::new(&self.namespace, &self.name))
+        write!(f, "{} {}", self.kind, self.key())
     }
 }

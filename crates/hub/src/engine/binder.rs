@@ -1,4 +1,5 @@
-//! Which policies each cluster gets. A change to one cluster costs the same in a fleet of any size.
+//! Which policies each cluster gets. A change to one cluster is worked out for that cluster alone, unless a placement
+//! caps its number of clusters.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -183,10 +183,7 @@ impl Engine {
                 if others.grants.get(target).filter(in_force).is_none_or(|other| other.id != grant.id)
                     && let Some(holder) = these.holders.get(&grant.holder)
                 {
-                    entries
-                        .entry((verb, Key::new(&holder.rollout.namespace, &holder.rollout.name)))
-                        .or_default()
-                        .push(target);
+                    entries.entry((verb, holder.rollout.key())).or_default().push(target);
                 }
             }
         }

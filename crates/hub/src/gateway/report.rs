@@ -3,8 +3,6 @@
 use waveguide_api::Time;
 use waveguide_api::resources::*;
 
-const HISTORY: usize = 10;
-
 /// `key` is the one that the agent connected with.
 pub fn merge(stored: &TargetReport, mut observed: Observed, key: &str, epoch: u64, now: Time) -> TargetReport {
     for policy in &mut observed.policies {
@@ -34,6 +32,7 @@ fn extend_history(new: &mut Vec<HistoryEntry>, old: &[HistoryEntry]) {
     let oldest = new.last().map(|entry| entry.last_timestamp);
     let is_earlier =
         |entry: &&HistoryEntry| oldest.is_none_or(|oldest| entry.last_timestamp <= oldest) && !new.contains(entry);
-    let earlier: Vec<_> = old.iter().filter(is_earlier).take(HISTORY.saturating_sub(new.len())).cloned().collect();
+    let earlier: Vec<_> =
+        old.iter().filter(is_earlier).take(TemplateReport::HISTORY.saturating_sub(new.len())).cloned().collect();
     new.extend(earlier);
 }

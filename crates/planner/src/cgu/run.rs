@@ -14,8 +14,6 @@ use crate::{Reason, World};
 pub(super) const ALL_COMPLIANT: &str = "All clusters are compliant with all the managed policies";
 
 pub(super) fn plan_of<'a>(cgu: &'a ClusterGroupUpgrade, status: &'a CguStatus, world: &World) -> Plan<'a> {
-    let canaries = &cgu.spec.remediation_strategy.canaries;
-    let is_canary = |batch: &&Vec<String>| matches!(&batch[..], [only] if canaries.contains(only));
     let step = |kept: &NamespacedName| {
         let soak = world.policies.get(&kept.key()).and_then(|policy| policy.annotation(SOAK_SECONDS)?.parse().ok());
         Step { policy: kept.key().dotted(), soak: soak.filter(|seconds| *seconds >= 0) }
@@ -23,7 +21,7 @@ pub(super) fn plan_of<'a>(cgu: &'a ClusterGroupUpgrade, status: &'a CguStatus, w
     Plan {
         rollout: cgu.id(),
         batches: &status.remediation_plan,
-        canaries: status.remediation_plan.iter().take_while(is_canary).count(),
+        canaries: status.remediation_plan.iter().take_while(|batch| cgu.spec.is_canary_batch(batch)).count(),
         steps: status.managed_policies_for_upgrade.iter().map(step).collect(),
         timeout: cgu.spec.timeout_seconds(),
         abort_on_timeout: cgu.spec.batch_timeout_action == "Abort",

@@ -8,6 +8,7 @@ use waveguide_api::{Key, clip, yaml};
 
 use crate::cluster::{Read, Resource};
 
+/// Stands in for a diff that is withheld.
 pub const REDACTED: &str = "# The difference is redacted because it contains sensitive data. To override, the \
     spec[\"object-templates\"][].recordDiff field must be set to \"InStatus\" for the difference to be recorded in the \
     policy status. Consider existing access to the ConfigurationPolicy objects and the etcd encryption configuration \

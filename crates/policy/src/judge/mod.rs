@@ -8,6 +8,7 @@ mod object;
 
 use std::collections::BTreeSet;
 
+pub use diff::REDACTED;
 pub use message::bounded;
 pub use namespaces::selected_namespaces;
 use serde_json::Value;

@@ -6,7 +6,7 @@ use waveguide_api::resources::{Change, Properties, RecordDiff, Recreate};
 use super::message::{Judged, Verdict};
 use super::{Judge, Wanted, diff};
 use crate::cluster::{ApiError, Cluster, Failure, Read, meta};
-use crate::compare::{Rules, compare, essence, identical};
+use crate::compare::{as_stored, compare, essence, identical};
 use crate::prune::Tracked;
 
 /// How often an object that changes under us is read again, before the conflict is reported.
@@ -154,9 +154,8 @@ impl<C: Cluster> Judge<'_, C> {
         };
         let recreates = judged.properties.change == Some(Change::Recreate);
         if recreates {
-            // The new object is the template alone. The merge only moves a Secret's `stringData` into `data`.
-            let (object, rules) = (fresh(wanted, at), Rules { only: true, only_metadata: true, named: true });
-            after = compare(&object, &object, rules).map_or(after, |alone| essence(&alone.merged));
+            // The new object is the template alone.
+            after = essence(&as_stored(fresh(wanted, at)));
         }
         self.record_diff(wanted, at, &before, &after, &mut judged.properties);
         if recreates && !(self.may_enforce)() && self.unfit(wanted, at).await.is_some() {

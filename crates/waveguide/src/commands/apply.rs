@@ -40,7 +40,7 @@ pub async fn run(server: &Server, sources: Vec<Source>, flags: Apply) -> Result<
     let mut findings = Findings::default();
     findings.strict = flags.strict;
     let items = prepare(&sources, &namespace, flags.namespace.is_some(), &mut findings);
-    let on_etcd = hub.as_ref().is_ok_and(|hub| hub.info.store != "embedded");
+    let on_etcd = hub.as_ref().is_ok_and(|hub| !hub.info.is_embedded());
     for item in items.iter().filter(|item| on_etcd && item.body.to_string().len() > MAX_ETCD_BYTES) {
         findings.error(
             item.source,

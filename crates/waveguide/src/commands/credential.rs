@@ -22,10 +22,6 @@ const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 const ROLE_LABEL: &str = "waveguide.dev/role";
 const EXPIRY_ANNOTATION: &str = "waveguide.dev/expires-at";
 
-fn is_embedded(hub: &Hub) -> bool {
-    hub.info.store == "embedded"
-}
-
 fn accounts() -> String {
     format!("/api/v1/namespaces/{SYSTEM_NAMESPACE}/serviceaccounts")
 }
@@ -66,7 +62,7 @@ pub async fn run(hub: &Hub, command: cli::Credential) -> Result<()> {
 }
 
 async fn list(hub: &Hub) -> Result<Vec<Value>> {
-    if is_embedded(hub) {
+    if hub.info.is_embedded() {
         let entry =
             |held: &Credential| json!({"name": held.name(), "role": held.spec.role, "expiresAt": held.spec.expires_at});
         return Ok(hub.all().await?.iter().map(entry).collect());
@@ -81,7 +77,7 @@ async fn revoke(hub: &Hub, name: &str) -> Result<bool> {
     let delete = async |path: String| {
         rest::unless(404, rest::call::<Value>(&hub.client, Method::DELETE, &path, &json!({})).await)
     };
-    if is_embedded(hub) {
+    if hub.info.is_embedded() {
         return Ok(delete(rest::path::<Credential>(&Key::global(name))).await?.is_some());
     }
     delete(format!("{RBAC}/clusterrolebindings/waveguide:{name}")).await?;
@@ -91,7 +87,7 @@ async fn revoke(hub: &Hub, name: &str) -> Result<bool> {
 /// Gives its kubeconfig.
 async fn issue(hub: &Hub, name: &str, role: Role, ttl: Duration) -> Result<String> {
     let expires_at = Time::now().plus(ttl.as_secs() as i64);
-    if is_embedded(hub) {
+    if hub.info.is_embedded() {
         let (credential, token) = access::credential(name, role, Some(expires_at))?;
         rest::save(&hub.client, &credential).await?;
         let server = hub.info.addresses.first().context("the hub states no address")?;

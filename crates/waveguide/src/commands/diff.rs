@@ -58,12 +58,8 @@ pub async fn run(hub: &Hub, flags: Diff) -> Result<bool> {
     Ok(clusters.is_empty())
 }
 
-fn failing<'a>(judged: &Judgement<'a>) -> impl Iterator<Item = &'a TemplateReport> {
-    judged.templates.iter().filter(|template| template.compliant != Some(Compliance::Compliant))
-}
-
 fn to_json(judged: &Judgement) -> Value {
-    let objects = Vec::from_iter(failing(judged).flat_map(drifted).map(
+    let objects = Vec::from_iter(judged.failing().flat_map(drifted).map(
         |RelatedObject { object, reason, properties, .. }| {
             json!({
                 "apiVersion": object.api_version, "kind": object.kind, "namespace": object.metadata.namespace,
@@ -72,7 +68,7 @@ fn to_json(judged: &Judgement) -> Value {
             })
         },
     ));
-    let messages = Vec::from_iter(failing(judged).map(TemplateReport::message));
+    let messages = Vec::from_iter(judged.failing().map(TemplateReport::message));
     json!({"policy": judged.policy, "compliant": judged.compliant, "messages": messages, "objects": objects})
 }
 
@@ -83,7 +79,7 @@ fn print(view: &View, judged: &Judgement) {
     if judged.compliant.is_none() {
         say!("    the cluster has not judged the current revision");
     }
-    for template in failing(judged) {
+    for template in judged.failing() {
         // The message says what no change can help with.
         if drifted(template).next().is_none() || drifted(template).any(|object| object.properties.change.is_none()) {
             indented(template.message(), 4);

@@ -108,8 +108,7 @@ pub async fn follow(hub: &Hub, key: &Key, quiet: bool) -> Result<()> {
                 let summary = Summary::of(&upgrade);
                 if summary.batch > last_batch {
                     let members = upgrade.status.remediation_plan.get(summary.batch - 1).map_or(&[][..], Vec::as_slice);
-                    let is_canary =
-                        matches!(members, [only] if upgrade.spec.remediation_strategy.canaries.contains(only));
+                    let is_canary = upgrade.spec.is_canary_batch(members);
                     print(&format!(
                         "batch {}{}: {}",
                         summary.batch,

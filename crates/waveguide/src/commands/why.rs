@@ -24,8 +24,7 @@ pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
     let is_planned = standings.iter().any(|(_, standing)| matches!(standing, Standing::Waiting(_)));
     let rollouts = Vec::from_iter(standings.into_iter().map(|(key, standing)| (key, Member::from(standing))));
     let observed = world.observed(&name).cloned().unwrap_or_default();
-    let grant =
-        view.ledger.of(&name).map(|(grant, holder)| (grant, Key::new(&holder.rollout.namespace, &holder.rollout.name)));
+    let grant = view.ledger.of(&name).map(|(grant, holder)| (grant, holder.rollout.key()));
     let terminating = Vec::from_iter(observed.policies.iter().filter(|report| report.terminating));
 
     if format.is_json() {
@@ -45,11 +44,12 @@ pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
     for judged in &judgements {
         let action = judged.action.map(|action| format!(" ({action})")).unwrap_or_default();
         say!("  {}{action}: {}", judged.policy, verdict(judged.compliant));
-        let failing = judged.templates.iter().filter(|template| template.compliant != Some(Compliance::Compliant));
-        failing.for_each(|template| indented(&format!("{}: {}", template.template_meta.name, template.message()), 4));
+        judged
+            .failing()
+            .for_each(|template| indented(&format!("{}: {}", template.template_meta.name, template.message()), 4));
     }
     for report in terminating {
-        say!("  {}: no longer placed here", report.name.replacen('.', "/", 1));
+        say!("  {}: no longer placed here", Key::from_dotted(&report.name).unwrap_or_default());
         report.details.iter().for_each(|template| indented(template.message(), 4));
     }
     say!("\nRollouts:{}", if rollouts.is_empty() { " none includes it" } else { "" });
@@ -62,10 +62,12 @@ pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
         _ => {}
     }
     let is_left = |judged: &crate::view::Judgement| {
-        let objects = || judged.templates.iter().flat_map(|template| &template.related_objects);
         judged.action == Some(Action::Inform)
-            && objects()
-                .any(|object| object.properties.change.is_some() && object.compliant != Some(Compliance::Compliant))
+            && judged
+                .templates
+                .iter()
+                .flat_map(crate::changes::drifted)
+                .any(|object| object.properties.change.is_some())
     };
     if !is_planned && judgements.iter().any(is_left) {
         say!("\nAn inform policy only reports. To fix the drift, list the policy in a new ClusterGroupUpgrade.");
