@@ -108,6 +108,25 @@ fn a_policy_set_follows_labels() {
 }
 
 #[test]
+fn a_fleet_from_files_keeps_its_claims_and_a_watch_can_give_up() {
+    let hub = Hub::start(Store::Embedded);
+    let claims = json!([{"name": "area", "value": "north"}]);
+    let cluster = |name| json!({"apiVersion": "cluster.open-cluster-management.io/v1", "kind": "ManagedCluster", "metadata": {"name": name}, "status": {"clusterClaims": claims}});
+    std::fs::write(hub.file("fleet.json"), json!([cluster("a"), cluster("b")]).to_string()).unwrap();
+    let _fleet = Process::start(&mut hub.sim_command(&hub.token(""), "-f fleet.json --stuck b"));
+    ["a", "b"]
+        .iter()
+        .for_each(|name| hub.shows(&format!("{CLUSTERS}/{name}"), "/status/clusterClaims", claims.clone()));
+
+    hub.apply(&(setting("p", "v") + &upgrade("first", "p", "maxConcurrency: 2", "")));
+    hub.waits("a", "first", "Complete");
+    hub.waveguide("rollout status first --watch --timeout 1s").says(1, "has not ended yet").says(1, "b: Remediating");
+    hub.apply(&upgrade("second", "p", "maxConcurrency: 1, canaries: [a]", "enable: false"));
+    hub.waits("b", "second", "NotEnabled");
+    assert_eq!(hub.waveguide("rollout status second -o json").json(0)["skippedCanaries"], json!(["a"]));
+}
+
+#[test]
 fn check_works_on_files_alone() {
     let objects = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&objects, format!("\u{feff}---\r\n# saved on Windows\r\n---\r\n{}\r\n", config_map("p", "v")))
