@@ -18,6 +18,11 @@ pub struct Inbox {
     pub content: BTreeMap<String, Arc<PolicyCopy>>,
 }
 
+/// Names a grant's latest step.
+fn turn(grant: &GrantOrder) -> String {
+    if grant.turn == 0 { grant.id.clone() } else { format!("{}/{}", grant.id, grant.turn) }
+}
+
 impl Inbox {
     /// Takes newer orders and drops older ones. The error names content that is missing.
     pub fn accept(&mut self, orders: Orders, arrived: &BTreeMap<String, Arc<PolicyCopy>>) -> Result<(), String> {
@@ -38,7 +43,27 @@ impl Inbox {
         self.orders.policies.iter().filter_map(assigned).collect()
     }
 
-    /// `begun` is the last grant that the agent began.
+    /// The grant's turn that the agent may begin now, if there is one that it has not begun. A hold keeps it from
+    /// beginning, and stops nothing that has begun.
+    pub fn beginning(&self, begun: &str, is_held: bool, now: Time) -> Option<String> {
+        let is_running = self.phase(begun, now) == Some(GrantPhase::Running);
+        self.orders.grant.as_ref().map(turn).filter(|turn| is_running && !is_held && turn != begun)
+    }
+
+    /// The grant, if the agent may act on it at this instant.
+    pub fn in_force(&self, begun: &str, now: Time) -> Option<&GrantOrder> {
+        self.orders
+            .grant
+            .as_ref()
+            .filter(|grant| self.phase(begun, now) == Some(GrantPhase::Running) && turn(grant) == begun)
+    }
+
+    pub fn report(&self, begun: &str, now: Time) -> Option<GrantReport> {
+        let (grant, phase) = (self.orders.grant.as_ref()?, self.phase(begun, now));
+        Some(GrantReport { id: grant.id.clone(), phase, turn: grant.turn, unbegun: turn(grant) != begun, left: None })
+    }
+
+    /// `begun` is the last turn that the agent began.
     pub fn phase(&self, begun: &str, now: Time) -> Option<GrantPhase> {
         Some(match self.orders.grant.as_ref()? {
             grant if grant.revoked => GrantPhase::Stopped,
@@ -49,14 +74,14 @@ impl Inbox {
 
     pub fn expiry(&self, begun: &str) -> Option<Time> {
         let grant = self.orders.grant.as_ref()?;
-        grant.start_by.filter(|_| grant.id != begun).into_iter().chain(grant.deadline).min()
+        grant.start_by.filter(|_| turn(grant) != begun).into_iter().chain(grant.deadline).min()
     }
 
     /// The revision of a policy that the begun grant has enforced at this instant.
     pub fn enforced(&self, policy: &str, begun: &str, now: Time) -> Option<&str> {
-        let grant = self.orders.grant.as_ref().filter(|_| self.phase(begun, now) == Some(GrantPhase::Running))?;
+        let grant = self.in_force(begun, now)?;
         let assigned = self.orders.policies.iter().find(|assigned| assigned.name == policy)?;
-        (grant.id == begun && grant.enforce.contains(&assigned.name)).then_some(&assigned.revision)
+        grant.enforce.contains(&assigned.name).then_some(&assigned.revision)
     }
 }
 

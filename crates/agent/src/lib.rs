@@ -1,9 +1,11 @@
 //! The agent. Its link talks to the hub and its runtime evaluates policies; each carries on while the other waits.
 
 mod clock;
-mod grant;
+pub mod grant;
+mod journal;
 pub mod kubernetes;
 mod link;
+mod local;
 mod runtime;
 mod state;
 mod trim;
@@ -17,6 +19,8 @@ use waveguide_api::resources::ClusterFacts;
 use waveguide_api::token::Token;
 use waveguide_policy::{Cluster, Read};
 
+pub use local::{HOLD_FILE, NeighboursCommand};
+
 #[derive(Clone, Default)]
 pub struct Options {
     /// Needed only until the agent has joined, like `token`.
@@ -29,6 +33,7 @@ pub struct Options {
     pub read_only: bool,
     /// Whether to ignore the proxy variables.
     pub direct: bool,
+    pub neighbours: Option<NeighboursCommand>,
 }
 
 /// A cluster that can say when it changes.
@@ -53,9 +58,19 @@ pub async fn run(options: Options, mut site: impl Site) -> Result<()> {
         let clock = clock::HubClock::resume(saved.clock);
         let (inbox, received) = watch::channel(saved.inbox.clone());
         let (observed, outbox) = watch::channel(None);
-        let runtime =
-            runtime::Runtime { folder: &folder, clock: &clock, read_only: options.read_only, received, observed };
+        let name = link.name().to_owned();
+        let (sensed, local) = watch::channel(local::look(&options, &name).await);
+        let runtime = runtime::Runtime {
+            folder: &folder,
+            clock: &clock,
+            options: &options,
+            received,
+            observed,
+            local,
+            journals: folder.load()?,
+        };
         tokio::select! {
+            result = local::follow(&options, &name, &sensed) => return result,
             result = runtime.run(&mut site, saved) => return result,
             revoked = link.serve(&clock, inbox, outbox) => revoked?,
         }

@@ -4,24 +4,31 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokio::sync::watch;
-use waveguide_api::Key;
 use waveguide_api::resources::*;
+use waveguide_api::{Key, clip};
 use waveguide_policy::Leave;
 
 use crate::clock::HubClock;
 use crate::grant::Inbox;
+use crate::journal::{Journals, Recorder};
+use crate::local::{self, Local};
 use crate::state::{Folder, Progress};
-use crate::{Site, trim};
+use crate::{Options, Site, trim};
 
 /// How long a restarted agent waits to hear whether its stored orders still hold.
 const FIRST_WORD: Duration = Duration::from_secs(5);
 
+const UNDO_RETRY_SECONDS: i64 = 2;
+const MAX_LEFT: usize = 20;
+
 pub struct Runtime<'a> {
     pub folder: &'a Folder,
     pub clock: &'a HubClock,
-    pub read_only: bool,
+    pub options: &'a Options,
     pub received: watch::Receiver<Inbox>,
     pub observed: watch::Sender<Option<Observed>>,
+    pub local: watch::Receiver<Local>,
+    pub journals: Journals,
 }
 
 impl Runtime<'_> {
@@ -35,8 +42,21 @@ impl Runtime<'_> {
         state.evaluator.assign(&state.inbox.assigned());
         loop {
             let cluster = site.facts().await;
-            self.take_orders(&mut state).await?;
-            let observed = Box::pin(self.evaluate(site, &mut state, cluster)).await;
+            // The file is read afresh, so that a hold counts from the moment at which it is set.
+            let hold = Some(local::hold(self.options.state_dir.as_deref()))
+                .filter(|it| !it.is_empty())
+                .unwrap_or(cluster.hold.clone());
+            self.take_orders(&mut state, !hold.is_empty()).await?;
+            let left = Box::pin(self.undo(site, &state)).await?;
+            let is_undoing =
+                left.is_none() && state.inbox.in_force(&state.begun, self.clock.now()).is_some_and(|it| it.undo);
+            let mut observed = Observed {
+                hold,
+                cluster,
+                ..Box::pin(self.evaluate(site, &mut state, left.is_some() || is_undoing)).await
+            };
+            observed.grant.iter_mut().for_each(|grant| grant.left.clone_from(&left));
+            trim::trim(&mut observed);
             if self.observed.borrow().as_ref() != Some(&observed) {
                 self.save(&mut state).await?;
                 self.observed.send_replace(Some(observed));
@@ -46,10 +66,12 @@ impl Runtime<'_> {
             let is_running =
                 self.observed.borrow().as_ref().and_then(|it| it.grant.as_ref()?.phase) == Some(GrantPhase::Running);
             let expiry = state.inbox.expiry(&state.begun).filter(|_| is_running);
+            let retry = is_undoing.then(|| self.clock.now().plus(UNDO_RETRY_SECONDS));
             tokio::select! {
+                Ok(()) = self.local.changed() => {}
                 changes = site.changed() => changes.iter().for_each(|change| state.evaluator.touch(change)),
                 Ok(()) = self.received.changed() => {}
-                () = self.clock.sleep_until(state.evaluator.wake().into_iter().chain(expiry).min()) => {}
+                () = self.clock.sleep_until(state.evaluator.wake().into_iter().chain(expiry).chain(retry).min()) => {}
             }
         }
     }
@@ -59,13 +81,16 @@ impl Runtime<'_> {
         self.folder.save(state).await
     }
 
-    async fn take_orders(&mut self, state: &mut Progress) -> Result<()> {
+    async fn take_orders(&mut self, state: &mut Progress, is_held: bool) -> Result<()> {
         let inbox = self.received.borrow_and_update().clone();
-        let is_running = inbox.phase(&state.begun, self.clock.now()) == Some(GrantPhase::Running);
-        let beginning = inbox.orders.grant.as_ref().filter(|grant| is_running && grant.id != state.begun);
-        if let Some(grant) = beginning {
-            tracing::info!(grant = grant.id, rollout = grant.rollout, "a rollout admitted this cluster");
-            state.begun.clone_from(&grant.id);
+        if let Some((turn, grant)) =
+            inbox.beginning(&state.begun, is_held, self.clock.now()).zip(inbox.orders.grant.as_ref())
+        {
+            tracing::info!(grant = turn, rollout = grant.rollout, "a rollout admitted this cluster");
+            if !grant.journal.is_empty() && !grant.undo && self.journals.open(&grant.journal) {
+                self.folder.save(&self.journals).await?;
+            }
+            state.begun = turn;
         } else if inbox == state.inbox {
             return Ok(());
         }
@@ -76,29 +101,64 @@ impl Runtime<'_> {
         self.save(state).await
     }
 
+    /// Carries out an order to undo. Once that is done, gives what could not be undone.
+    async fn undo(
+        &mut self,
+        site: &mut impl Site,
+        Progress { inbox, begun, .. }: &Progress,
+    ) -> Result<Option<Vec<String>>> {
+        let has_begun = inbox.report(begun, self.clock.now()).is_some_and(|report| !report.unbegun);
+        let Some(grant) = inbox.orders.grant.as_ref().filter(|grant| grant.undo && has_begun) else { return Ok(None) };
+        let Some(journal) = self.journals.get(&grant.journal) else {
+            return Ok(Some(vec!["its agent has no record of a change, so whatever was changed stays".into()]));
+        };
+        let may_write = || {
+            let is_allowed = |inbox: &Inbox| inbox.in_force(begun, self.clock.now()).is_some();
+            !self.options.read_only && is_allowed(inbox) && is_allowed(&self.received.borrow())
+        };
+        let earlier = journal.clone();
+        let left = journal.undo(site, &may_write).await.inspect_err(|error| tracing::warn!(%error, "cannot undo yet"));
+        if *journal != earlier {
+            tracing::info!(rollout = grant.rollout, "undid a rollout's changes");
+            self.folder.save(&self.journals).await?;
+        }
+        Ok(left.ok().flatten().map(|left| left.iter().take(MAX_LEFT).map(|text| clip(text, 300).into()).collect()))
+    }
+
     /// A pass is never cut short, so no write is in flight when a stop is confirmed.
-    async fn evaluate(&self, site: &mut impl Site, state: &mut Progress, cluster: ClusterFacts) -> Observed {
+    async fn evaluate(&mut self, site: &mut impl Site, state: &mut Progress, after_undo: bool) -> Observed {
         let Progress { inbox, begun, evaluator, .. } = state;
+        if after_undo {
+            evaluator.touch_all();
+        }
         // Asked before each write: the recorded orders must allow it, and so must any that have arrived since.
         let granted = |policy: &str| {
             let recorded = inbox.enforced(policy, begun, self.clock.now());
             recorded.is_some() && recorded == self.received.borrow().enforced(policy, begun, self.clock.now())
         };
-        let pass =
-            evaluator.pass(site, &Leave { read_only: self.read_only, granted: &granted }, self.clock.now()).await;
+        let (name, policies) = inbox.orders.grant.as_ref().map_or(("", &[][..]), |it| (&it.journal, &it.enforce));
+        let mut site = Recorder {
+            cluster: site,
+            folder: self.folder,
+            journals: &mut self.journals,
+            name,
+            policies,
+            is_recording: false,
+        };
+        let leave = Leave { read_only: self.options.read_only, granted: &granted };
+        let pass = evaluator.pass(&mut site, &leave, self.clock.now()).await;
         for write in &pass.writes {
             tracing::info!(kind = write.resource.kind, name = %Key::new(&write.namespace, &write.name), "changed an object");
         }
         pass.logs.iter().for_each(|diff| tracing::info!("{diff}"));
-        let phase = inbox.phase(begun, self.clock.now());
-        let mut observed = Observed {
+        Observed {
             agent_version: env!("CARGO_PKG_VERSION").into(),
-            read_only: self.read_only,
-            cluster,
-            grant: inbox.orders.grant.as_ref().map(|grant| GrantReport { id: grant.id.clone(), phase }),
+            read_only: self.options.read_only,
+            grant: inbox.report(begun, self.clock.now()),
             policies: evaluator.reports(),
-        };
-        trim::trim(&mut observed);
-        observed
+            undoes: true,
+            neighbours: self.local.borrow_and_update().neighbours.clone(),
+            ..Observed::default()
+        }
     }
 }

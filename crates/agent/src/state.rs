@@ -1,4 +1,4 @@
-//! The state folder and the format of its two files.
+//! The state folder and the format of its files.
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io::Write;

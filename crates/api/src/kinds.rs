@@ -48,6 +48,8 @@ const fn number(name: &'static str, json_path: &'static str) -> Column {
 }
 
 const AGE: Column = column("Age", "date", ".metadata.creationTimestamp");
+const SOUND: Column = text("Sound", r#".status.conditions[?(@.type=="Sound")].status"#);
+const PROBLEM: Column = text("Details", r#".status.conditions[?(@.type=="Sound")].message"#);
 
 #[derive(Debug)]
 pub struct Kind {
@@ -99,6 +101,25 @@ pub static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| {
             AGE,
             Column { wide: true, ..text("URL", ".spec.managedClusterClientConfigs[0].url") },
         ]),
+        kind::<ManagedNode>(Declared, &["mnode", "node", "nodes"], &[text("Site", ".metadata.labels.site"), AGE]),
+        kind::<Topology>(Declared, &["topo"], &[number("Targets", ".status.targets"), SOUND, AGE, PROBLEM]),
+        kind::<DisruptionBudget>(Declared, &["budget", "budgets"], &[
+            text("Per", ".spec.per"),
+            text("Max unavailable", ".spec.maxUnavailable"),
+            text("Min available", ".spec.minAvailable"),
+            number("Max domains", ".spec.maxDomains"),
+            number("Targets", ".status.targets"),
+            SOUND,
+            AGE,
+            PROBLEM,
+        ]),
+        kind::<MaintenanceWindow>(Declared, &["mw", "window", "windows"], &[
+            text("Time zone", ".spec.timeZone"),
+            number("Targets", ".status.targets"),
+            SOUND,
+            AGE,
+            PROBLEM,
+        ]),
         kind::<ManagedClusterSet>(Declared, &["mclset", "mclsets"], &[
             text("Empty", r#".status.conditions[?(@.type=="ClusterSetEmpty")].status"#),
             AGE,
@@ -132,6 +153,14 @@ pub static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| {
             AGE,
             text("State", ".status.conditions[-1:].reason"),
             text("Details", ".status.conditions[-1:].message"),
+        ]),
+        kind::<Rollout>(Declared, &["ro"], &[
+            text("Phase", ".status.phase"),
+            number("Targets", ".status.counts.total"),
+            number("Done", ".status.counts.done"),
+            number("Failed", ".status.counts.failed"),
+            AGE,
+            text("Details", r#".status.conditions[?(@.type=="Progressing")].message"#),
         ]),
         kind::<JoinToken>(Confidential, &[], &[
             text("Expires", ".spec.expiresAt"),

@@ -4,11 +4,14 @@
 #[macro_use]
 mod macros;
 
+pub mod amount;
+pub mod calendar;
 pub mod crd;
 pub mod kinds;
 pub mod meta;
 pub mod names;
 pub mod protocol;
+pub mod query;
 pub mod resources;
 pub mod schema;
 pub mod selector;

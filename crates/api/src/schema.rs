@@ -13,6 +13,7 @@ use crate::meta::is_default;
 pub struct Schema {
     #[serde(skip_serializing_if = "is_default")]
     pub description: String,
+    #[serde(skip_serializing_if = "is_default")]
     pub r#type: String,
     #[serde(skip_serializing_if = "is_default")]
     pub format: String,
@@ -33,6 +34,9 @@ pub struct Schema {
     /// Any fields are allowed, and kept.
     #[serde(rename = "x-kubernetes-preserve-unknown-fields", skip_serializing_if = "is_default")]
     pub open: bool,
+    /// A whole number or a string. Such a schema has no type.
+    #[serde(rename = "x-kubernetes-int-or-string", skip_serializing_if = "is_default")]
+    pub int_or_string: bool,
 }
 
 shapes! {
@@ -116,6 +120,7 @@ impl Schema {
 
         let mut schema = match variants.first() {
             Some(first) => Self { r#enum: variants.iter().flat_map(|v| v.r#enum.clone()).collect(), ..first.clone() },
+            None if source["format"] == "int-or-string" => Self { int_or_string: true, ..Self::default() },
             None => Self {
                 r#type: source["type"].as_str().map_or_else(|| words("type").swap_remove(0), String::from),
                 r#enum: source["const"].as_str().map_or_else(|| words("enum"), |word| vec![word.into()]),
@@ -127,7 +132,11 @@ impl Schema {
                 additional_properties: child("additionalProperties"),
                 items: child("items"),
                 open: source["additionalProperties"] == json!(true),
-                format: source["format"].as_str().filter(|format| *format == "date-time").unwrap_or_default().into(),
+                format: source["format"]
+                    .as_str()
+                    .filter(|format| ["date-time", crate::time::DURATION].contains(format))
+                    .unwrap_or_default()
+                    .into(),
                 ..Self::default()
             },
         };

@@ -69,6 +69,21 @@ impl schemars::JsonSchema for Time {
     }
 }
 
+/// The schema format of a [`Span`]. Kubernetes knows no such format, and so checks nothing.
+pub(crate) const DURATION: &str = "time-span";
+
+/// A duration as it was written, such as `1h30m`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[schemars(extend("format" = DURATION))]
+pub struct Span(pub String);
+
+impl Span {
+    /// Whole seconds, rounded up.
+    pub fn seconds(&self) -> Result<i64, String> {
+        parse_duration(crate::clip(&self.0, 80)).map(|span| span.as_secs_f64().ceil() as i64)
+    }
+}
+
 /// Reads a Go duration such as `10s` or `1h30m`, and also `d` for days.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let bad = || format!("{text:?} is not a duration; write it like 90s, 15m or 1h30m");

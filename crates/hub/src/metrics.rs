@@ -37,7 +37,7 @@ impl Metrics {
             agents: add(&mut all, "agents_connected", "Open agent connections"),
             clusters: add(&mut all, "clusters", "Clusters by availability"),
             compliance: add(&mut all, "cluster_compliance", "Clusters by their worst verdict"),
-            rollouts: add(&mut all, "rollouts", "ClusterGroupUpgrades by phase"),
+            rollouts: add(&mut all, "rollouts", "Rollouts and ClusterGroupUpgrades by phase"),
             grants: add(&mut all, "grants", "Targets that a rollout holds"),
             reports: add(&mut all, "agent_reports", "Reports received"),
             refusals: add(&mut all, "agent_refusals", "Agents turned away, by reason"),

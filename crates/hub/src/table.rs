@@ -59,6 +59,11 @@ impl<T: Object> Table<T> {
         self.state.lock().objects.values().cloned().collect()
     }
 
+    /// Whether it can list the kind, and read every object of it.
+    pub fn is_whole(&self) -> bool {
+        self.is_current.load(Ordering::Relaxed) && self.state.lock().unreadable.is_empty()
+    }
+
     /// What has changed since the last call, with `None` for what is gone.
     pub fn drain(&self) -> Vec<(Key, Option<Arc<T>>)> {
         let mut state = self.state.lock();
@@ -281,6 +286,11 @@ tables! {
     policy_sets: PolicySet, for_agents: false;
     bindings: PlacementBinding, for_agents: false;
     upgrades: ClusterGroupUpgrade, for_agents: false;
+    nodes: ManagedNode, for_agents: false;
+    topologies: Topology, for_agents: false;
+    budgets: DisruptionBudget, for_agents: false;
+    windows: MaintenanceWindow, for_agents: false;
+    rollouts: Rollout, for_agents: false;
     tokens: JoinToken, for_agents: false;
     ledgers: Ledger, for_agents: false;
     fleets: Fleet, for_agents: false;

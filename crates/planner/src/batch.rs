@@ -23,6 +23,8 @@ pub struct Plan<'a> {
     pub admitting: bool,
     /// Whether the last batch stays enforced after the end.
     pub stands: bool,
+    /// The targets that the gate last refused.
+    pub held: Option<&'a BTreeMap<String, Reason>>,
 }
 
 pub struct Step {
@@ -88,9 +90,7 @@ impl Run {
         }
         let end = self.work(plan, world, now, &mut log);
         let unfinished = || self.members.iter().filter(|(_, member)| **member != Member::Done);
-        let is_held = |(target, member): (&String, &Member)| {
-            *member == Member::Waiting && hold(plan, world, target).is_some_and(|wait| wait.reason.stops_the_clock())
-        };
+        let is_held = |(target, _): (&String, _)| self.held(plan, world, target).is_some_and(Reason::stops_the_clock);
         let paused = end.is_none() && unfinished().next().is_some() && unfinished().all(is_held);
         self.clock.set_paused(paused, self.batch, now);
         log.extend(end.map(Happened::Ended));
@@ -133,6 +133,17 @@ impl Run {
             self.next_batch(plan, now, log);
         }
         None
+    }
+
+    /// Why an unfinished member has no grant. One that has started gives its grant up if its next step may not start.
+    pub fn held(&self, plan: &Plan, world: &World, target: &str) -> Option<Reason> {
+        let wait = match self.members.get(target)? {
+            Member::Waiting => hold(plan, world, target),
+            Member::At { .. } => gate::obstacle(world, target, plan.rollout),
+            Member::Done => None,
+        };
+        let reason = wait?.reason;
+        plan.held.and_then(|held| held.get(target).copied()).filter(|_| reason == Reason::Starting).or(Some(reason))
     }
 
     pub fn is_batch_done(&self) -> bool {
@@ -195,6 +206,9 @@ impl Run {
             }
             Member::At { step, compliant_since } => (plan.steps.get(step)?, compliant_since),
         };
+        if let Some(wait) = gate::obstacle(world, target, plan.rollout) {
+            return Some(wait);
+        }
         let policy = Key::from_dotted(&step.policy).unwrap_or_default();
         let read_only = world.observed(target).is_some_and(|observed| observed.read_only);
         Some(match (world.presence(target), world.verdict(target, &step.policy), since.zip(step.soak)) {

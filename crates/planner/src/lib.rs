@@ -1,16 +1,27 @@
 //! Every decision about rollouts, as pure functions of stored objects and a time.
 //!
-//! A front end ([`cgu`]) runs its kind on the state machine ([`batch`]) and states what it wants as claims. The
-//! [`gate`] turns all claims into grants, and only a grant lets an agent change anything.
+//! Two front ends say what they want: [`cgu`] runs its kind on the state machine [`batch`], and [`rollout`] slides.
+//! The [`gate`] holds both against the [`limits`] and turns that into grants, and only a grant lets an agent change
+//! anything. A [`Survey`] keeps what they work out of the fleet, so that a decision costs what has changed.
 
+pub mod assignment;
 pub mod batch;
 pub mod cgu;
 mod clock;
 pub mod gate;
+pub mod limits;
+pub mod rollout;
+mod route;
+mod scene;
+pub mod soundness;
+mod survey;
+pub mod terrain;
 mod wait;
 mod world;
 
-pub use wait::{Reason, Wait};
+pub use scene::{Estate, Probe, ProbeKey, Scene};
+pub use survey::Survey;
+pub use wait::{Cause, Reason, Wait, some};
 pub use world::{Objects, Presence, Verdict, World};
 
 #[cfg(test)]

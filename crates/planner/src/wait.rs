@@ -1,6 +1,7 @@
 //! Why a target is not done yet.
 
 use serde::Serialize;
+use waveguide_api::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Reason {
@@ -27,6 +28,26 @@ pub enum Reason {
     AwaitingVerdict,
     Remediating,
     Soaking,
+    /// The target, or one that it would cut off, is on hold.
+    Hold,
+    Window,
+    Freeze,
+    Budget,
+    Route,
+    /// A budget or the windows can never admit it.
+    Impossible,
+    /// A limit on it cannot be read.
+    InvalidLimit,
+    Concurrency,
+    LaterStage,
+    AwaitingApproval,
+    /// Targets that hang behind it go first.
+    FarFirst,
+    /// It goes down with a group that is not ready.
+    Group,
+    Halted,
+    Unhealthy,
+    Undoing,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -43,11 +64,43 @@ impl Reason {
     /// Whether the wait is no fault of the target's, so that it uses up no timeout.
     pub fn stops_the_clock(self) -> bool {
         matches!(self, Self::Paused | Self::HeldByRollout | Self::Reconnecting)
+            || (Self::Hold..=Self::InvalidLimit).contains(&self)
     }
 }
 
 impl std::fmt::Display for Reason {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(f)
+    }
+}
+
+/// A wait, with what an operator needs to judge it. The message says all of it in words.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Cause {
+    #[serde(flatten)]
+    pub wait: Wait,
+    /// The object that holds the target, if one does.
+    pub rule: Option<String>,
+    /// The targets that are using that budget or route.
+    pub used_by: Vec<String>,
+    /// When that should end, if it ends by itself.
+    pub clears_at: Option<Time>,
+}
+
+impl From<Wait> for Cause {
+    fn from(wait: Wait) -> Self {
+        Self { wait, rule: None, used_by: Vec::new(), clears_at: None }
+    }
+}
+
+/// The first few names, and how many more there are.
+pub fn some<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
+    const MOST: usize = 8;
+    let mut names = names.into_iter();
+    let head = Vec::from_iter(names.by_ref().take(MOST).map(|name| name.as_ref().to_owned())).join(", ");
+    match names.count() {
+        0 => head,
+        more => format!("{head} and {more} more"),
     }
 }

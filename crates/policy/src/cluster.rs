@@ -81,6 +81,9 @@ impl Failure {
 
 /// A Kubernetes API. Writes are strictly validated. An error is never an absence: only `Ok(None)` is.
 pub trait Cluster: Send {
+    /// Says which policy the calls that follow are for.
+    fn act_for(&mut self, _policy: &str) {}
+
     /// `None` if the kind is not served. `namespaced` is what the policy suggests, for a cluster with no discovery.
     fn resource(
         &mut self,

@@ -157,6 +157,11 @@ impl Evaluator {
         }
     }
 
+    /// Makes the next pass evaluate everything, whatever its interval.
+    pub fn touch_all(&mut self) {
+        self.slots.iter_mut().for_each(Slot::restart);
+    }
+
     /// What to watch.
     pub fn reads(&self) -> impl Iterator<Item = &Read> {
         self.slots.iter().flat_map(|slot| &slot.live.reads)
@@ -171,6 +176,7 @@ impl Evaluator {
     pub async fn pass(&mut self, cluster: &mut impl Cluster, leave: &Leave<'_>, now: Time) -> Pass {
         let mut pass = Pass::default();
         for slot in self.withdrawn.iter_mut().filter(|slot| slot.wake().is_some_and(|wake| wake <= now)) {
+            cluster.act_for(&slot.policy);
             let objects = std::mem::take(&mut slot.tracked);
             if let Some(fault) = slot.let_go(objects, cluster, leave, &mut pass).await {
                 slot.stand_down(Compliance::NonCompliant, format!("Terminating; {fault}"), now);
@@ -203,6 +209,7 @@ impl Evaluator {
         pass: &mut Pass,
     ) -> bool {
         let job = self.jobs[at].clone();
+        cluster.act_for(&self.slots[at].policy);
         let before = self.slots[at].report.compliant;
         let definition = match &job.definition {
             Ok(definition) => definition,

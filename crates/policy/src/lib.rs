@@ -12,11 +12,13 @@ pub mod place;
 mod prune;
 mod quantity;
 mod slot;
+mod undo;
 
 pub use cluster::{ApiError, Cluster, Failure, Read, Resource};
 pub use evaluator::{Assigned, Evaluator, Leave, Pass};
 pub use judge::REDACTED;
 pub use memory::MemoryCluster;
+pub use undo::Journal;
 
 #[cfg(test)]
 mod tests;

@@ -1,4 +1,7 @@
-//! Simulated clusters. Each is a set of objects in memory behind a real agent, with a TLS connection of its own.
+//! Two kinds of simulation. Here, clusters that are sets of objects in memory behind real agents, each with a TLS
+//! connection of its own. In [`simulator`], the planner and a model of a fleet on a virtual clock, under faults.
+
+pub mod simulator;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -59,7 +62,7 @@ impl Running {
 
 impl Site for Running {
     async fn facts(&mut self) -> ClusterFacts {
-        ClusterFacts { version: "simulated".into(), claims: self.spec.claims.clone(), error: String::new() }
+        ClusterFacts { version: "simulated".into(), claims: self.spec.claims.clone(), ..ClusterFacts::default() }
     }
 
     /// Only its agent ever changes it.

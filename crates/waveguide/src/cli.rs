@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use waveguide_api::names;
 use waveguide_api::resources::Role;
 use waveguide_api::selector::Selector;
 use waveguide_api::time::parse_duration;
+use waveguide_api::{Time, names};
 
-/// Shows the drift in a fleet of Kubernetes clusters, and fixes it canary first.
+/// Shows the drift in a fleet of Kubernetes clusters, and fixes it within its routes, budgets and windows.
 ///
 /// Exit status: 0 yes, 1 a valid "no" (drift, a failed rollout), 2 bad input or an error.
 #[derive(Parser)]
@@ -35,7 +35,7 @@ pub struct Server {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Run a hub, a simulated fleet and a rollout, live
+    /// Run a hub, a simulated mesh and a rollout, live
     Demo {
         /// End when the rollout does
         #[arg(long)]
@@ -74,17 +74,24 @@ pub enum Command {
     },
     /// Show what enforcing would change, per cluster
     Diff(Diff),
-    /// Explain a cluster's state and what it is waiting for
+    /// Explain a target's state, the rule that holds it, and when that should clear
     Why {
-        /// The cluster
+        /// The cluster or node
         #[arg(value_parser = label)]
         target: String,
         #[command(flatten)]
         output: Output,
     },
-    /// Follow, pause and resume a ClusterGroupUpgrade
+    /// Follow and steer a Rollout or a ClusterGroupUpgrade
     #[command(subcommand)]
     Rollout(Rollout),
+    /// Show a rollout's order, who is cut off and when it should end, with or without a hub
+    Plan(Plan),
+    /// Import a network, or compare it with what agents report
+    #[command(subcommand)]
+    Topology(Topology),
+    /// Run rollouts on a virtual clock under faults, and check that no promise is broken
+    Simulate(Simulate),
     /// Judge policies against files or a cluster, with no hub and no changes
     Check(Check),
     /// Print a shell's completion script
@@ -92,7 +99,7 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Output {
     /// Print one JSON document and nothing else
     #[arg(short, long, value_parser = ["json"])]
@@ -202,6 +209,31 @@ pub enum Credential {
 pub enum Agent {
     /// Evaluate policies on a Kubernetes cluster
     Cluster(ClusterAgent),
+    /// On the target: keep every rollout from changing it or cutting it off
+    Hold {
+        /// The agent's state folder
+        #[arg(long, value_name = "DIR")]
+        state_dir: PathBuf,
+        /// Shown on the hub
+        #[arg(long, default_value = "", hide_default_value = true)]
+        reason: String,
+    },
+    /// On the target: lift that hold
+    Release {
+        /// The agent's state folder
+        #[arg(long, value_name = "DIR")]
+        state_dir: PathBuf,
+    },
+}
+
+#[derive(Args)]
+pub struct Neighbours {
+    /// A shell command that prints the live neighbours, one name to a line. WAVEGUIDE_NAME is the target's own
+    #[arg(long, value_name = "COMMAND", alias = "neighbors-command")]
+    pub neighbours_command: Option<String>,
+    /// How often to run it
+    #[arg(long, value_name = "TIME", alias = "neighbors-interval", default_value = "10s", value_parser = at_least::<1>)]
+    pub neighbours_interval: Duration,
 }
 
 #[derive(Args)]
@@ -221,6 +253,8 @@ pub struct ClusterAgent {
     /// Dial this address instead of those in the token; repeat it for more
     #[arg(long, value_name = "URL", value_parser = url)]
     pub hub: Vec<http::Uri>,
+    #[command(flatten)]
+    pub neighbours: Neighbours,
     #[command(flatten)]
     pub logging: Logging,
 }
@@ -250,6 +284,8 @@ pub struct Sim {
     /// Keeps the agents' keys, so that they can come back after a restart
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub neighbours: Neighbours,
     #[command(flatten)]
     pub logging: Logging,
 }
@@ -341,7 +377,7 @@ pub struct Diff {
 
 #[derive(Args)]
 pub struct Named {
-    /// The ClusterGroupUpgrade
+    /// A Rollout or a ClusterGroupUpgrade; rollout/NAME or cgu/NAME if both exist
     #[arg(value_parser = rollout)]
     pub name: String,
     /// The default is the kubeconfig's
@@ -357,17 +393,107 @@ pub enum Rollout {
     Status {
         #[command(flatten)]
         rollout: Named,
-        /// Follow it to its end
+        /// Follow it until it ends or halts
         #[arg(short, long)]
         watch: bool,
         /// Stop following after this long, with status 1
         #[arg(long, value_name = "TIME", requires = "watch", value_parser = at_least::<1>)]
         timeout: Option<Duration>,
     },
-    /// Start no further cluster: sets spec.enable to false
+    /// Start no further target. Those that have started finish
     Pause(Named),
-    /// Start or carry on: sets spec.enable to true
+    /// Start, or carry on after a pause
     Resume(Named),
+    /// Approve the stage that is waiting, or let one target pass its limits
+    Approve {
+        #[command(flatten)]
+        rollout: Named,
+        /// Approve this stage, which may be a later one
+        #[arg(long, value_name = "NAME", value_parser = label)]
+        stage: Option<String>,
+        /// Let this target pass the budgets and windows that could never admit it. This is audited
+        #[arg(long, value_name = "NAME", value_parser = label, conflicts_with = "stage")]
+        target: Option<String>,
+        /// Let it pass all budgets, windows and freezes. Routes and holds still apply
+        #[arg(long, requires = "target")]
+        now: bool,
+    },
+    /// Try the failed targets again, and carry on after a halt
+    Retry(Named),
+    /// End it now, and leave every target as it is
+    Abort(Named),
+    /// Restore what it changed, within the same limits
+    Rollback {
+        #[command(flatten)]
+        rollout: Named,
+        /// Pass budgets, windows and freezes. Routes and holds still apply. This is audited
+        #[arg(long)]
+        emergency: bool,
+    },
+}
+
+#[derive(Args, Default)]
+#[command(group = clap::ArgGroup::new("what").required(true).multiple(true).args(["name", "paths"]))]
+pub struct Plan {
+    /// A rollout on the hub, or one of several in the files
+    #[arg(value_parser = rollout)]
+    pub name: Option<String>,
+    #[command(flatten)]
+    pub files: Files,
+    /// For documents that name none
+    #[arg(short, long, value_parser = label)]
+    pub namespace: Option<String>,
+    /// Use only the files, even if a hub is found
+    #[arg(long, requires = "paths")]
+    pub no_hub: bool,
+    /// When it starts, such as 2026-01-31T22:00:00Z [default: now]
+    #[arg(long, value_name = "TIME", value_parser = instant)]
+    pub at: Option<Time>,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Subcommand)]
+pub enum Topology {
+    /// Print ManagedNodes and a Topology for a NetJSON or Terragraph file
+    Import(Import),
+    /// Compare the links that agents report with the declared ones
+    Diff(Output),
+}
+
+#[derive(Args)]
+pub struct Import {
+    /// The file, or - for standard input
+    pub file: PathBuf,
+    /// The Topology's name [default: the network's, or the file's]
+    #[arg(long, value_parser = label)]
+    pub name: Option<String>,
+    /// Put before every name, to keep two networks apart
+    #[arg(long, value_parser = label)]
+    pub prefix: Option<String>,
+    /// A further gateway, as the file names it; repeat it for more
+    #[arg(long, value_name = "NODE")]
+    pub gateway: Vec<String>,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("what").required(true).multiple(true).args(["paths", "seed", "runs"]))]
+pub struct Simulate {
+    #[command(flatten)]
+    pub files: Files,
+    /// Show the random run with this seed; with --runs, the first seed
+    #[arg(long, value_name = "N", conflicts_with = "paths")]
+    pub seed: Option<u32>,
+    /// Make this many random runs, and print the seeds of those that fail
+    #[arg(long, value_name = "N", conflicts_with = "paths")]
+    pub runs: Option<u32>,
+    /// Print the seed's scenario instead of running it
+    #[arg(long, requires = "seed", conflicts_with_all = ["runs", "output"])]
+    pub print: bool,
+    #[command(flatten)]
+    pub output: Output,
 }
 
 #[derive(Args)]
@@ -387,8 +513,12 @@ fn label(text: &str) -> Result<String, String> {
 }
 
 fn rollout(text: &str) -> Result<String, String> {
-    let name = ["cgu/", "clustergroupupgrade/"].iter().find_map(|kind| text.strip_prefix(kind)).unwrap_or(text);
-    names::dns_subdomain(name).map(|()| name.into())
+    names::dns_subdomain(crate::commands::split(text).1).map(|()| text.into())
+}
+
+fn instant(text: &str) -> Result<Time, String> {
+    let is_sane = |time: &Time| (0..200_000_000_000).contains(&time.0);
+    Time::parse(text).filter(is_sane).ok_or("write it like 2026-01-31T22:00:00Z, with Z or an offset".into())
 }
 
 fn role(text: &str) -> Result<Role, String> {

@@ -59,8 +59,12 @@ pub async fn cluster(server: &Server) -> Result<Client> {
     Ok(config.try_into()?)
 }
 
+pub async fn hub_config(server: &Server) -> Result<Option<Config>> {
+    config(server, default_data_dir().map(|folder| folder.join(ADMIN_KUBECONFIG))).await
+}
+
 pub async fn hub(server: &Server) -> Result<Hub> {
-    let config = config(server, default_data_dir().map(|folder| folder.join(ADMIN_KUBECONFIG))).await?;
+    let config = hub_config(server).await?;
     let config =
         config.context("no hub was found; start one with `waveguide hub`, or give its kubeconfig with --kubeconfig")?;
     let (client, url) = (Client::try_from(config.clone())?, config.cluster_url.clone());

@@ -8,6 +8,8 @@ mod cli;
 mod commands;
 mod connect;
 mod files;
+mod forecast;
+mod import;
 mod merge;
 mod progress;
 mod view;

@@ -56,9 +56,7 @@ pub fn indented(text: &str, spaces: usize) {
 
 /// The first few names, and how many more there are.
 pub fn some<T: AsRef<str>>(names: &[T]) -> String {
-    const MOST: usize = 8;
-    let head = Vec::from_iter(names.iter().take(MOST).map(AsRef::as_ref)).join(", ");
-    if names.len() > MOST { format!("{head} and {} more", names.len() - MOST) } else { head }
+    waveguide_planner::some(names)
 }
 
 pub fn verdict(verdict: Option<waveguide_api::resources::Compliance>) -> String {

@@ -1,4 +1,4 @@
-//! A ClusterGroupUpgrade's progress, as the commands show it.
+//! A rollout's progress, as the commands show it.
 
 use std::collections::BTreeMap;
 
@@ -7,17 +7,19 @@ use waveguide_api::resources::*;
 use waveguide_api::time::brief;
 use waveguide_api::{Object, Time};
 use waveguide_planner::cgu::{self, Standing};
-use waveguide_planner::{Reason, World};
+use waveguide_planner::limits::Limits;
+use waveguide_planner::{Cause, Reason, Scene, Survey, World, rollout};
 
 use crate::output::some;
 
-/// What the upgrade's own object says.
+/// What the rollout's own object says.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
+    pub kind: &'static str,
     pub namespace: String,
     pub name: String,
-    pub phase: Phase,
+    pub phase: String,
     pub reason: String,
     pub message: String,
     pub paused: bool,
@@ -39,9 +41,10 @@ impl Summary {
         let complete = worked.iter().filter(|outcome| outcome.state == Some(OutcomeState::Complete)).count();
         let headline = status.headline();
         Self {
+            kind: ClusterGroupUpgrade::KIND,
             namespace: upgrade.ns().into(),
             name: upgrade.name().into(),
-            phase,
+            phase: phase.to_string(),
             reason: headline.map(|condition| condition.reason.clone()).unwrap_or_default(),
             message: headline.map_or("The hub has not looked at it yet", |condition| condition.message.trim()).into(),
             paused: phase == Phase::InProgress && !upgrade.spec.is_enabled(),
@@ -54,45 +57,95 @@ impl Summary {
         }
     }
 
+    /// A Rollout has no batches, and its failures count as `timed_out`.
+    pub fn of_rollout(rollout: &Rollout) -> Self {
+        let (counts, headline) = (&rollout.status.counts, rollout.headline());
+        Self {
+            kind: Rollout::KIND,
+            namespace: rollout.ns().into(),
+            name: rollout.name().into(),
+            phase: rollout.phase().to_string(),
+            reason: headline.map(|condition| condition.reason.clone()).unwrap_or_default(),
+            message: headline.map_or("The hub has not looked at it yet", |condition| &condition.message).into(),
+            paused: rollout.is_paused() && !rollout.phase().has_ended(),
+            batch: 0,
+            batches: 0,
+            planned: counts.total - counts.unneeded,
+            complete: counts.done + counts.rolled_back,
+            timed_out: counts.failed,
+            already_compliant: counts.unneeded,
+        }
+    }
+
     pub fn counts(&self) -> String {
-        let late = if self.timed_out > 0 { format!(", {} timed out", self.timed_out) } else { String::new() };
+        let word = if self.kind == Rollout::KIND { "failed" } else { "timed out" };
+        let late = if self.timed_out > 0 { format!(", {} {word}", self.timed_out) } else { String::new() };
         format!("{}/{} done{late}", self.complete, self.planned)
     }
 
     pub fn details(&self) -> String {
-        match self.phase {
-            Phase::InProgress if self.paused => format!("batch {} of {}, paused", self.batch, self.batches),
-            Phase::InProgress => format!("batch {} of {}", self.batch, self.batches),
-            _ => self.message.clone(),
+        match self.kind != Rollout::KIND && self.phase == Phase::InProgress.to_string() {
+            true => format!("batch {} of {}{}", self.batch, self.batches, if self.paused { ", paused" } else { "" }),
+            false => self.message.clone(),
         }
     }
 
     pub fn line(&self) -> String {
         const WIDTH: usize = 20;
         let cells = |count: usize| (count * WIDTH).checked_div(self.planned).unwrap_or(0);
-        let full = if self.planned == 0 && self.phase == Phase::Complete { WIDTH } else { cells(self.complete) };
+        let full =
+            if self.planned == 0 && self.phase == Phase::Complete.to_string() { WIDTH } else { cells(self.complete) };
         let bar = "#".repeat(full) + &"x".repeat(cells(self.timed_out));
-        format!("{:<10} [{bar:.<WIDTH$}] {}  {}", self.phase.to_string(), self.counts(), self.details())
+        let counts = if self.kind == Rollout::KIND { String::new() } else { self.counts() + "  " };
+        format!("{:<10} [{bar:.<WIDTH$}] {counts}{}", self.phase, self.details())
     }
 }
 
-/// One cluster's part in an upgrade.
-#[derive(Serialize)]
+/// One target's part in a rollout.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Member {
-    /// Complete, TimedOut, NotReached, or the reason for which it waits.
+    /// How it ended, or the reason for which it waits.
     pub state: String,
     pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub used_by: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clears_at: Option<Time>,
 }
 
-impl From<Standing> for Member {
-    fn from(standing: Standing) -> Self {
+impl From<Cause> for Member {
+    fn from(Cause { wait, rule, used_by, clears_at }: Cause) -> Self {
+        Self { state: wait.reason.to_string(), message: wait.message, rule, used_by, clears_at }
+    }
+}
+
+impl From<rollout::Standing> for Member {
+    fn from(standing: rollout::Standing) -> Self {
+        match standing {
+            rollout::Standing::Settled(state, message) => Self { state: state.into(), message, ..Self::default() },
+            rollout::Standing::Waiting(cause) => cause.into(),
+        }
+    }
+}
+
+impl Member {
+    pub fn of_upgrade(
+        upgrade: &ClusterGroupUpgrade,
+        cluster: &str,
+        standing: Standing,
+        world: &World,
+        limits: &mut Limits,
+    ) -> Self {
         let (state, message) = match standing {
-            Standing::Complete => ("Complete".into(), "it met every listed policy that was placed on it".into()),
-            Standing::TimedOut(policy) => ("TimedOut".into(), format!("it ran out of time at the policy {policy}")),
-            Standing::NotReached => ("NotReached".into(), "the rollout ended before its turn".into()),
-            Standing::Waiting(wait) => (wait.reason.to_string(), wait.message),
+            Standing::Complete => ("Complete", "it met every listed policy that was placed on it".into()),
+            Standing::TimedOut(policy) => ("TimedOut", format!("it ran out of time at the policy {policy}")),
+            Standing::NotReached => ("NotReached", "the rollout ended before its turn".into()),
+            Standing::Waiting(wait) => return cgu::cause(upgrade, cluster, wait, world, limits).into(),
         };
-        Self { state, message }
+        rollout::Standing::Settled(state, message).into()
     }
 }
 
@@ -111,7 +164,9 @@ pub struct Detail {
 }
 
 impl Detail {
-    pub fn of(upgrade: &ClusterGroupUpgrade, world: &World, now: Time) -> Self {
+    pub fn of(upgrade: &ClusterGroupUpgrade, scene: &Scene, now: Time) -> Self {
+        let (world, survey) = (&scene.world, Survey::of(scene));
+        let mut limits = Limits::new(&survey, world, &world.ledger.grants, now);
         let (plan, mut skipped_canaries) =
             (&upgrade.status.remediation_plan, upgrade.spec.remediation_strategy.canaries.clone());
         skipped_canaries.retain(|canary| !plan.is_empty() && plan.iter().flatten().all(|planned| planned != canary));
@@ -122,7 +177,9 @@ impl Detail {
             lapsed: cgu::lapsed(upgrade, world, now),
             clusters: cgu::standing(upgrade, world, now)
                 .into_iter()
-                .map(|(name, standing)| (name, standing.into()))
+                .map(|(name, standing)| {
+                    (name.clone(), Member::of_upgrade(upgrade, &name, standing, world, &mut limits))
+                })
                 .collect(),
         }
     }

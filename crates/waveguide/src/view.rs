@@ -6,9 +6,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde::Serialize;
 use waveguide_api::resources::*;
-use waveguide_api::{Key, Object};
+use waveguide_api::{Key, Object, Time};
 use waveguide_hub::rest;
-use waveguide_planner::{Objects, Presence, World};
+use waveguide_planner::{Estate, Objects, Presence, Scene, World, gate};
 
 use crate::connect::Hub;
 
@@ -22,6 +22,8 @@ pub struct View {
     pub policies: Objects<Policy>,
     pub upgrades: Objects<ClusterGroupUpgrade>,
     pub ledger: Grants,
+    /// Only its assignments, unless the view was loaded with the limits.
+    pub estate: Estate,
     bound: BTreeMap<String, Vec<AssignedPolicy>>,
     placed: BTreeSet<String>,
 }
@@ -57,7 +59,33 @@ async fn load<T: Object>(hub: &Hub, names: Option<&[String]>) -> Result<Objects<
     Ok(objects.into_iter().map(|object| (object.key(), Arc::new(object))).collect())
 }
 
+/// An older hub has no such kind, and a credential that it issued on Kubernetes may not read it.
+async fn newer<T: Object>(hub: &Hub) -> Result<Objects<T>> {
+    load(hub, None).await.or_else(|error| match error.downcast_ref().map(rest::code) {
+        Some(404) => Ok(Objects::new()),
+        Some(403) => {
+            Ok((note!("warning: this credential may not read {}, so they are left out", T::PLURAL), Objects::new()).1)
+        }
+        _ => Err(error),
+    })
+}
+
 impl View {
+    /// The whole fleet, with its limits and Rollouts.
+    pub async fn whole(hub: &Hub) -> Result<Self> {
+        Self::around(hub, None).await
+    }
+
+    /// Like [`View::load`], but with the limits and Rollouts. If there are any, a target's state depends on all others.
+    pub async fn around(hub: &Hub, targets: Option<&[String]>) -> Result<Self> {
+        let (nodes, topologies, budgets, windows, rollouts) =
+            tokio::try_join!(newer(hub), newer(hub), newer(hub), newer(hub), newer(hub))?;
+        let estate = Estate { nodes, topologies, budgets, windows, rollouts, ..Estate::default() };
+        let mut view = Self::load(hub, targets.filter(|_| !estate.has_limits() && estate.rollouts.is_empty())).await?;
+        view.estate = Estate { assignments: view.estate.assignments, ..estate };
+        Ok(view)
+    }
+
     /// With `targets`, other clusters may be left out.
     pub async fn load(hub: &Hub, targets: Option<&[String]>) -> Result<Self> {
         let (clusters, reports, assignments, policies, upgrades, ledgers) = tokio::try_join!(
@@ -69,17 +97,22 @@ impl View {
             hub.all::<Ledger>(),
         )?;
         let bound: BTreeMap<_, _> =
-            assignments.into_iter().map(|(key, assignment)| (key.name, assignment.spec.policies.clone())).collect();
+            assignments.iter().map(|(key, assignment)| (key.name.clone(), assignment.spec.policies.clone())).collect();
         let reported =
             policies.values().filter(|policy| policy.status.counts.total() > 0).map(|policy| policy.key().dotted());
         let placed = bound.values().flatten().map(|policy| policy.name.clone()).chain(reported).collect();
         let ledger = ledgers.into_iter().find(|ledger| ledger.name() == SINGLETON).unwrap_or_default().spec;
-        Ok(Self { clusters, reports, policies, upgrades, ledger, bound, placed })
+        let estate = Estate { assignments, ..Estate::default() };
+        Ok(Self { clusters, reports, policies, upgrades, ledger, estate, bound, placed })
     }
 
     pub fn world(&self) -> World<'_> {
-        let Self { clusters, reports, policies, upgrades, ledger, bound, placed } = self;
+        let Self { clusters, reports, policies, upgrades, ledger, bound, placed, .. } = self;
         World { clusters, reports, policies, upgrades, bound, placed, ledger }
+    }
+
+    pub fn scene(&self) -> Scene<'_> {
+        Scene { world: self.world(), estate: &self.estate }
     }
 
     pub fn judgements(&self, cluster: &str) -> Vec<Judgement<'_>> {
@@ -115,7 +148,10 @@ impl View {
             {
                 ("Unreachable", "the hub turns its agent away, as spec.hubAcceptsClient is false".into())
             }
-            (Presence::Offline, None) => ("Unreachable", format!("its agent is away{since}")),
+            (Presence::Offline, None) => (
+                "Unreachable",
+                format!("its agent is away{since}: {}", gate::silence(&self.world(), cluster, Time::now())),
+            ),
         }
     }
 }

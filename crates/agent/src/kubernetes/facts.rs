@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 use waveguide_api::clip;
-use waveguide_api::resources::{ClusterClaim, ClusterFacts};
+use waveguide_api::resources::{ClusterClaim, ClusterFacts, HOLD};
 use waveguide_policy::{ApiError, Cluster, Failure, Read, Resource};
 
 use super::Kubernetes;
@@ -22,7 +22,9 @@ impl Kubernetes {
                 .extend(value.and_then(Value::as_str).map(|value| (name.into(), clip(value, MAX_CLAIM_BYTES).into())));
         };
         let mut reads = vec![Read::new(&Resource::namespaces(), "", "kube-system")];
-        claim("id.k8s.io", self.optional(&reads[0]).await?.first().map(|namespace| &namespace["metadata"]["uid"]));
+        let system = self.optional(&reads[0]).await?.pop().unwrap_or_default();
+        claim("id.k8s.io", Some(&system["metadata"]["uid"]));
+        let hold = system["metadata"]["annotations"][HOLD].as_str().filter(|why| *why != "false");
 
         if let Some(resource) = self.resource("config.openshift.io/v1", "ClusterVersion", false).await? {
             let at = Read::new(&resource, "", "version");
@@ -47,7 +49,12 @@ impl Kubernetes {
         }
         self.fact_reads = reads;
         let claims = claims.into_iter().map(|(name, value)| ClusterClaim { name, value }).collect();
-        Ok(ClusterFacts { version, claims, error: String::new() })
+        Ok(ClusterFacts {
+            version,
+            claims,
+            error: String::new(),
+            hold: hold.map(crate::local::reason).unwrap_or_default(),
+        })
     }
 
     /// An agent with narrow rights does without the claims that it may not read.

@@ -61,6 +61,10 @@ impl<'a> Link<'a> {
         Ok(Self { options, folder, identity, joining })
     }
 
+    pub fn name(&self) -> &str {
+        &self.identity.name
+    }
+
     pub fn saved_state(&self) -> Result<Progress> {
         let (saved, token_id) = (self.folder.load::<Progress>()?, self.identity.token_id.clone());
         Ok(if saved.token_id == token_id { saved } else { Progress { token_id, ..Progress::default() } })

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Counts, Reference, WAVEGUIDE_GROUP};
+use super::{AssignedPolicy, Counts, Reference, WAVEGUIDE_GROUP, Work};
 use crate::Time;
 
 /// The name of the one [`Ledger`] and the one [`Fleet`].
@@ -56,6 +56,8 @@ shapes! {
         pub rollout: Reference,
         /// Its steps: policies, as `<namespace>.<name>`.
         pub steps: Vec<String>,
+        /// For a Rollout, the content that it pinned for each step.
+        pub pins: Vec<AssignedPolicy>,
     }
 
     pub struct Grant {
@@ -69,6 +71,22 @@ shapes! {
         pub steps: Vec<usize>,
         /// When the agent stops by itself.
         pub deadline: Option<Time>,
+        /// The last moment at which the latest step still fits its window.
+        pub start_by: Option<Time>,
+        /// Counts the steps that the agent must acknowledge, each by itself.
+        pub turn: u32,
+        /// It is only a lock, and takes nothing down: the target was offline, or is done and kept that way.
+        pub idle: bool,
+        /// When it should end, if that is known.
+        pub until: Option<Time>,
+        /// For a target in a Topology, when it was admitted.
+        pub since: Option<Time>,
+        /// For a target in a Topology, when the change ended. Its route stays held while the network heals.
+        pub ended: Option<Time>,
+        /// The neighbours to which its links were dead already when it was admitted.
+        pub dead_links: Vec<String>,
+        /// For a Rollout, the target's progress.
+        pub work: Option<Box<Work>>,
     }
 
     pub struct HubInfo {

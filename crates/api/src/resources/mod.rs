@@ -6,9 +6,13 @@ mod cgu;
 mod cluster;
 mod config_policy;
 mod fleet;
+mod limits;
 mod placement;
 mod policy;
+mod rollout;
+pub mod steer;
 mod target;
+mod work;
 
 pub use access::*;
 pub use builtin::*;
@@ -16,9 +20,12 @@ pub use cgu::*;
 pub use cluster::*;
 pub use config_policy::*;
 pub use fleet::*;
+pub use limits::*;
 pub use placement::*;
 pub use policy::*;
+pub use rollout::*;
 pub use target::*;
+pub use work::*;
 
 pub const WAVEGUIDE_GROUP: &str = "waveguide.dev";
 pub const POLICY_GROUP: &str = "policy.open-cluster-management.io";

@@ -1,7 +1,9 @@
 //! The two objects that each target has, one for what it should do and one for what it reports, and the policy
 //! content that they refer to. Only the hub writes these. Both are owned by the target's ManagedCluster.
 
-use super::{Action, ClusterClaim, Compliance, Named, PolicyTemplate, Reference, WAVEGUIDE_GROUP};
+use std::collections::BTreeMap;
+
+use super::{Action, ClusterClaim, Compliance, Named, PolicyTemplate, Reference, WAVEGUIDE_GROUP, Work};
 use crate::{Labels, Time};
 
 resource! {
@@ -11,6 +13,8 @@ resource! {
         pub spec: Orders,
         /// The placements that chose the target, so that their choices outlast the hub.
         pub chosen_by: Vec<String>,
+        /// By the UID of a Rollout, how it left the target.
+        pub outcomes: BTreeMap<String, Work>,
     }
 }
 
@@ -109,6 +113,12 @@ shapes! {
         pub deadline: Option<Time>,
         /// The agent must stop, and say so.
         pub revoked: bool,
+        /// Rises with each step that has a start-by time of its own.
+        pub turn: u32,
+        /// The agent records what it changes under this name, so that it can be undone.
+        pub journal: String,
+        /// The agent undoes what that journal holds, and enforces nothing.
+        pub undo: bool,
     }
 
     pub struct PolicyCopy {
@@ -153,6 +163,19 @@ shapes! {
         pub grant: Option<GrantReport>,
         /// A verdict for each policy, by name.
         pub policies: Vec<PolicyReport>,
+        /// Whether the agent keeps journals, and can undo them.
+        pub undoes: bool,
+        /// Why the target itself asks not to be changed now.
+        pub hold: String,
+        /// Absent unless the agent has a command that lists them.
+        pub neighbours: Option<Neighbours>,
+    }
+
+    pub struct Neighbours {
+        /// The targets to which a link is alive. Absent until the command has worked.
+        pub alive: Option<Vec<String>>,
+        /// Why the command's last run failed. The list is then an earlier run's.
+        pub error: String,
     }
 
     pub struct ClusterFacts {
@@ -162,6 +185,8 @@ shapes! {
         pub claims: Vec<ClusterClaim>,
         /// Why the API server cannot be reached.
         pub error: String,
+        /// The annotation waveguide.dev/hold of its Namespace kube-system.
+        pub hold: String,
     }
 
     pub struct GrantReport {
@@ -169,6 +194,12 @@ shapes! {
         pub id: String,
         /// Running, Expired or Stopped.
         pub phase: Option<GrantPhase>,
+        /// The order's turn.
+        pub turn: u32,
+        /// The agent has not begun this turn.
+        pub unbegun: bool,
+        /// Present once an order to undo has been carried out: what could not be undone.
+        pub left: Option<Vec<String>>,
     }
 
     pub struct PolicyReport {

@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 
 use super::{Problems, Severity};
 use crate::schema::Schema;
+use crate::time::DURATION;
 use crate::{Time, names};
 
 /// Fills in defaults, drops nulls and unknown fields, and reports what does not fit. Messages quote a value only
@@ -37,6 +38,11 @@ impl Walk<'_> {
 
     fn value(&mut self, schema: &Schema, value: &mut Value) {
         match (schema.r#type.as_str(), value) {
+            (_, found) if schema.int_or_string => {
+                if !found.is_string() && !found.is_i64() {
+                    self.fail("must be a whole number, or a percentage such as \"10%\"".into());
+                }
+            }
             ("object", Value::Object(_)) if schema.open => {}
             ("object", Value::Object(fields)) => self.object(schema, fields),
             ("array", Value::Array(items)) => {
@@ -62,6 +68,9 @@ impl Walk<'_> {
                 }
             }
             ("boolean", Value::Bool(_)) => {}
+            ("string", Value::Number(_)) if schema.format == DURATION => {
+                self.fail("a duration needs a unit; write it like 90s, 15m or 1h30m".into());
+            }
             (wanted, found) => self.fail(mismatch(wanted, found)),
         }
     }

@@ -1,13 +1,16 @@
 //! Checks on objects, shared by the embedded store, the command line and the controllers.
 
 mod conform;
+mod limits;
 mod policy;
+mod rollout;
 mod rules;
 
 use std::fmt;
 
 pub use conform::conform;
 pub use policy::{configuration_policy, object_templates, template_use};
+pub use rollout::{plannable, web_address};
 pub use rules::Check;
 use serde_json::Value;
 
@@ -85,10 +88,15 @@ impl Problems {
 /// Brings an object into its stored form (defaults filled in, nulls and unknown fields dropped) and lists what is
 /// wrong with it.
 pub fn admit(kind: &Kind, object: &mut Value) -> Problems {
+    admit_by(kind, object, kind.check)
+}
+
+/// Like [`admit`], with other rules in place of the kind's own.
+pub fn admit_by(kind: &Kind, object: &mut Value, check: impl Fn(&Value, &mut Problems)) -> Problems {
     let mut problems = shape(kind, object);
     if problems.first_error().is_none() {
         rules::metadata(kind, &object["metadata"], &mut problems);
-        (kind.check)(object, &mut problems);
+        check(object, &mut problems);
     }
     problems
 }

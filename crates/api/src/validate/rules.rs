@@ -19,7 +19,6 @@ pub trait Check {
 impl Check for Namespace {}
 impl Check for ConfigMap {}
 impl Check for Event {}
-impl Check for ManagedCluster {}
 impl Check for PolicySet {}
 impl Check for Assignment {}
 impl Check for TargetReport {}
@@ -30,7 +29,7 @@ impl Check for Credential {}
 impl Check for ManagedClusterSetBinding {}
 
 pub(super) fn metadata(kind: &Kind, meta: &Value, problems: &mut Problems) {
-    let short = kind.is::<Namespace>() || kind.is::<ManagedCluster>();
+    let short = kind.is::<Namespace>() || kind.is::<ManagedCluster>() || kind.is::<ManagedNode>();
     match meta["name"].as_str() {
         Some(name) if short => problems.require("metadata.name", names::dns_label(name)),
         Some(name) => problems.require("metadata.name", names::dns_subdomain(name)),
@@ -63,7 +62,7 @@ pub(super) fn requirements(tests: &[Requirement], path: &str, problems: &mut Pro
     }
 }
 
-fn selector(selector: &Selector, path: &str, problems: &mut Problems) {
+pub(super) fn selector(selector: &Selector, path: &str, problems: &mut Problems) {
     requirements(&selector.match_expressions, path, problems);
 }
 
@@ -151,6 +150,9 @@ impl Check for ClusterGroupUpgrade {
         unbuilt(!spec.pre_caching_config_ref.name.is_empty(), "spec.preCachingConfigRef", problems);
         unbuilt(spec.backup, "spec.backup", problems);
         unbuilt(!spec.manifest_work_templates.is_empty(), "spec.manifestWorkTemplates", problems);
+        if let Some(Err(why)) = self.annotation(EXPECTED_DURATION).map(crate::time::parse_duration) {
+            problems.error(format!("metadata.annotations.{EXPECTED_DURATION}"), why);
+        }
         if spec.delete_objects_on_completion.is_some() {
             let message = match spec.actions.after_completion.delete_objects {
                 Some(_) => "is deprecated, and ignored because spec.actions.afterCompletion.deleteObjects is set",

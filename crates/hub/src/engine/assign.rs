@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object};
-use waveguide_planner::gate;
+use waveguide_planner::assignment;
 
 use super::{Engine, RETRY, written};
 
@@ -13,16 +13,20 @@ use super::{Engine, RETRY, written};
 const WRITES_PER_ROUND: usize = 512;
 
 impl Engine {
-    pub(super) async fn assign(&mut self) {
-        let shared = self.shared.clone();
-        let mut failed = false;
+    /// Says whether every write worked.
+    pub(super) async fn store_contents(&self) -> bool {
+        let (shared, mut failed) = (&self.shared, false);
         for (hash, copy) in
             self.binder.copies.values().filter(|(hash, _)| shared.tables.contents.get(&Key::global(hash)).is_none())
         {
             let content = PolicyContent { spec: copy.clone(), ..PolicyContent::at(&Key::global(hash)) };
-            failed |= written(&shared, "a policy's content", shared.tables.contents.save(&content).await).is_none();
+            failed |= written(shared, "a policy's content", shared.tables.contents.save(&content).await).is_none();
         }
+        !failed
+    }
 
+    pub(super) async fn assign(&mut self) {
+        let (shared, failed) = (self.shared.clone(), !self.store_contents().await);
         let mut saves = Vec::new();
         while saves.len() < WRITES_PER_ROUND
             && let Some(name) = self.urgent.pop_first().or_else(|| self.unassigned.pop_first())
@@ -58,14 +62,18 @@ impl Engine {
             return None;
         }
         let mut next = stored.as_deref().cloned().unwrap_or_else(|| Assignment::at(&key));
-        let earlier = std::mem::replace(&mut next.spec.policies, self.world().policies_of(name).to_vec());
+        let scene = self.view.scene(&self.binder, &self.ledger);
+        let mut earlier = std::mem::replace(&mut next.spec.policies, assignment::policies(&scene, name));
         if self.shared.tables.have_unreadable() {
             // What cannot be read may be what binds these.
-            let kept =
-                earlier.into_iter().filter(|old| self.world().policies_of(name).iter().all(|new| new.name != old.name));
-            next.spec.policies.extend(kept);
+            earlier.retain(|old| next.spec.policies.iter().all(|new| new.name != old.name));
+            next.spec.policies.extend(earlier);
         }
-        next.spec.grant = gate::order(&self.ledger.spec, name);
+        if !next.is_owned_by(&**cluster) {
+            // They are of an earlier cluster of this name.
+            next.outcomes.clear();
+        }
+        assignment::update(&mut next, &scene, &self.outcomes);
         next.chosen_by = self.binder.chosen_by(name);
         next.metadata.owner_references = Some(vec![cluster.as_owner()]);
         (stored.as_deref() != Some(&next)).then_some(next)

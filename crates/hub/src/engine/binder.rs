@@ -53,7 +53,7 @@ impl Binder {
     fn replace_placers(&mut self, view: &Snapshot, changes: &Changes, now: Time) -> BTreeSet<String> {
         let inherited = self.inherited.get_or_insert_with(|| {
             let mut choices = BTreeMap::<String, BTreeMap<_, _>>::new();
-            for (key, assignment) in &view.assignments {
+            for (key, assignment) in &view.estate.assignments {
                 for id in &assignment.chosen_by {
                     choices.entry(id.clone()).or_default().insert(key.name.clone(), Fit::Chosen);
                 }

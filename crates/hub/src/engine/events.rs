@@ -41,13 +41,13 @@ impl Events {
         Self { queue, repeated: HashMap::new(), last: 0 }
     }
 
-    pub fn emit(&mut self, upgrade: &ClusterGroupUpgrade, notice: Notice, clusters: &Objects<ManagedCluster>) {
+    pub fn emit<T: Object>(&mut self, rollout: &T, notice: Notice, clusters: &Objects<ManagedCluster>) {
         if notice.repeats() {
             self.repeated.retain(|_, at| at.elapsed() < REPEAT_AFTER);
-            if self.repeated.contains_key(upgrade.id()) {
+            if self.repeated.contains_key(rollout.id()) {
                 return;
             }
-            self.repeated.insert(upgrade.id().into(), Instant::now());
+            self.repeated.insert(rollout.id().into(), Instant::now());
         }
         self.last = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros().max(self.last + 1);
         let second = Time((self.last / 1_000_000) as i64).to_string();
@@ -58,17 +58,17 @@ impl Events {
             reason: notice.reason.into(),
             action: notice.action.into(),
             note: notice.note,
-            regarding: Reference::to(upgrade),
+            regarding: Reference::to(rollout),
             related: related.map(|cluster| Reference::to(&**cluster)).unwrap_or_default(),
-            reporting_controller: ClusterGroupUpgrade::KIND.into(),
+            reporting_controller: T::KIND.into(),
             reporting_instance: "waveguide".into(),
             ..Event::default()
         };
-        event.metadata.generate_name = Some(format!("{}-", upgrade.name()));
+        event.metadata.generate_name = Some(format!("{}-", rollout.name()));
         // Lists are sorted by name, so the name follows the time.
-        let stem = waveguide_api::clip(upgrade.name(), 200).trim_end_matches('.');
+        let stem = waveguide_api::clip(rollout.name(), 200).trim_end_matches('.');
         event.metadata.name = Some(format!("{stem}-{:x}", self.last));
-        event.metadata.namespace = Some(upgrade.ns().into());
+        event.metadata.namespace = Some(rollout.ns().into());
         event.metadata.annotations = Some(notice.annotations);
         _ = self.queue.try_send(Box::new(event));
     }

@@ -1,26 +1,31 @@
 //! The one loop that decides. Each round records before it acts: first the rollouts' own progress, then the ledger,
 //! then the orders that follow from both. A hub that dies between any two writes carries on from the store.
 
+mod admit;
 mod assign;
 mod binder;
 mod events;
 mod health;
+mod probes;
 mod publish;
+mod rollouts;
 mod snapshot;
 mod statuses;
 mod upgrades;
+mod web;
+mod webhooks;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use serde_json::json;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
-use waveguide_planner::{World, cgu, gate};
+use waveguide_planner::assignment::Outcomes;
+use waveguide_planner::{Survey, World, gate};
 
 use crate::{Shared, rest};
 
@@ -38,7 +43,16 @@ struct Engine {
     /// Clusters whose Assignment may be out of date, and those among them whose grant has changed.
     unassigned: BTreeSet<String>,
     urgent: BTreeSet<String>,
+    survey: Survey,
+    /// What the gate last refused to upgrades.
+    held: gate::Held,
+    /// To be written to Assignments. Each round works out again those that are still missing.
+    outcomes: Outcomes,
     schedule: upgrades::Schedule,
+    recounts: rollouts::Recounts,
+    prober: probes::Prober,
+    webhooks: webhooks::Webhooks,
+    web: web::Web,
     publisher: publish::Publisher,
     events: events::Events,
     /// When the next round is due even if nothing changes.
@@ -56,7 +70,14 @@ pub async fn start(shared: Arc<Shared>, client: kube::Client, ledger: Arc<Ledger
         sequence: 0,
         unassigned: BTreeSet::new(),
         urgent: BTreeSet::new(),
+        survey: Default::default(),
+        held: Default::default(),
+        outcomes: Default::default(),
         schedule: Default::default(),
+        recounts: Default::default(),
+        prober: Default::default(),
+        webhooks: Default::default(),
+        web: Default::default(),
         publisher: Default::default(),
         wake: None,
     };
@@ -88,6 +109,26 @@ fn written<T>(shared: &Shared, what: &str, result: kube::Result<T>) -> Option<T>
     result.ok()
 }
 
+/// Catches up with all that a rollout starts from.
+async fn refresh(shared: &Shared) -> kube::Result<()> {
+    let tables = &shared.tables;
+    tokio::try_join!(
+        tables.clusters.refresh(),
+        tables.cluster_sets.refresh(),
+        tables.set_bindings.refresh(),
+        tables.placements.refresh(),
+        tables.rules.refresh(),
+        tables.policies.refresh(),
+        tables.policy_sets.refresh(),
+        tables.bindings.refresh(),
+        tables.nodes.refresh(),
+        tables.topologies.refresh(),
+        tables.budgets.refresh(),
+        tables.windows.refresh(),
+    )
+    .map(drop)
+}
+
 impl Engine {
     async fn rest(&mut self) {
         // Waking now and then also catches a wall clock that was set forward.
@@ -103,15 +144,7 @@ impl Engine {
     }
 
     fn world(&self) -> World<'_> {
-        World {
-            clusters: &self.view.clusters,
-            reports: &self.view.reports,
-            policies: &self.view.policies,
-            upgrades: &self.view.upgrades,
-            bound: &self.binder.bound,
-            placed: &self.binder.placed,
-            ledger: &self.ledger.spec,
-        }
+        self.view.scene(&self.binder, &self.ledger).world
     }
 
     async fn round(&mut self) -> Result<()> {
@@ -119,7 +152,9 @@ impl Engine {
         self.look()?;
         self.run_upgrades().await?;
         self.look()?;
+        self.take_answers();
         self.admit().await;
+        self.review_rollouts().await?;
         self.assign().await;
         self.publish();
         self.binder.wake().into_iter().for_each(|wake| self.wake_in(wake.from_now()));
@@ -133,6 +168,10 @@ impl Engine {
         let moved = self.binder.update(&self.view, &changes, Time::now());
         self.publisher.note(changes.any || !moved.is_empty(), &changes.targets);
         self.schedule.note(changes.any || !moved.is_empty(), changes.upgrades);
+        if changes.terrain {
+            self.survey.note_declared();
+        }
+        self.survey.note_targets(moved.iter().chain(&changes.targets).chain(&changes.assignments).cloned());
         self.unassigned.extend(moved.into_iter().chain(changes.clusters).chain(changes.assignments));
         match self.shared.tables.ledgers.get(&Key::global(SINGLETON)) {
             Some(stored) => self.adopt(stored),
@@ -152,43 +191,6 @@ impl Engine {
             self.urgent
                 .extend(old.keys().chain(new.keys()).filter(|target| old.get(*target) != new.get(*target)).cloned());
             self.ledger = ledger;
-        }
-    }
-
-    async fn admit(&mut self) {
-        let (world, now) = (self.world(), Time::now());
-        let mut by_age = Vec::from_iter(self.view.upgrades.values());
-        by_age.sort_by_key(|upgrade| upgrade.created());
-        let claims = Vec::from_iter(by_age.into_iter().filter_map(|upgrade| cgu::claim(upgrade, &world, now)));
-        let spec = gate::settle(&world, &claims);
-        self.shared.metrics.grants.set(spec.grants.len() as i64);
-        if spec == self.ledger.spec && self.ledger.metadata.resource_version.is_some() {
-            return;
-        }
-        let next = Ledger { metadata: self.ledger.metadata.clone(), spec, ..Ledger::default() };
-        match written(&self.shared, "the ledger", self.shared.tables.ledgers.save(&next).await) {
-            Some(saved) => {
-                self.audit_grants(&saved.spec);
-                self.adopt(saved);
-            }
-            None => self.wake_in(RETRY),
-        }
-    }
-
-    fn audit_grants(&self, new: &Grants) {
-        let mut entries = BTreeMap::<_, Vec<&String>>::new();
-        for (verb, these, others) in [("grant", new, &self.ledger.spec), ("revoke", &self.ledger.spec, new)] {
-            let in_force = |grant: &&Grant| grant.state != GrantState::Revoked;
-            for (target, grant) in these.grants.iter().filter(|(_, grant)| in_force(grant)) {
-                if others.grants.get(target).filter(in_force).is_none_or(|other| other.id != grant.id)
-                    && let Some(holder) = these.holders.get(&grant.holder)
-                {
-                    entries.entry((verb, holder.rollout.key())).or_default().push(target);
-                }
-            }
-        }
-        for ((verb, rollout), targets) in entries {
-            self.shared.audit.record(&format!("rollout:{rollout}"), json!({"verb": verb, "targets": targets}));
         }
     }
 }

@@ -10,9 +10,10 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
+use waveguide_api::resources::RolloutPhase::*;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
-use waveguide_planner::{Objects, Presence};
+use waveguide_planner::{Objects, Presence, soundness};
 
 use super::statuses::Statuses;
 use super::{Engine, RETRY, health, written};
@@ -77,6 +78,7 @@ impl Engine {
             let (began, targets, shared) =
                 (Instant::now(), std::mem::take(&mut self.publisher.targets), self.shared.clone());
             let mut jobs = self.fleet_jobs();
+            jobs.extend(self.limit_jobs());
             jobs.extend(targets.iter().filter_map(|name| self.cluster_job(name)));
             // The larger the fleet, the longer the pause.
             let pause = PAUSE.max(began.elapsed() * 20).min(Duration::from_secs(2));
@@ -125,7 +127,7 @@ impl Engine {
         let (totals, fleets) =
             (of.fleet(), tables.fleets.all().into_iter().map(|fleet| (fleet.key(), fleet)).collect());
         self.measure(&totals);
-        let removals = of.unused_content().map(|content| {
+        let removals = of.unused_content(self.pinned_content()).filter(|_| !view.estate.is_partial).map(|content| {
             let (table, content) = (tables.contents.clone(), content.clone());
             async move { table.delete(&content).await }.boxed()
         });
@@ -142,6 +144,36 @@ impl Engine {
         jobs.into_iter().flatten().collect()
     }
 
+    fn limit_jobs(&mut self) -> Vec<Job> {
+        let (tables, scene, now) = (&self.shared.tables, self.view.scene(&self.binder, &self.ledger), Time::now());
+        if !scene.has_limits() {
+            return Vec::new();
+        }
+        self.survey.update(&scene);
+        let (survey, findings) = (&self.survey, soundness::findings(&scene, &self.survey, now));
+        let jobs = [
+            status_jobs(
+                &tables.topologies,
+                &scene.topologies,
+                |it| &it.status,
+                |it| soundness::status(it, &it.status, survey, &findings, now),
+            ),
+            status_jobs(
+                &tables.budgets,
+                &scene.budgets,
+                |it| &it.status,
+                |it| soundness::status(it, &it.status, survey, &findings, now),
+            ),
+            status_jobs(
+                &tables.windows,
+                &scene.windows,
+                |it| &it.status,
+                |it| soundness::status(it, &it.status, survey, &findings, now),
+            ),
+        ];
+        jobs.into_iter().flatten().collect()
+    }
+
     fn measure(&self, totals: &FleetTotals) {
         let (metrics, Counts { compliant, non_compliant, pending, unknown }) =
             (&self.shared.metrics, totals.compliance.clone());
@@ -153,9 +185,14 @@ impl Engine {
         {
             metrics.compliance.get_or_create(&[("verdict", verdict.into())]).set(count as i64);
         }
-        for phase in [Phase::Preparing, Phase::InProgress, Phase::Complete, Phase::Failed] {
-            let count = self.view.upgrades.values().filter(|upgrade| upgrade.status.phase() == phase).count();
-            metrics.rollouts.get_or_create(&[("phase", phase.to_string())]).set(count as i64);
+        let upgrades = self.view.upgrades.values().map(|upgrade| upgrade.status.phase().to_string());
+        let phases =
+            Vec::from_iter(upgrades.chain(self.view.estate.rollouts.values().map(|it| it.phase().to_string())));
+        for phase in
+            [Preparing, InProgress, Halted, RollingBack, Complete, Failed, Aborted, RolledBack].map(|it| it.to_string())
+        {
+            let count = phases.iter().filter(|other| **other == phase).count();
+            metrics.rollouts.get_or_create(&[("phase", phase)]).set(count as i64);
         }
     }
 }

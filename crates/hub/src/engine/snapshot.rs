@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object};
-use waveguide_planner::Objects;
+use waveguide_planner::{Estate, Objects, Scene, World};
 
+use super::binder::Binder;
 use crate::table::{Table, Tables};
 
 #[derive(Default)]
@@ -13,7 +14,6 @@ pub struct Snapshot {
     pub clusters: Objects<ManagedCluster>,
     /// Only those that belong to a cluster as it exists now.
     pub reports: Objects<TargetReport>,
-    pub assignments: Objects<Assignment>,
     pub contents: Objects<PolicyContent>,
     pub cluster_sets: Objects<ManagedClusterSet>,
     pub set_bindings: Objects<ManagedClusterSetBinding>,
@@ -23,6 +23,9 @@ pub struct Snapshot {
     pub policy_sets: Objects<PolicySet>,
     pub bindings: Objects<PlacementBinding>,
     pub upgrades: Objects<ClusterGroupUpgrade>,
+    pub estate: Estate,
+    /// The targets on which a Rollout failed, and that have not recovered.
+    pub unwell: BTreeSet<String>,
 }
 
 #[derive(Default)]
@@ -37,6 +40,8 @@ pub struct Changes {
     pub placers: BTreeSet<Key>,
     pub policies: bool,
     pub upgrades: BTreeSet<Key>,
+    /// A limit has changed, or what limits know of a target.
+    pub terrain: bool,
 }
 
 impl Changes {
@@ -67,9 +72,26 @@ impl Changes {
 }
 
 impl Snapshot {
+    pub fn scene<'a>(&'a self, binder: &'a Binder, ledger: &'a Ledger) -> Scene<'a> {
+        let Self { clusters, reports, policies, upgrades, estate, .. } = self;
+        let world = World {
+            clusters,
+            reports,
+            policies,
+            upgrades,
+            bound: &binder.bound,
+            placed: &binder.placed,
+            ledger: &ledger.spec,
+        };
+        Scene { world, estate }
+    }
+
     pub fn update(&mut self, tables: &Tables) -> Changes {
         let mut new = Changes::default();
-        new.clusters = new.names(&tables.clusters, &mut self.clusters);
+        for (key, is_declared) in new.take(&tables.clusters, &mut self.clusters) {
+            new.terrain |= is_declared;
+            new.clusters.insert(key.name);
+        }
         new.targets = tables.reports.drain().into_iter().map(|(key, _)| key.name).chain(new.clusters.clone()).collect();
         new.any |= !new.targets.is_empty();
         for key in new.targets.iter().map(Key::global) {
@@ -83,7 +105,27 @@ impl Snapshot {
                 None => self.reports.remove(&key),
             };
         }
-        new.assignments = new.names(&tables.assignments, &mut self.assignments);
+        let estate = &mut self.estate;
+        new.assignments = new.names(&tables.assignments, &mut estate.assignments);
+        for name in &new.assignments {
+            match estate
+                .assignments
+                .get(&Key::global(name))
+                .is_some_and(|it| it.outcomes.values().any(|work| work.unwell))
+            {
+                true => self.unwell.insert(name.clone()),
+                false => self.unwell.remove(name),
+            };
+        }
+        new.terrain |= !new.declared(&tables.nodes, &mut estate.nodes).is_empty();
+        new.terrain |= !new.declared(&tables.topologies, &mut estate.topologies).is_empty();
+        new.terrain |= !new.declared(&tables.budgets, &mut estate.budgets).is_empty();
+        new.terrain |= !new.declared(&tables.windows, &mut estate.windows).is_empty();
+        new.take(&tables.rollouts, &mut estate.rollouts);
+        estate.is_partial = !(tables.topologies.is_whole()
+            && tables.budgets.is_whole()
+            && tables.windows.is_whole()
+            && tables.rollouts.is_whole());
         new.take(&tables.contents, &mut self.contents);
         new.sets |= !new.declared(&tables.cluster_sets, &mut self.cluster_sets).is_empty();
         new.sets |= !new.declared(&tables.set_bindings, &mut self.set_bindings).is_empty();

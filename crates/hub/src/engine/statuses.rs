@@ -128,11 +128,14 @@ impl Statuses<'_> {
         FleetTotals { clusters: self.view.clusters.len(), available, compliance }
     }
 
-    /// The content that no policy and no Assignment names.
-    pub fn unused_content(&self) -> impl Iterator<Item = &std::sync::Arc<PolicyContent>> {
-        let assigned = self.view.assignments.values().flat_map(|assignment| &assignment.spec.policies);
+    /// The content that no policy and no Assignment names, and that is not `pinned`.
+    pub fn unused_content<'s>(
+        &'s self,
+        pinned: BTreeSet<&'s String>,
+    ) -> impl Iterator<Item = &'s std::sync::Arc<PolicyContent>> {
+        let assigned = self.view.estate.assignments.values().flat_map(|assignment| &assignment.spec.policies);
         let current = self.binder.copies.values().map(|(hash, _)| hash);
-        let used: BTreeSet<&String> = assigned.map(|policy| &policy.content).chain(current).collect();
+        let used: BTreeSet<&String> = assigned.map(|policy| &policy.content).chain(current).chain(pinned).collect();
         self.view.contents.iter().filter(move |(key, _)| !used.contains(&key.name)).map(|(_, content)| content)
     }
 }

@@ -11,7 +11,7 @@ use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
 use waveguide_planner::cgu::{self, Decision};
 
-use super::{Engine, RETRY, written};
+use super::{Engine, RETRY, refresh, written};
 use crate::{Shared, rest};
 
 /// Planning reads every selected cluster, so the fleet's changes cause it at most this often.
@@ -65,7 +65,7 @@ impl Engine {
             self.schedule.wakes.remove(&old.key());
             if saved.is_some() {
                 self.schedule.wakes.extend(new.wake.map(|wake| (old.key(), wake)));
-                new.notices.into_iter().for_each(|notice| self.events.emit(&old, notice, &self.view.clusters));
+                new.notices.into_iter().for_each(|notice| self.events.emit(&*old, notice, &self.view.clusters));
             } else {
                 self.schedule.edited.insert(old.key());
                 self.wake_in(RETRY);
@@ -79,8 +79,8 @@ impl Engine {
         Ok(())
     }
 
-    fn decide(&self, replan: bool) -> Decided {
-        let (world, now, schedule) = (self.world(), Time::now(), &self.schedule);
+    fn decide(&mut self, replan: bool) -> Decided {
+        let (scene, now, schedule) = (self.view.scene(&self.binder, &self.ledger), Time::now(), &self.schedule);
         let due = self.view.upgrades.iter().filter(|(key, upgrade)| match upgrade.status.phase() {
             _ if upgrade.is_deleting() => false,
             Phase::Preparing => {
@@ -92,7 +92,14 @@ impl Engine {
                 .as_ref()
                 .is_none_or(|progress| progress.completed_at.is_none() || !upgrade.status.phase().has_ended()),
         });
-        due.map(|(_, upgrade)| (upgrade.clone(), cgu::decide(upgrade, &world, now))).collect()
+        let decide = |(_, upgrade): (_, &Arc<ClusterGroupUpgrade>)| {
+            let mut decision = cgu::decide_held(upgrade, &scene.world, &self.held, now);
+            if replan || upgrade.status.phase() != Phase::InProgress || decision.status.phase().has_ended() {
+                decision.note_impossible(upgrade, &scene, &mut self.survey, now);
+            }
+            (upgrade.clone(), decision)
+        };
+        due.map(decide).collect()
     }
 
     /// Lets a deleted upgrade go once its agents have stopped. For one that is offline, the ledger keeps the lock.
@@ -109,21 +116,6 @@ impl Engine {
             }
         }
     }
-}
-
-async fn refresh(shared: &Shared) -> kube::Result<()> {
-    let tables = &shared.tables;
-    tokio::try_join!(
-        tables.clusters.refresh(),
-        tables.cluster_sets.refresh(),
-        tables.set_bindings.refresh(),
-        tables.placements.refresh(),
-        tables.rules.refresh(),
-        tables.policies.refresh(),
-        tables.policy_sets.refresh(),
-        tables.bindings.refresh(),
-    )
-    .map(drop)
 }
 
 async fn save(shared: &Shared, mut upgrade: Arc<ClusterGroupUpgrade>, decision: &Decision) -> kube::Result<()> {

@@ -89,6 +89,10 @@ async fn register(shared: &Shared, request: &JoinRequest, key: String) -> Result
         return Err(RefusalReason::NameTaken.because(format!(
             "a cluster named {name} has already joined; to take its place, use `waveguide token create --name {name} --replace`"
         )));
+    } else if cluster.is_none() && tables.nodes.get(&at).is_some() {
+        return Err(RefusalReason::NameTaken.because(format!(
+            "a ManagedNode is named {name}, and clusters and nodes share one space of names; choose another"
+        )));
     } else if cluster.as_ref().is_some_and(|cluster| cluster.is_deleting()) {
         return Err(RefusalReason::Unavailable.because(format!("the ManagedCluster {name} is still being deleted")));
     } else if cluster.as_ref().is_some_and(|cluster| !cluster.is_accepted()) {

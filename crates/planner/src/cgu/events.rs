@@ -27,7 +27,7 @@ impl Notice {
     }
 
     pub fn is_warning(&self) -> bool {
-        matches!(self.reason, "CguTimedout" | "CguValidationFailure")
+        matches!(self.reason, "CguTimedout" | "CguValidationFailure" | "Halted" | "TargetFailed" | "Failed")
     }
 
     /// Whether every evaluation gives this notice again while the upgrade is blocked.

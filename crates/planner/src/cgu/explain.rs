@@ -1,13 +1,14 @@
 //! Where each cluster stands in an upgrade, for people.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use waveguide_api::resources::*;
 use waveguide_api::{Condition, Time};
 
 use super::clock_of;
 use super::run::{plan_of, run_of};
-use crate::{Reason, Wait, World};
+use crate::limits::Limits;
+use crate::{Cause, Reason, Wait, World, gate};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Standing {
@@ -50,6 +51,29 @@ pub fn standing(cgu: &ClusterGroupUpgrade, world: &World, now: Time) -> BTreeMap
         _ => (outcome.name.clone(), Standing::TimedOut(outcome.current_policy.clone().unwrap_or_default().name)),
     }));
     all
+}
+
+/// Adds the limits to a wait that [`standing`] gave: one may hold a cluster whose turn has come, or never admit it.
+pub fn cause(cgu: &ClusterGroupUpgrade, cluster: &str, wait: Wait, world: &World, limits: &mut Limits) -> Cause {
+    let Some(ask) = limits.terrain.id(cluster).map(|id| gate::ask(Some(cgu), id, cluster)) else { return wait.into() };
+    let block = match wait.reason {
+        Reason::Starting => limits.impossible(ask).or_else(|| limits.check_claim(ask).err()),
+        Reason::NotEnabled | Reason::Blocked | Reason::LaterBatch => limits.impossible(ask),
+        _ => None,
+    };
+    block.map_or(wait.into(), |block| limits.explain(block, ask, world.ledger))
+}
+
+/// The planned clusters that no budget or window will ever admit.
+pub fn impossible(cgu: &ClusterGroupUpgrade, world: &World, limits: &mut Limits) -> BTreeMap<String, Cause> {
+    let done = BTreeSet::from_iter(cgu.status.clusters.iter().map(|outcome| &outcome.name));
+    let planned = cgu.status.remediation_plan.iter().flatten().filter(|name| !done.contains(name));
+    let cause = |name: &String| {
+        let ask = gate::ask(Some(cgu), limits.terrain.id(name)?, name);
+        let block = limits.impossible(ask)?;
+        Some((name.clone(), limits.explain(block, ask, world.ledger)))
+    };
+    planned.filter(|_| !cgu.status.phase().has_ended()).filter_map(cause).collect()
 }
 
 /// The clusters of earlier batches that keep an upgrade from succeeding once its last batch is done.

@@ -2,6 +2,7 @@
 
 mod events;
 mod explain;
+mod forecast;
 mod prepare;
 mod run;
 mod select;
@@ -10,16 +11,22 @@ mod validate;
 use waveguide_api::resources::*;
 use waveguide_api::{Condition, Labels, Object, Time};
 
-use crate::World;
 use crate::clock::Clock;
+use crate::gate::Held;
+use crate::limits::Limits;
+use crate::{Scene, Survey, World, some};
 pub use events::Notice;
-pub use explain::{Standing, lapsed, standing};
+pub use explain::{Standing, cause, impossible, lapsed, standing};
+pub use forecast::{as_rollout, forecast};
 pub use run::{claim, deadline};
 
 /// The time that does not count against the timeout, as JSON.
 pub const CLOCK: &str = "waveguide.dev/clock";
 /// How many members of the running batch are held back, by reason, as JSON.
 pub const WAITING: &str = "waveguide.dev/waiting";
+
+/// The clusters that no budget or window will ever admit, and why.
+pub const IMPOSSIBLE: &str = "waveguide.dev/impossible";
 
 /// One evaluation's result. Apply the edits, then the metadata, then the status: each is safe to repeat if the next
 /// is lost.
@@ -35,20 +42,48 @@ pub struct Decision {
     pub wake: Option<Time>,
 }
 
+impl Decision {
+    /// Adds the annotation [`IMPOSSIBLE`], which takes a look at every planned cluster.
+    pub fn note_impossible(&mut self, cgu: &ClusterGroupUpgrade, scene: &Scene, survey: &mut Survey, now: Time) {
+        let mut stuck = std::collections::BTreeMap::new();
+        if scene.has_limits() {
+            survey.update(scene);
+            let planned = ClusterGroupUpgrade { status: self.status.clone(), ..cgu.clone() };
+            stuck = impossible(
+                &planned,
+                &scene.world,
+                &mut Limits::new(survey, &scene.world, &scene.world.ledger.grants, now),
+            );
+        }
+        let text = stuck
+            .first_key_value()
+            .map(|(first, cause)| format!("{}. For {first}: {}", some(stuck.keys()), cause.wait.message));
+        if cgu.annotation(IMPOSSIBLE) != text.as_deref() {
+            self.annotations.push((IMPOSSIBLE, text));
+        }
+    }
+}
+
 /// An evaluation under way.
 struct Draft<'a> {
     cgu: &'a ClusterGroupUpgrade,
     world: &'a World<'a>,
+    held: &'a Held,
     now: Time,
     clock: Clock,
     waiting: Option<String>,
     out: Decision,
 }
 
-/// Evaluates an upgrade that is not being deleted.
+/// Evaluates an upgrade that no topology, budget or window binds.
 pub fn decide(cgu: &ClusterGroupUpgrade, world: &World, now: Time) -> Decision {
+    decide_held(cgu, world, &Held::new(), now)
+}
+
+/// Evaluates an upgrade that is not being deleted. `held` is what the gate last refused.
+pub fn decide_held(cgu: &ClusterGroupUpgrade, world: &World, held: &Held, now: Time) -> Decision {
     let out = Decision { status: cgu.status.clone(), ..Decision::default() };
-    let mut draft = Draft { cgu, world, now, clock: clock_of(cgu), waiting: None, out };
+    let mut draft = Draft { cgu, world, held, now, clock: clock_of(cgu), waiting: None, out };
     if draft.phase() == Phase::Preparing {
         draft.prepare();
     }

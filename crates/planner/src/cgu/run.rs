@@ -27,6 +27,7 @@ pub(super) fn plan_of<'a>(cgu: &'a ClusterGroupUpgrade, status: &'a CguStatus, w
         abort_on_timeout: cgu.spec.batch_timeout_action == "Abort",
         admitting: cgu.spec.is_enabled(),
         stands: !cgu.spec.deletes_objects(),
+        held: None,
     }
 }
 
@@ -82,7 +83,7 @@ pub fn claim(cgu: &ClusterGroupUpgrade, world: &World, now: Time) -> Option<Clai
         _ => return None,
     };
     let steps = cgu.status.managed_policies_for_upgrade.iter().map(|kept| kept.key().dotted()).collect();
-    Some(Claim { holder: Holder { rollout: Reference::to(cgu), steps }, wants, deadline })
+    Some(Claim { holder: Holder { rollout: Reference::to(cgu), steps, pins: Vec::new() }, wants, deadline })
 }
 
 /// When the running batch times out. `None` while the clock stands.
@@ -95,15 +96,13 @@ pub fn deadline(cgu: &ClusterGroupUpgrade, world: &World, now: Time) -> Option<T
 impl Draft<'_> {
     pub(super) fn run(&mut self) {
         let (world, now) = (self.world, self.now);
-        let plan = plan_of(self.cgu, &self.out.status, world);
+        let plan = Plan { held: self.held.get(self.cgu.id()), ..plan_of(self.cgu, &self.out.status, world) };
         let mut run = run_of(&self.out.status, self.clock, now);
         let log = run.advance(&plan, world, now);
 
         let mut held = BTreeMap::<Reason, usize>::new();
-        for (name, _) in run.members.iter().filter(|(_, member)| **member == Member::Waiting) {
-            let wait = run.wait(&plan, world, name, now).filter(|wait| wait.reason != Reason::Starting);
-            wait.into_iter().for_each(|wait| *held.entry(wait.reason).or_default() += 1);
-        }
+        let reasons = run.members.keys().filter_map(|name| run.held(&plan, world, name));
+        reasons.filter(|reason| *reason != Reason::Starting).for_each(|reason| *held.entry(reason).or_default() += 1);
         self.waiting = serde_json::to_string(&held).ok().filter(|_| !held.is_empty());
         (self.out.wake, self.clock) = (run.wake(&plan, now), run.clock);
         *self.progress() = progress_of(run);

@@ -46,7 +46,7 @@ pub fn select(cgu: &ClusterGroupUpgrade, world: &World) -> Result<Vec<String>, U
     }
     if selected.len() > MAX_LISTED_CLUSTERS {
         return unclear(&format!(
-            "{} clusters match and the limit is {MAX_LISTED_CLUSTERS}; split them",
+            "{} clusters match and the limit is {MAX_LISTED_CLUSTERS}; split them, or use a Rollout",
             selected.len()
         ));
     }

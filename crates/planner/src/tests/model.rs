@@ -129,7 +129,8 @@ impl Model {
             return;
         }
         let phase = if order.revoked { GrantPhase::Stopped } else { GrantPhase::Running };
-        self.report(cluster).observed.grant = Some(GrantReport { id: order.id, phase: Some(phase) });
+        self.report(cluster).observed.grant =
+            Some(GrantReport { id: order.id, phase: Some(phase), ..Default::default() });
         if order.revoked || self.stuck.contains(cluster) || order.deadline.is_some_and(|last| self.now > last) {
             return;
         }

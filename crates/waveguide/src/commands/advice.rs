@@ -1,16 +1,20 @@
 //! Warns of documents that are valid, but may not do what their author expects on this hub.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::Result;
 use serde::Deserialize;
 use waveguide_api::resources::*;
-use waveguide_api::validate::Problems;
+use waveguide_api::validate::{Problems, Severity};
 use waveguide_api::{Key, Object, names};
+use waveguide_planner::terrain::Finding;
+use waveguide_planner::{Objects, Survey, rollout};
 
 use super::apply::Item;
 use crate::connect::Hub;
 use crate::files::Findings;
+use crate::view::View;
 
 /// What exists once the documents are written.
 async fn known<T: Object>(hub: &Hub, items: &[Item<'_>]) -> Result<BTreeSet<Key>> {
@@ -27,7 +31,7 @@ fn absent(what: &str, name: &str, known: &BTreeSet<Key>) -> Option<String> {
     let names = || known.iter().map(|key| key.name.as_str());
     names().all(|known| known != name).then(|| {
         let guess = names::closest(name, names()).map(|close| format!(" (did you mean {close}?)")).unwrap_or_default();
-        format!("there is no {what} {name}{guess}; the upgrade cannot start until there is")
+        format!("there is no {what} {name}{guess}; the rollout cannot start until there is")
     })
 }
 
@@ -95,6 +99,65 @@ pub async fn on(hub: &Hub, items: &[Item<'_>], findings: &mut Findings) -> Resul
                     .for_each(|(index, message)| warn(item, format!("spec.{field}[{index}]"), Some(message)));
             }
         }
+    }
+    if items.iter().any(|item| item.kind.group == WAVEGUIDE_GROUP) {
+        on_limits(hub, items, findings).await?;
+    }
+    Ok(())
+}
+
+fn overlay<T: Object>(objects: &mut Objects<T>, items: &[Item<'_>]) {
+    objects.extend(typed::<T>(items).into_iter().map(|(item, object)| (item.key.clone(), Arc::new(object))));
+}
+
+/// Holds the topologies, budgets, windows and Rollouts against the fleet as it will be.
+async fn on_limits(hub: &Hub, items: &[Item<'_>], findings: &mut Findings) -> Result<()> {
+    let (mut view, mut found) = (View::whole(hub).await?, Vec::new());
+    overlay(&mut view.clusters, items);
+    overlay(&mut view.estate.nodes, items);
+    overlay(&mut view.estate.topologies, items);
+    overlay(&mut view.estate.budgets, items);
+    overlay(&mut view.estate.windows, items);
+    let (scene, policies) = (view.scene(), known::<Policy>(hub, items).await?);
+    let survey = Survey::of(&scene);
+    for Finding { kind, name, path, reason, message } in survey.terrain.findings.iter().cloned() {
+        found.push((kind, Key::global(name), path, message, reason == "NameTaken"));
+    }
+    for (item, mut new) in typed::<Rollout>(items) {
+        let mut warn =
+            |path: String, message: String| found.push((Rollout::KIND, item.key.clone(), path, message, false));
+        match view.estate.rollouts.get(&item.key).filter(|old| old.status.started_at.is_some()) {
+            Some(old) if old.status.pinned.iter().map(|it| &it.step).ne(&new.spec.steps) => {
+                warn(
+                    "spec.steps".into(),
+                    "were pinned when the rollout started, so this edit has no effect; use a new name".into(),
+                );
+            }
+            Some(old) if new.spec.paused && !old.is_paused() && !old.phase().has_ended() => {
+                warn("spec.paused".into(), "pauses the running rollout; `waveguide rollout resume` carries on".into());
+            }
+            Some(_) => {}
+            None => {
+                for (index, step) in new.spec.steps.iter().enumerate() {
+                    let missing = absent("policy", step.policy.rsplit('/').next().unwrap_or_default(), &policies);
+                    missing.into_iter().for_each(|message| warn(format!("spec.steps[{index}].policy"), message));
+                }
+                (new.metadata.uid, new.status.pinned) =
+                    (Some(item.key.to_string()), rollout::pin(&new, &scene.world).0);
+                rollout::objections(&new, &scene, &survey)
+                    .into_iter()
+                    .take(20)
+                    .for_each(|it| warn(it.path, it.message));
+            }
+        }
+    }
+    for (kind, key, path, message, is_error) in found {
+        let mut problems = Problems::default();
+        problems.add(if is_error { Severity::Error } else { Severity::Warning }, path, message);
+        items
+            .iter()
+            .filter(|item| item.kind.kind == kind && item.key == key)
+            .for_each(|item| findings.add(item.source, &problems));
     }
     Ok(())
 }

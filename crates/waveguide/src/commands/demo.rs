@@ -3,19 +3,23 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use waveguide_api::resources::steer::Command;
 use waveguide_api::resources::*;
-use waveguide_api::{Key, Time, yaml};
+use waveguide_api::{Key, Object, Time, yaml};
 use waveguide_hub::Backend;
 use waveguide_hub::folder::ADMIN_KUBECONFIG;
+use waveguide_sim::Simulated;
 
-use super::{apply, diff, rollout, serve, status, token};
+use super::{apply, plan, rollout, serve, status, token, watch, why};
 use crate::cli::{self, Logging, Output, Server};
 use crate::connect::{self, Hub};
 use crate::files::Source;
 
-const CLUSTERS: u32 = 9;
+const MESH: &str = include_str!("../../../../examples/mesh.yaml");
 const POLICY: &str = include_str!("../../../../examples/policy.yaml");
-const UPGRADE: &str = include_str!("../../../../examples/upgrade.yaml");
+const ROLLOUT: &str = include_str!("../../../../examples/rollout.yaml");
+/// It refuses every change.
+const STUCK: &str = "peak";
 
 pub async fn run(exit: bool) -> Result<bool> {
     let stop = serve::begin(&Logging { log_format: Some("text".into()) }, "error")?;
@@ -34,10 +38,8 @@ pub async fn run(exit: bool) -> Result<bool> {
         stop.run_until_cancelled(stage(Server { kubeconfig: Some(kubeconfig.clone()), context: None })).await;
     if !exit && matches!(went_well, Some(Ok(_))) {
         say!("\nThe hub and the simulated fleet are still running. In another terminal, try:");
-        say!(
-            "  export KUBECONFIG={}\n  kubectl get clusters,policies,cgu\nCtrl-C ends the demo and removes its files.",
-            kubeconfig.display()
-        );
+        say!("  export KUBECONFIG={}\n  kubectl get clusters,budgets,rollouts", kubeconfig.display());
+        say!("  waveguide rollout rollback time-servers\nCtrl-C ends the demo and removes its files.");
         stop.cancelled().await;
     }
     stop.cancel();
@@ -47,43 +49,48 @@ pub async fn run(exit: bool) -> Result<bool> {
 
 async fn stage(server: Server) -> Result<bool> {
     let hub = connect::hub(&server).await?;
-    say!("The fleet in this demo is simulated: {CLUSTERS} clusters that exist only in memory.");
+    say!("The fleet in this demo is simulated: a mesh of clusters that exist only in memory, and {STUCK} is broken.");
     say!("The hub, the agents, their TLS connections and the policy code are real.");
+    step("Declare the sites, the links and a budget", "apply -f examples/mesh.yaml");
+    declare(&server, MESH).await?;
+    let clusters = hub.all::<ManagedCluster>().await?;
+    let fleet = (0..).zip(&clusters).map(|(index, cluster)| Simulated {
+        name: cluster.name().into(),
+        delay: Duration::from_millis(900 + index % 4 * 250),
+        stuck: cluster.name() == STUCK,
+        ..Simulated::default()
+    });
     let spec = JoinTokenSpec { expires_at: Some(Time::now().plus(600)), ..Default::default() };
     let options =
         waveguide_agent::Options { token: Some(token::issue(&hub, spec).await?), direct: true, ..Default::default() };
-    let mut fleet = serve::numbered("sim", CLUSTERS);
-    (0..).zip(&mut fleet).for_each(|(index, cluster)| cluster.delay = Duration::from_millis(900 + index % 4 * 350));
-    tokio::spawn(waveguide_sim::run(fleet, options));
+    tokio::spawn(waveguide_sim::run(fleet.collect(), options));
 
-    step("Declare what every site should be", "apply -f examples/policy.yaml");
+    step("Declare what every cluster should be", "apply -f examples/policy.yaml");
     declare(&server, POLICY).await?;
     let key = Key::new("default", "time-servers");
-    until::<Policy>(&hub, &key, |policy| policy.status.counts.non_compliant == CLUSTERS as usize).await?;
+    until::<Policy>(&hub, &key, |policy| policy.status.counts.non_compliant == clusters.len()).await?;
     step("See the drift. Nothing has been changed", "status");
     status::run(&hub, None, Output::TEXT).await?;
-    step("See what a fix would do", "diff sim-1");
-    diff::run(
-        &hub,
-        cli::Diff { clusters: vec!["sim-1".into()], selector: None, policy: Vec::new(), output: Output::TEXT },
-    )
-    .await?;
 
-    step("Plan a rollout: one canary, then batches of four", "apply -f examples/upgrade.yaml");
-    declare(&server, UPGRADE).await?;
-    until::<ClusterGroupUpgrade>(&hub, &key, |upgrade| upgrade.status.planned() > 0).await?;
+    step(
+        "Declare a rollout, paused, and see what it would do",
+        "apply -f examples/rollout.yaml && waveguide plan time-servers",
+    );
+    declare(&server, ROLLOUT).await?;
+    plan::run(&server, cli::Plan { name: Some(key.name.clone()), ..Default::default() }).await?;
     step("Run it", "rollout resume time-servers && waveguide rollout status --watch time-servers");
-    rollout::enable(&hub, &key, true, &Output::TEXT).await?;
-    rollout::follow(&hub, &key, false).await?;
+    rollout::tell(&hub, hub.need(&key).await?, Command::Resume, &Output::TEXT).await?;
+    watch::follow(&hub, &key, false).await?;
+    step(
+        "One cluster failed. That is within maxFailures, so the rest went on, and the rollout says so",
+        &format!("why {STUCK}"),
+    );
+    why::run(&hub, STUCK.into(), Output::TEXT).await?;
 
-    let status = hub.need::<ClusterGroupUpgrade>(&key).await?.status;
-    if status.phase() != Phase::Complete {
-        return Ok(false);
-    }
-    until::<Policy>(&hub, &key, |policy| policy.status.counts.compliant == CLUSTERS as usize).await?;
-    step("The policy is back to reporting only", "status");
-    status::run(&hub, None, Output::TEXT).await?;
-    Ok(status.clusters.len() == CLUSTERS as usize && status.clusters[0].name == "sim-1")
+    let status = hub.need::<Rollout>(&key).await?.status;
+    Ok(status.counts.done == clusters.len() - 1
+        && status.failures.keys().eq([STUCK])
+        && status.phase == Some(RolloutPhase::Failed))
 }
 
 fn step(title: &str, command: &str) {

@@ -72,7 +72,7 @@ fn verdicts(view: &View, kind: &Kind, key: &Key) -> Vec<Value> {
 }
 
 async fn events(hub: &Hub, kind: &Kind, key: &Key, object: &Value) -> Result<Vec<Event>> {
-    if !kind.is::<ClusterGroupUpgrade>() {
+    if !kind.is::<ClusterGroupUpgrade>() && !kind.is::<Rollout>() {
         return Ok(Vec::new());
     }
     let uid = object["metadata"]["uid"].as_str().unwrap_or_default();

@@ -9,11 +9,17 @@ mod demo;
 mod describe;
 mod diff;
 mod get;
+mod hold;
 mod pick;
+mod plan;
 mod rollout;
 mod serve;
+mod simulate;
 mod status;
 mod token;
+mod topology;
+mod upgrade;
+mod watch;
 mod why;
 
 use anyhow::Result;
@@ -22,6 +28,7 @@ use waveguide_api::{crd, yaml};
 
 use crate::cli::{self, Cli, Command};
 use crate::{connect, files, output};
+pub use rollout::split;
 
 pub async fn run(Cli { server, command }: Cli) -> Result<bool> {
     let hub = async || connect::hub(&server).await;
@@ -30,6 +37,12 @@ pub async fn run(Cli { server, command }: Cli) -> Result<bool> {
         Command::Check(flags) => return check::run(&server, flags).await,
         Command::Diff(flags) => return diff::run(&hub().await?, flags).await,
         Command::Rollout(command) => return rollout::run(&hub().await?, command).await,
+        Command::Plan(flags) => return plan::run(&server, flags).await,
+        Command::Simulate(flags) => return simulate::run(flags),
+        Command::Topology(cli::Topology::Diff(output)) => return topology::diff(&hub().await?, output).await,
+        Command::Topology(cli::Topology::Import(flags)) => topology::import(flags)?,
+        Command::Agent(cli::Agent::Hold { state_dir, reason }) => hold::run(&state_dir, Some(&reason))?,
+        Command::Agent(cli::Agent::Release { state_dir }) => hold::run(&state_dir, None)?,
         Command::Hub(flags) => serve::hub(&server, flags).await?,
         Command::Agent(cli::Agent::Cluster(flags)) => serve::agent(&server, flags).await?,
         Command::Sim(flags) => serve::sim(flags).await?,

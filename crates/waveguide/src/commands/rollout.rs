@@ -1,144 +1,238 @@
-//! `rollout status`, `pause` and `resume`.
+//! `rollout`: finds which kind is meant, and gives it an operator's command.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use http::Method;
 use serde_json::{Value, json};
+use waveguide_api::kinds::Kind;
+use waveguide_api::resources::RolloutPhase::*;
+use waveguide_api::resources::steer::Command;
 use waveguide_api::resources::*;
-use waveguide_api::time::brief;
 use waveguide_api::{Key, Object, Time};
 use waveguide_hub::rest;
+use waveguide_planner::rollout::{Standing, standings};
+use waveguide_planner::{Reason, Survey};
 
-use crate::cli::{Named, Output, Rollout};
-use crate::connect::Hub;
-use crate::output::{self, indented, some};
-use crate::progress::{Detail, Summary};
+use super::{upgrade, watch};
+use crate::cli::{self, Named, Output};
+use crate::connect::{Hub, missing};
+use crate::output;
 use crate::view::View;
 
-const POLL: Duration = Duration::from_millis(200);
-/// After this long without progress, a watch says who is waiting and why.
-const LULL: Duration = Duration::from_secs(3);
-/// A failed check may only mean that the objects it needs are still arriving.
-const INVALID_FOR: Duration = Duration::from_secs(10);
+/// How long a command waits for the hub to act on it, so that a `status` after it is current.
+const UPTAKE: Duration = Duration::from_secs(5);
 
-pub async fn run(hub: &Hub, command: Rollout) -> Result<bool> {
-    let key = |rollout: &Named| Key::new(hub.namespace(&rollout.namespace), &rollout.name);
-    match command {
-        Rollout::Pause(rollout) => enable(hub, &key(&rollout), false, &rollout.output).await.map(|()| true),
-        Rollout::Resume(rollout) => enable(hub, &key(&rollout), true, &rollout.output).await.map(|()| true),
-        Rollout::Status { rollout, watch: false, .. } => show(hub, &key(&rollout), &rollout.output).await,
-        Rollout::Status { rollout, timeout, .. } => {
-            let (key, output) = (key(&rollout), rollout.output);
-            let followed =
-                tokio::time::timeout(timeout.unwrap_or(Duration::MAX), follow(hub, &key, output.is_json())).await;
-            let in_time = followed.inspect_err(|_| note!("The rollout has not ended yet.")).ok().transpose()?.is_some();
-            (!output.is_json()).then(|| say!(""));
-            Ok(show(hub, &key, &output).await? && in_time)
+/// `NAME`, or `KIND/NAME`.
+pub fn split(text: &str) -> (Option<&'static str>, &str) {
+    match text.split_once('/').map(|(kind, name)| (Kind::called(kind), name)) {
+        Some((Ok(kind), name)) if kind.is::<Rollout>() || kind.is::<ClusterGroupUpgrade>() => (Some(kind.kind), name),
+        _ => (None, text),
+    }
+}
+
+enum Found {
+    Rollout(Box<Rollout>),
+    Upgrade(Box<ClusterGroupUpgrade>),
+}
+
+async fn find(hub: &Hub, named: &Named) -> Result<(Key, Found)> {
+    let (kind, name) = split(&named.name);
+    let key = Key::new(hub.namespace(&named.namespace), name);
+    let upgrade = rest::get(&hub.client, &key).await?.filter(|_| kind != Some(Rollout::KIND));
+    // A credential that was issued before Rollouts existed may not read them.
+    let rollout =
+        rest::unless(if upgrade.is_some() { 403 } else { 404 }, rest::get(&hub.client, &key).await)?.flatten();
+    match (rollout.filter(|_| kind != Some(ClusterGroupUpgrade::KIND)), upgrade) {
+        (Some(rollout), None) => Ok((key, Found::Rollout(Box::new(rollout)))),
+        (None, Some(upgrade)) => Ok((key, Found::Upgrade(Box::new(upgrade)))),
+        (Some(_), Some(_)) => {
+            bail!("{key} is both a Rollout and a ClusterGroupUpgrade; write rollout/{name} or cgu/{name}")
+        }
+        (None, None) if kind == Some(Rollout::KIND) => Err(missing(Kind::of::<Rollout>(), &key)),
+        (None, None) => {
+            bail!("there is no ClusterGroupUpgrade {key}, and no Rollout of that name; `waveguide status` lists both")
         }
     }
 }
 
-pub async fn enable(hub: &Hub, key: &Key, on: bool, format: &Output) -> Result<()> {
-    let phase = hub.need::<ClusterGroupUpgrade>(key).await?.status.phase();
-    ensure!(!phase.has_ended(), "{key} has ended as {phase}, which is final; create a new ClusterGroupUpgrade");
-    rest::call::<Value>(
-        &hub.client,
-        Method::PATCH,
-        &rest::path::<ClusterGroupUpgrade>(key),
-        &json!({"spec": {"enable": on}}),
-    )
-    .await?;
-    match format.is_json() {
-        true => output::json(&json!({"namespace": key.namespace, "name": key.name, "enable": on})),
-        false => say!("{key} {}", if on { "is enabled" } else { "is paused; clusters that have started will finish" }),
+pub async fn run(hub: &Hub, command: cli::Rollout) -> Result<bool> {
+    let (named, command) = match command {
+        cli::Rollout::Status { rollout, watch, timeout } => return status(hub, &rollout, watch, timeout).await,
+        cli::Rollout::Pause(named) => (named, Command::Pause),
+        cli::Rollout::Resume(named) => (named, Command::Resume),
+        cli::Rollout::Retry(named) => (named, Command::Retry),
+        cli::Rollout::Abort(named) => (named, Command::Abort),
+        cli::Rollout::Rollback { rollout, emergency } => {
+            (rollout, if emergency { Command::Emergency } else { Command::Rollback })
+        }
+        cli::Rollout::Approve { rollout, stage, target, now } => match target {
+            Some(target) => (rollout, if now { Command::Force(target) } else { Command::Override(target) }),
+            None => (rollout, Command::Approve(stage.unwrap_or_default())),
+        },
+    };
+    match (find(hub, &named).await?, &command) {
+        ((_, Found::Rollout(rollout)), _) => tell(hub, *rollout, command, &named.output).await?,
+        ((key, _), Command::Pause | Command::Resume) => {
+            upgrade::enable(hub, &key, command == Command::Resume, &named.output).await?
+        }
+        ((key, Found::Upgrade(it)), Command::Override(target) | Command::Force(target)) => {
+            ensure!(!it.status.phase().has_ended(), "{key} has ended, which is final");
+            ensure!(
+                it.status.remediation_plan.iter().flatten().any(|name| name == target),
+                "{target} is not in the plan of {key}"
+            );
+            annotate(hub, &*it, &command, 0, json!({})).await?;
+            confirm(&key, &command, &named.output);
+        }
+        ((key, _), _) => bail!(
+            "{key} is a ClusterGroupUpgrade, which takes only pause, resume and approve --target; deleting it stops it"
+        ),
     }
+    Ok(true)
+}
+
+async fn status(hub: &Hub, named: &Named, follows: bool, timeout: Option<Duration>) -> Result<bool> {
+    let ((key, found), format) = (find(hub, named).await?, &named.output);
+    let (is_upgrade, mut in_time) = (matches!(found, Found::Upgrade(_)), true);
+    if follows {
+        let follow = async {
+            if is_upgrade {
+                upgrade::follow(hub, &key, format.is_json()).await
+            } else {
+                watch::follow(hub, &key, format.is_json()).await
+            }
+        };
+        let followed = tokio::time::timeout(timeout.unwrap_or(Duration::MAX), follow).await;
+        in_time = followed.inspect_err(|_| note!("The rollout has not ended yet.")).ok().transpose()?.is_some();
+        (!format.is_json()).then(|| say!(""));
+    }
+    Ok(if is_upgrade { upgrade::show(hub, &key, format).await? } else { watch::show(hub, &key, format).await? }
+        && in_time)
+}
+
+/// The UID keeps the command from reaching a later object of the same name.
+async fn annotate<T: Object>(hub: &Hub, object: &T, command: &Command, counted: u32, mut patch: Value) -> Result<()> {
+    patch["metadata"] = json!({"uid": object.id(), "annotations": command.annotations(object, counted)});
+    rest::call::<Value>(&hub.client, Method::PATCH, &rest::path::<T>(&object.key()), &patch).await?;
     Ok(())
 }
 
-async fn detail(hub: &Hub, upgrade: &ClusterGroupUpgrade) -> Result<Detail> {
-    let members = upgrade.status.status.iter().flat_map(|progress| &progress.current_batch_remediation_progress);
-    let unfinished = Vec::from_iter(
-        members.filter(|(_, it)| it.state != Some(MemberState::Completed)).map(|(name, _)| name.clone()),
-    );
-    let is_rechecking = upgrade.status.phase() == Phase::InProgress && unfinished.is_empty();
-    let view = View::load(hub, (!is_rechecking).then_some(&unfinished)).await?;
-    Ok(Detail::of(upgrade, &view.world(), Time::now()))
+pub async fn tell(hub: &Hub, rollout: Rollout, command: Command, format: &Output) -> Result<()> {
+    let (key, status, command) = (rollout.key(), &rollout.status, vetted(hub, &rollout, command).await?);
+    let unpauses = rollout.spec.paused && matches!(command, Command::Resume | Command::Rollback | Command::Emergency);
+    let patch = if unpauses { json!({"spec": {"paused": false}}) } else { json!({}) };
+    annotate(hub, &rollout, &command, status.retries.max(status.resumes), patch).await?;
+    let has_acted = |new: &Rollout| match &command {
+        Command::Retry => new.status.retries > status.retries,
+        Command::Resume => new.status.resumes > status.resumes,
+        Command::Abort => new.phase().has_ended(),
+        Command::Rollback | Command::Emergency => new.status.undoing && new.phase() != Aborted,
+        _ => true,
+    };
+    let uptake = async {
+        while !has_acted(&hub.need(&key).await?) {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        anyhow::Ok(())
+    };
+    tokio::time::timeout(UPTAKE, uptake)
+        .await
+        .unwrap_or_else(|_| Ok(note!("warning: it is stored, but the hub has not acted on it yet")))?;
+    confirm(&key, &command, format);
+    Ok(())
 }
 
-/// Says whether the rollout is sound so far.
-pub async fn show(hub: &Hub, key: &Key, format: &Output) -> Result<bool> {
-    let upgrade: ClusterGroupUpgrade = hub.need(key).await?;
-    let (detail, status) = (detail(hub, &upgrade).await?, &upgrade.status);
-    if format.is_json() {
-        output::json(&detail);
-    } else {
-        say!("{key}: {}", detail.summary.line());
-        if detail.summary.already_compliant > 0 {
-            say!("Clusters that needed no work: {}.", detail.summary.already_compliant);
+/// Refuses a command that would do nothing, and fills in the stage of an approval.
+async fn vetted(hub: &Hub, rollout: &Rollout, command: Command) -> Result<Command> {
+    let (key, phase, status) = (rollout.key(), rollout.phase(), &rollout.status);
+    match &command {
+        Command::Retry => {
+            ensure!(!matches!(phase, Aborted | Complete), "{key} has ended as {phase}; create a new Rollout");
+            ensure!(status.counts.failed > 0 || phase == Halted, "no target of {key} has failed");
         }
-        if !detail.skipped_canaries.is_empty() {
-            let names = some(&detail.skipped_canaries);
-            say!(
-                "warning: these canaries test nothing, as they comply or the policies are not placed on them: {names}"
+        Command::Rollback | Command::Emergency => {
+            ensure!(status.started_at.is_some(), "{key} has not started, so there is nothing to roll back");
+            ensure!(
+                phase != RolledBack,
+                "{key} is rolled back already; `retry` tries the targets on which that failed"
             );
         }
-        if status.phase() == Phase::Preparing && status.objection().is_none() {
-            let batches = (1..=10).zip(&status.remediation_plan);
-            batches.for_each(|(number, batch)| say!("  batch {number} of {}: {}", detail.summary.batches, some(batch)));
+        _ if phase.has_ended() => bail!("{key} has ended as {phase}, which is final; create a new Rollout"),
+        Command::Resume if phase == Halted => {
+            let most = rollout
+                .spec
+                .max_failures
+                .as_ref()
+                .and_then(|it| it.share().ok())
+                .map_or(0, |it| it.rounded_down(status.counts.total));
+            let is_within = status.counts.failed <= most
+                && !rollout.spec.canaries.iter().any(|it| status.failures.contains_key(it));
+            ensure!(
+                is_within || rollout.is_paused(),
+                "{key} has halted on its failures; `retry` them, or raise spec.maxFailures to go on without them"
+            );
         }
-        detail.time_left(Time::now()).into_iter().for_each(|text| say!("{text}"));
-        detail.waits().iter().for_each(|text| indented(text, 2));
+        Command::Approve(stage) => {
+            let manual = || (1..).zip(&rollout.spec.stages).filter(|(_, it)| it.approval == Some(Approval::Manual));
+            let is_waiting =
+                rollout.headline().is_some_and(|it| it.reason == "AwaitingApproval") || rollout.is_paused();
+            let found = manual().find(|(index, it)| {
+                if stage.is_empty() { is_waiting && *index == status.stage_index } else { it.name == *stage }
+            });
+            let names = output::some(&Vec::from_iter(manual().map(|(_, it)| &it.name)));
+            let advice = if names.is_empty() {
+                "no stage of it needs approval".into()
+            } else {
+                format!("--stage approves one of these ahead of time: {names}")
+            };
+            let what = if stage.is_empty() {
+                "is not waiting for approval".into()
+            } else {
+                format!("has no manual stage {stage}")
+            };
+            return Ok(Command::Approve(found.with_context(|| format!("{key} {what}; {advice}"))?.1.name.clone()));
+        }
+        Command::Override(target) | Command::Force(target) => {
+            let view = View::whole(hub).await?;
+            let standing =
+                standings(rollout, &view.scene(), &Survey::of(&view.scene()), Some(target), Time::now()).remove(target);
+            match standing.with_context(|| format!("{target} is not a target of {key}"))? {
+                Standing::Waiting(cause)
+                    if cause.wait.reason != Reason::Impossible && matches!(command, Command::Override(_)) =>
+                {
+                    note!(
+                        "warning: every limit on {target} can be met, so this changes nothing now; --now passes budgets and windows that are only in the way"
+                    );
+                }
+                _ => {}
+            }
+        }
+        _ => {}
     }
-    Ok(status.phase() == Phase::Complete || status.phase() != Phase::Failed && status.objection().is_none())
+    Ok(command)
 }
 
-/// Prints each change until the rollout ends or stays invalid. It outlasts a restart of the hub.
-pub async fn follow(hub: &Hub, key: &Key, quiet: bool) -> Result<()> {
-    let (began, mut valid_at, mut busy_at) = (Instant::now(), Instant::now(), Instant::now());
-    let (mut last, mut last_batch, mut last_waits, mut is_away) = (String::new(), 0, Vec::new(), false);
-    let print = |text: &str| (!quiet).then(|| say!("{:>6}  {text}", brief(began.elapsed().as_secs() as i64)));
-    loop {
-        match hub.need::<ClusterGroupUpgrade>(key).await {
-            Err(error) if error.downcast_ref().is_some_and(|error| !(400..500).contains(&rest::code(error))) => {
-                (!std::mem::replace(&mut is_away, true)).then(|| note!("Cannot reach the hub; still trying."));
-            }
-            found => {
-                let upgrade = found?;
-                let summary = Summary::of(&upgrade);
-                if summary.batch > last_batch {
-                    let members = upgrade.status.remediation_plan.get(summary.batch - 1).map_or(&[][..], Vec::as_slice);
-                    let is_canary = upgrade.spec.is_canary_batch(members);
-                    print(&format!(
-                        "batch {}{}: {}",
-                        summary.batch,
-                        if is_canary { " (canary)" } else { "" },
-                        some(members)
-                    ));
-                }
-                (last_batch, is_away) = (summary.batch, false);
-                let line = summary.line();
-                if line != last {
-                    print(&line);
-                    (last, busy_at) = (line, Instant::now());
-                }
-                if upgrade.status.objection().is_none() {
-                    valid_at = Instant::now();
-                }
-                if summary.phase.has_ended() || valid_at.elapsed() > INVALID_FOR {
-                    return Ok(());
-                }
-                ensure!(!upgrade.is_deleting(), "{key} is being deleted");
-                if !quiet && busy_at.elapsed() > LULL {
-                    let waits = detail(hub, &upgrade).await.map(|detail| detail.waits()).unwrap_or_default();
-                    waits
-                        .iter()
-                        .filter(|text| !last_waits.contains(*text))
-                        .for_each(|text| _ = print(&format!("  {text}")));
-                    (last_waits, busy_at) = (waits, Instant::now());
-                }
-            }
+fn confirm(key: &Key, command: &Command, format: &Output) {
+    let (verb, text) = match command {
+        Command::Pause => ("pause", "is paused; targets that have started will finish".into()),
+        Command::Resume => ("resume", "carries on".into()),
+        Command::Retry => ("retry", "tries its failed targets again".into()),
+        Command::Abort => ("abort", "is aborted; what it changed stays until you roll it back".into()),
+        Command::Rollback => ("rollback", "is rolling back, within its routes, budgets and windows".into()),
+        Command::Emergency => {
+            ("rollback", "is rolling back past budgets and windows; routes and holds still apply".into())
         }
-        tokio::time::sleep(POLL).await;
+        Command::Approve(stage) => ("approve", format!("may run its stage {stage}")),
+        Command::Override(target) => {
+            ("approve", format!("may change {target} past the limits that could never admit it"))
+        }
+        Command::Force(target) => ("approve", format!("may change {target} past all budgets, windows and freezes")),
+    };
+    match format.is_json() {
+        true => output::json(
+            &json!({"namespace": key.namespace, "name": key.name, "command": verb, "message": format!("{key} {text}")}),
+        ),
+        false => say!("{key} {text}"),
     }
 }

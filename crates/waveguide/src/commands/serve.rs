@@ -60,6 +60,15 @@ pub async fn hub(server: &Server, flags: cli::Hub) -> Result<()> {
     }
 }
 
+impl cli::Neighbours {
+    fn command(self) -> Option<waveguide_agent::NeighboursCommand> {
+        Some(waveguide_agent::NeighboursCommand {
+            command: self.neighbours_command?,
+            interval: self.neighbours_interval,
+        })
+    }
+}
+
 fn token(text: &str) -> Result<Token> {
     Token::decode(text).map_err(|why| anyhow!("--join: {why}"))
 }
@@ -73,6 +82,7 @@ pub async fn agent(server: &Server, flags: cli::ClusterAgent) -> Result<()> {
         state_dir: Some(flags.state_dir),
         read_only: flags.read_only,
         direct: false,
+        neighbours: flags.neighbours.command(),
     };
     let client = connect::cluster(server).await?;
     // KUBECONFIG often names the hub.
@@ -100,13 +110,17 @@ pub async fn sim(flags: cli::Sim) -> Result<()> {
     if let Some(stray) = flags.stuck.iter().find(|name| fleet.iter().all(|cluster| cluster.name != **name)) {
         anyhow::bail!("--stuck: {stray} is not one of the simulated clusters");
     }
-    let options =
-        waveguide_agent::Options { token: Some(token(&flags.join)?), state_dir: flags.state_dir, ..Default::default() };
+    let options = waveguide_agent::Options {
+        token: Some(token(&flags.join)?),
+        state_dir: flags.state_dir,
+        neighbours: flags.neighbours.command(),
+        ..Default::default()
+    };
     tracing::info!(clusters = fleet.len(), "running simulated clusters");
     stop.run_until_cancelled(waveguide_sim::run(fleet, options)).await.unwrap_or(Ok(()))
 }
 
-pub fn numbered(prefix: &str, count: u32) -> Vec<Simulated> {
+fn numbered(prefix: &str, count: u32) -> Vec<Simulated> {
     (1..=count).map(|number| Simulated { name: format!("{prefix}-{number}"), ..Simulated::default() }).collect()
 }
 

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde_json::json;
 use waveguide_api::resources::*;
-use waveguide_api::{Condition, Object};
+use waveguide_api::{Condition, Object, Time};
+use waveguide_planner::{Survey, cgu, soundness};
 
 use crate::cli::Output;
 use crate::connect::Hub;
@@ -14,12 +15,12 @@ use crate::progress::Summary;
 use crate::view::View;
 
 pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result<()> {
-    let (view, placements) = tokio::try_join!(View::load(hub, None), hub.all::<Placement>())?;
+    let (view, placements) = tokio::try_join!(View::whole(hub), hub.all::<Placement>())?;
     let is_shown = |of: &str| namespace.as_ref().is_none_or(|only| only == of);
     let policies = Vec::from_iter(view.policies.values().filter(|policy| is_shown(policy.ns())));
-    let rollouts = Vec::from_iter(
-        view.upgrades.values().filter(|upgrade| is_shown(upgrade.ns())).map(|upgrade| Summary::of(upgrade)),
-    );
+    let upgrades = view.upgrades.values().map(|upgrade| Summary::of(upgrade));
+    let rollouts = upgrades.chain(view.estate.rollouts.values().map(|rollout| Summary::of_rollout(rollout)));
+    let rollouts = Vec::from_iter(rollouts.filter(|summary| is_shown(&summary.namespace)));
 
     let unsatisfied = placements.iter().filter(|placement| is_shown(placement.ns())).filter_map(|placement| {
         let condition =
@@ -28,9 +29,21 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
     });
     let unbound =
         policies.iter().filter(|it| it.status.observed_generation.is_some() && it.status.placement.is_empty());
-    let warnings = Vec::from_iter(
+    let mut warnings = Vec::from_iter(
         unsatisfied.chain(unbound.map(|policy| format!("Policy {}: No PlacementBinding places it", policy.key()))),
     );
+    let findings = soundness::findings(&view.scene(), &Survey::of(&view.scene()), Time::now());
+    warnings.extend(findings.iter().map(ToString::to_string));
+    for rollout in view.estate.rollouts.values().filter(|it| is_shown(it.ns()) && !it.phase().has_ended()) {
+        let infeasible = Condition::find(&rollout.status.conditions, "Feasible").filter(|it| !it.is_true());
+        warnings.extend(infeasible.map(|condition| format!("Rollout {}: {}", rollout.key(), condition.message)));
+    }
+    for upgrade in view.upgrades.values().filter(|it| is_shown(it.ns())) {
+        let impossible = upgrade.annotation(cgu::IMPOSSIBLE);
+        warnings.extend(
+            impossible.map(|text| format!("ClusterGroupUpgrade {}: No limit will ever admit {text}", upgrade.key())),
+        );
+    }
 
     // Counted from the reports: a Policy's own status lags a little, and leaves out clusters that are offline.
     let mut counts = BTreeMap::<String, Counts>::new();
@@ -72,8 +85,7 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
         policies.iter().map(|policy| policy_row(policy, &counts_of(policy))),
     );
     (!rollouts.is_empty()).then(|| say!(""));
-    let row =
-        |it: &Summary| vec![format!("{}/{}", it.namespace, it.name), it.phase.to_string(), it.counts(), it.details()];
+    let row = |it: &Summary| vec![format!("{}/{}", it.namespace, it.name), it.phase.clone(), it.counts(), it.details()];
     output::table(&["rollout", "phase", "clusters", "details"], rollouts.iter().map(row));
     (!warnings.is_empty()).then(|| say!(""));
     warnings.iter().for_each(|warning| say!("warning: {warning}"));

@@ -1,11 +1,13 @@
-//! `why`: one cluster's state, and what it is waiting for.
+//! `why`: one target's state, and what it is waiting for.
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use serde_json::json;
 use waveguide_api::kinds::Kind;
 use waveguide_api::resources::*;
-use waveguide_api::{Key, Time};
+use waveguide_api::{Key, Object, Time};
 use waveguide_planner::cgu::{self, Standing};
+use waveguide_planner::limits::Limits;
+use waveguide_planner::{Survey, rollout};
 
 use crate::cli::Output;
 use crate::connect::{Hub, missing};
@@ -14,24 +16,47 @@ use crate::progress::Member;
 use crate::view::View;
 
 pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
-    let (view, key) = (View::load(hub, Some(std::slice::from_ref(&name))).await?, Key::global(&name));
-    view.clusters.get(&key).with_context(|| missing(Kind::of::<ManagedCluster>(), &key))?;
-    let (world, judgements, (availability, connection)) =
-        (view.world(), view.judgements(&name), view.availability(&name));
-    let standings =
-        view.upgrades.iter().filter_map(|(key, it)| Some((key, cgu::standing(it, &world, Time::now()).remove(&name)?)));
-    let standings = Vec::from_iter(standings);
-    let is_planned = standings.iter().any(|(_, standing)| matches!(standing, Standing::Waiting(_)));
-    let rollouts = Vec::from_iter(standings.into_iter().map(|(key, standing)| (key, Member::from(standing))));
+    let (view, key, now) =
+        (View::around(hub, Some(std::slice::from_ref(&name))).await?, Key::global(&name), Time::now());
+    ensure!(
+        view.clusters.contains_key(&key) || view.estate.nodes.contains_key(&key),
+        missing(Kind::of::<ManagedCluster>(), &key)
+    );
+    let (scene, judgements, (availability, connection)) =
+        (view.scene(), view.judgements(&name), view.availability(&name));
+    let (world, survey) = (scene.world, Survey::of(&scene));
+    let (mut limits, mut rollouts, mut is_planned) =
+        (Limits::new(&survey, &world, &world.ledger.grants, now), Vec::new(), false);
+    for (key, upgrade) in &view.upgrades {
+        let Some(standing) = cgu::standing(upgrade, &world, now).remove(&name) else { continue };
+        is_planned |= matches!(standing, Standing::Waiting(_));
+        rollouts.push((
+            ClusterGroupUpgrade::KIND,
+            key,
+            Member::of_upgrade(upgrade, &name, standing, &world, &mut limits),
+        ));
+    }
+    for (key, rollout) in &view.estate.rollouts {
+        let Some(standing) = rollout::standings(rollout, &scene, &survey, Some(&name), now).remove(&name) else {
+            continue;
+        };
+        is_planned |= !rollout.phase().has_ended() || matches!(standing, rollout::Standing::Settled("Failed", _));
+        rollouts.push((Rollout::KIND, key, standing.into()));
+    }
+    let remarks = survey.terrain.id(&name).map(|id| limits.remarks(id)).unwrap_or_default();
     let observed = world.observed(&name).cloned().unwrap_or_default();
     let grant = view.ledger.of(&name).map(|(grant, holder)| (grant, holder.rollout.key()));
     let terminating = Vec::from_iter(observed.policies.iter().filter(|report| report.terminating));
 
     if format.is_json() {
-        let entry = |(key, member): &(&Key, Member)| json!({"namespace": key.namespace, "name": key.name, "state": member.state, "message": member.message});
+        let entry = |(kind, key, member): &(&str, &Key, Member)| {
+            let mut entry = json!(member);
+            (entry["kind"], entry["namespace"], entry["name"]) = (json!(kind), json!(key.namespace), json!(key.name));
+            entry
+        };
         output::json(&json!({
             "name": name, "availability": availability, "message": connection, "readOnly": observed.read_only,
-            "policies": judgements, "terminating": terminating, "rollouts": Vec::from_iter(rollouts.iter().map(entry)),
+            "remarks": remarks, "policies": judgements, "terminating": terminating, "rollouts": Vec::from_iter(rollouts.iter().map(entry)),
             "grant": grant.map(|(grant, rollout)| json!({"rollout": rollout.to_string(), "state": grant.state, "deadline": grant.deadline})),
         }));
         return Ok(());
@@ -40,6 +65,7 @@ pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
     if observed.read_only {
         say!("Its agent runs with --read-only, and changes nothing.");
     }
+    remarks.iter().for_each(|remark| say!("{remark}"));
     say!("\nPolicies:{}", if judgements.is_empty() { " none is placed on it" } else { "" });
     for judged in &judgements {
         let action = judged.action.map(|action| format!(" ({action})")).unwrap_or_default();
@@ -53,7 +79,7 @@ pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
         report.details.iter().for_each(|template| indented(template.message(), 4));
     }
     say!("\nRollouts:{}", if rollouts.is_empty() { " none includes it" } else { "" });
-    rollouts.iter().for_each(|(key, member)| say!("  {key}: {}: {}", member.state, member.message));
+    rollouts.iter().for_each(|(_, key, member)| say!("  {key}: {}: {}", member.state, member.message));
     match grant.map(|(grant, rollout)| (grant.state, rollout)) {
         Some((GrantState::Revoked, rollout)) => {
             say!("\nIt stays locked until its agent confirms that it has stopped enforcing {rollout}.")
@@ -70,7 +96,9 @@ pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
                 .any(|object| object.properties.change.is_some())
     };
     if !is_planned && judgements.iter().any(is_left) {
-        say!("\nAn inform policy only reports. To fix the drift, list the policy in a new ClusterGroupUpgrade.");
+        say!(
+            "\nAn inform policy only reports. To fix the drift, list the policy in a new Rollout or ClusterGroupUpgrade."
+        );
     }
     Ok(())
 }

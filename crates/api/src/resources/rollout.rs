@@ -1,0 +1,238 @@
+//! The Rollout.
+
+use std::collections::BTreeMap;
+
+use super::{AssignedPolicy, WAVEGUIDE_GROUP, steer};
+use crate::amount::Amount;
+use crate::selector::Selector;
+use crate::time::Span;
+use crate::{Condition, Time};
+
+resource! {
+    /// Takes targets through some steps, as fast as routes, budgets and windows allow.
+    #[schemars(extend("required" = ["spec"]))]
+    pub struct Rollout(WAVEGUIDE_GROUP, "v1alpha1", "rollouts", Namespaced) {
+        /// What to change, and how carefully.
+        pub spec: RolloutSpec,
+        /// How far it has come. `waveguide why TARGET` has the detail.
+        pub status: RolloutStatus,
+    }
+}
+
+words! {
+    pub enum OnFailure {
+        Halt,
+        Rollback,
+    }
+
+    pub enum Dependents {
+        Separately,
+        Together,
+    }
+
+    pub enum Approval {
+        Automatic,
+        Manual,
+    }
+
+    pub enum RolloutPhase {
+        Preparing,
+        InProgress,
+        Halted,
+        RollingBack,
+        Complete,
+        Failed,
+        Aborted,
+        RolledBack,
+    }
+}
+
+shapes! {
+    #[schemars(extend("required" = ["steps"]))]
+    pub struct RolloutSpec {
+        /// The targets, by label; {} is every target. It is followed while the rollout runs.
+        pub selector: Option<Selector>,
+        /// Instead: the targets, by name.
+        pub targets: Vec<String>,
+        /// In order on each target. A step for the other kind of target is passed over. They are pinned at the start.
+        pub steps: Vec<RolloutStep>,
+        /// These go first, one by one. If one fails, the rollout halts.
+        pub canaries: Vec<String>,
+        /// What is left over is the last stage.
+        pub stages: Vec<Stage>,
+        /// A count or a percentage of the targets. Default 1.
+        pub max_concurrency: Option<Amount>,
+        /// One failure more than this count or percentage stops the rollout. Default 0.
+        pub max_failures: Option<Amount>,
+        /// What happens then. Default Halt.
+        pub on_failure: Option<OnFailure>,
+        /// For each step on each target. Default 30m.
+        pub target_timeout: Option<Span>,
+        /// For each step. It must fit what is left of a window. Finished targets that took longer raise it.
+        pub expected_duration: Option<Span>,
+        /// Unbroken health that a target must show after each step.
+        pub soak: Option<Span>,
+        /// All must pass before a target counts as healthy.
+        pub health_checks: Vec<HealthCheck>,
+        /// How the targets that hang behind another are changed. Default Separately.
+        pub dependents: Option<Dependents>,
+        /// While true, no further target starts.
+        pub paused: bool,
+        /// Told of the start, a halt, a wait for approval and the end.
+        pub webhook: Option<Webhook>,
+    }
+
+    pub struct RolloutStep {
+        /// An inform Policy to enforce on clusters, as NAME or NAMESPACE/NAME.
+        pub policy: String,
+        /// An image for nodes. Only `waveguide plan` takes it yet.
+        pub image: String,
+        /// A version for clusters. Only `waveguide plan` takes it yet.
+        pub cluster_version: Option<WantedVersion>,
+        /// Replaces the rollout's own for this step.
+        pub target_timeout: Option<Span>,
+        /// Likewise.
+        pub expected_duration: Option<Span>,
+    }
+
+    #[schemars(extend("required" = ["version"]))]
+    pub struct WantedVersion {
+        /// Such as 4.22.9.
+        pub version: String,
+        /// Such as eus-4.22.
+        pub channel: String,
+    }
+
+    #[schemars(extend("required" = ["name"]))]
+    pub struct Stage {
+        /// For approvals and status.
+        pub name: String,
+        /// The share of all targets that has been changed by its end, rounded down. It takes at least one.
+        pub percent: Option<Amount>,
+        /// Instead: its targets, by label. No other stage takes them.
+        pub selector: Option<Selector>,
+        /// Unbroken health that its targets must show together, before the next stage.
+        pub soak: Option<Span>,
+        /// With Manual, it waits for `waveguide rollout approve` before it starts.
+        pub approval: Option<Approval>,
+    }
+
+    #[schemars(extend("required" = ["prometheus"]))]
+    pub struct HealthCheck {
+        /// A query. No data, an error, NaN or a 0 that no comparison let through is not healthy.
+        pub prometheus: PrometheusCheck,
+    }
+
+    #[schemars(extend("required" = ["url", "query"]))]
+    pub struct PrometheusCheck {
+        /// The server, as the hub reaches it.
+        pub url: String,
+        /// PromQL, in which {{.Name}} and {{.Labels.KEY}} stand for the target's.
+        pub query: String,
+    }
+
+    #[schemars(extend("required" = ["url"]))]
+    pub struct Webhook {
+        /// Gets a POST with JSON.
+        pub url: String,
+    }
+
+    pub struct RolloutStatus {
+        /// Where it stands.
+        pub phase: Option<RolloutPhase>,
+        /// Progressing, Feasible, Succeeded and Finished.
+        pub conditions: Vec<Condition>,
+        /// Targets by state.
+        pub counts: Tally,
+        /// The waiting targets, by reason.
+        pub waiting: BTreeMap<String, usize>,
+        /// The first 100 failures, with their causes. A deleted target's stays.
+        pub failures: BTreeMap<String, String>,
+        /// The name of the running stage.
+        pub stage: String,
+        /// Its place: 0 for the canaries, then from 1.
+        pub stage_index: usize,
+        /// Since when the stage's targets have all been healthy.
+        pub soaking_since: Option<Time>,
+        /// Since when they have not.
+        pub lapsed_since: Option<Time>,
+        /// The steps as they were at the start.
+        pub pinned: Vec<PinnedStep>,
+        /// By step, the median of the seconds that it has taken so far; 0 if that is not known.
+        pub step_seconds: Vec<i64>,
+        /// Whether a rollback has begun. That is final.
+        pub undoing: bool,
+        /// The last `retry` that was acted on.
+        pub retries: u32,
+        /// The last `resume` that was acted on.
+        pub resumes: u32,
+        /// When it started.
+        pub started_at: Option<Time>,
+        /// When it ended.
+        pub ended_at: Option<Time>,
+        /// The generation that this describes.
+        pub observed_generation: Option<i64>,
+    }
+
+    pub struct PinnedStep {
+        /// The step as it was written.
+        pub step: RolloutStep,
+        /// Its policy's content.
+        pub policy: AssignedPolicy,
+    }
+
+    pub struct Tally {
+        /// The targets that a step is for.
+        pub total: usize,
+        /// Being changed.
+        pub working: usize,
+        /// Not started, or resting between steps.
+        pub waiting: usize,
+        /// Changed, and found healthy.
+        pub done: usize,
+        /// Compliant already.
+        pub unneeded: usize,
+        /// No step's policy is placed on them, they were deleted, or the rollout ended before their turn.
+        pub skipped: usize,
+        /// Timed out, or not healthy.
+        pub failed: usize,
+        /// Restored.
+        pub rolled_back: usize,
+        /// Those among the restored on which something could not be undone.
+        pub partly_undone: usize,
+    }
+}
+
+impl RolloutPhase {
+    pub fn has_ended(self) -> bool {
+        self >= Self::Complete
+    }
+}
+
+impl Rollout {
+    pub fn phase(&self) -> RolloutPhase {
+        self.status.phase.unwrap_or(RolloutPhase::Preparing)
+    }
+
+    /// Whether an operator has set this annotation of [`steer`].
+    pub fn is_told(&self, command: &str) -> bool {
+        steer::get(self, command).is_some_and(|value| value != "false")
+    }
+
+    pub fn times_told(&self, command: &str) -> u32 {
+        steer::get(self, command).and_then(|count| count.parse().ok()).unwrap_or(0)
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.spec.paused || self.is_told(steer::PAUSE)
+    }
+
+    pub fn is_approved(&self, stage: &str) -> bool {
+        self.is_told(&format!("{}{stage}", steer::APPROVE))
+    }
+
+    /// The reason and message that sum it up.
+    pub fn headline(&self) -> Option<&Condition> {
+        Condition::find(&self.status.conditions, "Progressing")
+    }
+}

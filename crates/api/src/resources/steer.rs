@@ -1,0 +1,80 @@
+//! The commands that operators give a rollout. They are annotations, so that a tool which owns the spec undoes none.
+
+use std::collections::BTreeMap;
+
+use crate::Object;
+
+/// The UID that the others are meant for. They mean nothing on a copy of the object.
+pub const FOR: &str = "waveguide.dev/steers";
+pub const PAUSE: &str = "waveguide.dev/pause";
+pub const ABORT: &str = "waveguide.dev/abort";
+pub const ROLLBACK: &str = "waveguide.dev/rollback";
+pub const EMERGENCY: &str = "waveguide.dev/emergency";
+/// These two are counts, and act when they are raised.
+pub const RETRY: &str = "waveguide.dev/retry";
+pub const RESUME: &str = "waveguide.dev/resume";
+/// Followed by a stage's name.
+pub const APPROVE: &str = "approve.waveguide.dev/";
+/// Followed by a target's name, which the audit log thus shows. The value is [`IMPOSSIBLE`] or [`ALL`].
+pub const OVERRIDE: &str = "override.waveguide.dev/";
+pub const IMPOSSIBLE: &str = "impossible";
+pub const ALL: &str = "all";
+
+#[derive(Clone, Debug, PartialEq, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Command {
+    Pause,
+    Resume,
+    Retry,
+    Abort,
+    Rollback,
+    Emergency,
+    /// A stage.
+    Approve(String),
+    /// A target, past the limits that could never admit it.
+    Override(String),
+    /// A target, past all budgets and windows.
+    Force(String),
+}
+
+/// An annotation's value, unless it came from another object.
+pub fn get<'a>(rollout: &'a impl Object, key: &str) -> Option<&'a str> {
+    rollout.annotation(key).filter(|_| rollout.annotation(FOR).is_none_or(|uid| uid == rollout.id()))
+}
+
+fn is_command(key: &str) -> bool {
+    [PAUSE, ABORT, ROLLBACK, EMERGENCY, RETRY, RESUME].contains(&key)
+        || key.starts_with(APPROVE)
+        || key.starts_with(OVERRIDE)
+}
+
+impl Command {
+    /// The annotations to change; `None` removes one. `counted` is the larger of the counts of retries and resumes
+    /// that were acted on.
+    pub fn annotations(&self, rollout: &impl Object, counted: u32) -> BTreeMap<String, Option<String>> {
+        let keys = rollout.meta().annotations.iter().flatten().map(|(key, _)| key);
+        let foreign = keys.filter(|key| is_command(key) && get(rollout, key).is_none());
+        let mut changes = BTreeMap::from_iter(foreign.map(|key| (key.clone(), None)));
+        let mut set = |key: &str, value: Option<&str>| _ = changes.insert(key.into(), value.map(String::from));
+        let (on, next) = (Some("true"), counted.saturating_add(1).to_string());
+        match self {
+            Self::Pause => set(PAUSE, on),
+            Self::Resume => {
+                [(PAUSE, None), (RESUME, Some(&*next))].into_iter().for_each(|(key, value)| set(key, value))
+            }
+            Self::Retry => set(RETRY, Some(&next)),
+            Self::Abort => set(ABORT, on),
+            Self::Rollback | Self::Emergency => {
+                let emergency = on.filter(|_| *self == Self::Emergency);
+                [(ROLLBACK, on), (EMERGENCY, emergency), (ABORT, None), (PAUSE, None)]
+                    .into_iter()
+                    .for_each(|(key, value)| set(key, value));
+            }
+            Self::Approve(stage) => set(&format!("{APPROVE}{stage}"), on),
+            Self::Override(target) => set(&format!("{OVERRIDE}{target}"), Some(IMPOSSIBLE)),
+            Self::Force(target) => set(&format!("{OVERRIDE}{target}"), Some(ALL)),
+        }
+        set(FOR, Some(rollout.id()));
+        changes
+    }
+}

@@ -1,0 +1,56 @@
+//! One target's part in one Rollout. It lives in the target's grant while there is one, and then in its Assignment.
+
+use crate::Time;
+
+words! {
+    #[derive(Default)]
+    pub enum WorkState {
+        /// A step is under way.
+        #[default]
+        Working,
+        /// It gave up its grant, and carries on at `step`.
+        Resting,
+        Done,
+        /// It complied already.
+        Unneeded,
+        /// No step's policy is placed on it.
+        Unplaced,
+        Failed,
+        RolledBack,
+    }
+}
+
+shapes! {
+    pub struct Work {
+        /// Working by default.
+        pub state: WorkState,
+        /// The step that it is at, from 0.
+        pub step: usize,
+        /// The stage in which it started.
+        pub stage: usize,
+        /// How many retries the rollout had had by then.
+        pub attempt: u32,
+        /// Whether this is the way back.
+        pub undoing: bool,
+        /// Whether its agent was ever told to change it.
+        pub touched: bool,
+        /// When the step began, or the work ended.
+        pub since: Option<Time>,
+        /// Since when it has been healthy without a lapse.
+        pub healthy_since: Option<Time>,
+        /// The head of the group that it goes down with.
+        pub head: String,
+        /// The targets behind it that must have their grants before it starts.
+        pub awaits: Vec<String>,
+        /// Seconds added to its deadlines, for the head's own work.
+        pub slack: i64,
+        /// By step, the seconds that it took; 0 if that is not known.
+        pub took: Vec<i64>,
+        /// It failed and has not recovered, so it counts as down.
+        pub unwell: bool,
+        /// The policy at which it failed, as `<namespace>.<name>`.
+        pub policy: String,
+        /// What is wrong, or what could not be undone.
+        pub message: String,
+    }
+}

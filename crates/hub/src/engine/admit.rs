@@ -1,0 +1,58 @@
+//! Lets the gate sit, and stores its ledger.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::json;
+use waveguide_api::Time;
+use waveguide_api::resources::*;
+use waveguide_planner::gate;
+use waveguide_planner::limits::Waiver;
+
+use super::{Engine, RETRY, written};
+
+impl Engine {
+    pub(super) async fn admit(&mut self) {
+        let settled = gate::sit(&self.view.scene(&self.binder, &self.ledger), &mut self.survey, Time::now());
+        settled.wake.into_iter().for_each(|wake| self.wake_in(wake.from_now()));
+        if settled.held != self.held {
+            self.held = settled.held;
+            self.wake_in(Duration::ZERO);
+        }
+        self.shared.metrics.grants.set(settled.ledger.grants.len() as i64);
+        if settled.ledger == self.ledger.spec && self.ledger.metadata.resource_version.is_some() {
+            return;
+        }
+        // An override is on record before it takes effect. A write that fails leaves an entry too many.
+        for (rollout, target, waiver) in settled.waived {
+            let passes = if waiver == Waiver::All { steer::ALL } else { steer::IMPOSSIBLE };
+            let entry = json!({"verb": "override", "kind": rollout.kind, "targets": [target], "passes": passes});
+            self.shared.audit.record(&format!("rollout:{}", rollout.key()), entry);
+        }
+        let next = Ledger { metadata: self.ledger.metadata.clone(), spec: settled.ledger, ..Ledger::default() };
+        match written(&self.shared, "the ledger", self.shared.tables.ledgers.save(&next).await) {
+            Some(saved) => {
+                self.audit_grants(&saved.spec);
+                self.adopt(saved);
+            }
+            None => self.wake_in(RETRY),
+        }
+    }
+
+    fn audit_grants(&self, new: &Grants) {
+        let mut entries = BTreeMap::<_, Vec<&String>>::new();
+        for (verb, these, others) in [("grant", new, &self.ledger.spec), ("revoke", &self.ledger.spec, new)] {
+            let in_force = |grant: &&Grant| grant.state != GrantState::Revoked;
+            for (target, grant) in these.grants.iter().filter(|(_, grant)| in_force(grant)) {
+                if others.grants.get(target).filter(in_force).is_none_or(|other| other.id != grant.id)
+                    && let Some(holder) = these.holders.get(&grant.holder)
+                {
+                    entries.entry((verb, holder.rollout.key())).or_default().push(target);
+                }
+            }
+        }
+        for ((verb, rollout), targets) in entries {
+            self.shared.audit.record(&format!("rollout:{rollout}"), json!({"verb": verb, "targets": targets}));
+        }
+    }
+}

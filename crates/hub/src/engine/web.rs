@@ -1,0 +1,60 @@
+//! The hub's calls to servers that users name. It follows no redirect, and no error quotes an address.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use reqwest::{Client, RequestBuilder, StatusCode, Url};
+use serde_json::Value;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_ANSWER_BYTES: usize = 4 << 20;
+
+/// The clients are made on first use: one for this machine, to which the proxy variables do not apply, and one for
+/// all others.
+#[derive(Clone, Default)]
+pub struct Web(Arc<[OnceLock<Result<Client, String>>; 2]>);
+
+fn cause(error: &dyn std::error::Error) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().map(ToString::to_string).unwrap_or_default()
+}
+
+impl Web {
+    pub fn address(text: &str) -> Result<Url> {
+        Url::parse(text).context("the URL is not valid")
+    }
+
+    fn client(&self, url: &Url) -> Result<&Client> {
+        let is_local =
+            url.host_str().is_some_and(|host| host == "localhost" || host == "[::1]" || host.starts_with("127."));
+        let builder = || {
+            let builder = Client::builder().timeout(PATIENCE).redirect(reqwest::redirect::Policy::none());
+            if is_local { builder.no_proxy() } else { builder }
+        };
+        // A machine without CA certificates can still call plain HTTP.
+        let build =
+            || builder().build().or_else(|_| builder().tls_certs_only([]).build()).map_err(|error| cause(&error));
+        self.0[usize::from(is_local)].get_or_init(build).as_ref().map_err(|why| anyhow!("{why}"))
+    }
+
+    pub async fn get(&self, url: Url) -> Result<(StatusCode, Vec<u8>)> {
+        send(self.client(&url)?.get(url)).await
+    }
+
+    pub async fn post(&self, url: Url, body: &Value) -> Result<()> {
+        let request = self.client(&url)?.post(url).header("content-type", "application/json").body(body.to_string());
+        let (status, _) = send(request).await?;
+        ensure!(status.is_success(), "the server answers {status}");
+        Ok(())
+    }
+}
+
+async fn send(request: RequestBuilder) -> Result<(StatusCode, Vec<u8>)> {
+    let plain = |error: reqwest::Error| anyhow!(cause(&error.without_url()));
+    let (mut response, mut body) = (request.send().await.map_err(plain)?, Vec::new());
+    while let Some(chunk) = response.chunk().await.map_err(plain)? {
+        body.extend(chunk);
+        ensure!(body.len() <= MAX_ANSWER_BYTES, "the answer is over 4 MiB");
+    }
+    Ok((response.status(), body))
+}

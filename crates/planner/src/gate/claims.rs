@@ -1,0 +1,100 @@
+//! Grants for rollouts that name the targets they want, as a ClusterGroupUpgrade does.
+
+use std::collections::BTreeSet;
+
+use waveguide_api::resources::*;
+use waveguide_api::time::Span;
+use waveguide_api::{Object, Time};
+
+use super::{Claim, Sitting, Steps, Want, absence, is_declined, release};
+use crate::Presence;
+use crate::limits::{Ask, Block, Limits, Waiver};
+use crate::terrain::Id;
+
+impl Claim {
+    pub(super) fn seeks(&self) -> impl Iterator<Item = &String> {
+        self.wants.iter().filter(|(_, want)| **want != Want::Stand).map(|(target, _)| target)
+    }
+}
+
+/// What an upgrade asks of the limits for one cluster.
+pub fn ask(upgrade: Option<&ClusterGroupUpgrade>, id: Id, target: &str) -> Ask {
+    let seconds = upgrade.and_then(|it| Span(it.annotation(EXPECTED_DURATION)?.into()).seconds().ok());
+    Ask { id, seconds: seconds.unwrap_or(0), waiver: upgrade.map_or(Waiver::None, |it| Waiver::of(it, target)) }
+}
+
+fn begin(grant: &mut Grant, step: usize, ask: Ask, start_by: Option<Time>, now: Time) {
+    grant.steps.push(step);
+    grant.turn += u32::from(start_by.is_some());
+    (grant.start_by, grant.until) = (start_by, (ask.seconds > 0).then(|| now.plus(ask.seconds)));
+}
+
+impl Sitting<'_> {
+    /// Ends the grants that the claim no longer wants.
+    pub(super) fn follow_claim(&mut self, claim: &Claim, key: &str, sought: &BTreeSet<&String>) -> Steps {
+        let (world, now, mut steps) = (&self.scene.world, self.now, Steps::new());
+        let own =
+            self.out.ledger.grants.iter_mut().filter(|(_, it)| it.holder == key && it.state != GrantState::Revoked);
+        for (target, grant) in own {
+            // A cluster that was offline took nothing down. Now that it is back, it must pass the limits.
+            let is_back = grant.idle && world.presence(target) == Presence::Live;
+            match claim.wants.get(target) {
+                Some(Want::Stand) if !sought.contains(target) => release::end(grant, GrantState::Standing, now),
+                Some(Want::Enter | Want::Step(_)) if is_back || is_declined(world, target, grant, now) => {
+                    release::end(grant, GrantState::Revoked, now);
+                }
+                Some(Want::Step(step)) if !grant.idle && !grant.steps.contains(step) => {
+                    steps.push((target.clone(), *step))
+                }
+                Some(Want::Enter | Want::Step(_)) => {}
+                _ => release::end(grant, GrantState::Revoked, now),
+            }
+            if grant.state != GrantState::Revoked {
+                grant.deadline = claim.deadline;
+            }
+        }
+        steps
+    }
+
+    pub(super) fn serve_claim(&mut self, claim: &Claim, steps: Steps, limits: &mut Limits) {
+        let (world, now) = (self.scene.world, self.now);
+        let upgrade = world.upgrades.get(&claim.holder.rollout.key()).map(|upgrade| &**upgrade);
+        for (target, step) in steps {
+            let Some((id, grant)) = limits.terrain.id(&target).zip(self.out.ledger.grants.get_mut(&target)) else {
+                continue;
+            };
+            let ask = ask(upgrade, id, &target);
+            match limits.check_step(ask) {
+                Ok(start_by) => {
+                    begin(grant, step, ask, start_by, now);
+                    self.note_waiver(&claim.holder, ask);
+                }
+                Err(_) => release::end(grant, GrantState::Revoked, now),
+            }
+        }
+        for target in claim.seeks() {
+            let is_open = !self.out.ledger.grants.contains_key(target) && absence(&world, target).is_none();
+            let Some(id) = limits.terrain.id(target).filter(|_| is_open) else { continue };
+            let (ask, idle) = (ask(upgrade, id, target), world.presence(target) != Presence::Live);
+            match limits.check_claim(ask) {
+                Ok(start_by) => {
+                    let grant = self.issue(&claim.holder, id, limits);
+                    (grant.deadline, grant.idle) = (claim.deadline, idle);
+                    if !idle {
+                        limits.take(id);
+                        if let Some(Want::Step(step)) = claim.wants.get(target) {
+                            begin(grant, *step, ask, start_by, now);
+                            self.note_waiver(&claim.holder, ask);
+                        }
+                    }
+                }
+                Err(block) => self.refuse(claim, target, limits.impossible(ask).unwrap_or(block)),
+            }
+        }
+    }
+
+    fn refuse(&mut self, claim: &Claim, target: &str, block: Block) {
+        self.out.held.entry(claim.holder.rollout.uid.clone()).or_default().insert(target.into(), block.reason());
+        self.wake_at(block.opens());
+    }
+}

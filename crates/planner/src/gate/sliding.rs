@@ -1,0 +1,112 @@
+//! Grants for Rollouts, whose targets' progress lives in the grants themselves.
+
+use waveguide_api::resources::*;
+use waveguide_api::{Object, Time};
+
+use super::{MAX_GRANTS, Sitting, Steps, release};
+use crate::limits::Limits;
+use crate::rollout::{self, Field, Next, Party, Rules};
+
+fn begin(grant: &mut Grant, step: usize, field: &Field, start_by: Option<Time>, now: Time) {
+    let Some(work) = &mut grant.work else { return };
+    (work.step, work.touched, work.since, work.healthy_since) = (step, true, Some(now), None);
+    work.awaits.clear();
+    (grant.steps, grant.turn, grant.start_by) = (vec![step], grant.turn + 1, start_by);
+    grant.deadline = Some(now.plus(field.rules.timeout(step, work.undoing)).plus(work.slack));
+    grant.until = field.time_left(step).map(|seconds| now.plus(seconds));
+}
+
+impl Sitting<'_> {
+    /// Moves on each target that the Rollout holds.
+    pub(super) fn follow_rollout(&mut self, rollout: &Rollout, key: &str) -> Steps {
+        let (rules, now, mut steps, mut wakes) = (Rules::of(rollout, self.survey), self.now, Steps::new(), Vec::new());
+        let own =
+            self.out.ledger.grants.iter_mut().filter(|(_, it)| it.holder == key && it.state == GrantState::Active);
+        for (target, grant) in own {
+            match rollout::follow(rollout, &rules, target, grant, self.scene, now) {
+                Next::Stay(wake) => wakes.push(wake),
+                Next::Step(step) => steps.push((target.clone(), step)),
+                Next::End => release::end(grant, GrantState::Revoked, now),
+            }
+        }
+        wakes.into_iter().for_each(|wake| self.wake_at(wake));
+        steps
+    }
+
+    pub(super) fn serve_rollout(&mut self, mut field: Field, steps: Steps, limits: &mut Limits) {
+        let (holder, now) = (field.holder(), self.now);
+        for (target, step) in steps {
+            let Some((id, grant)) = limits.terrain.id(&target).zip(self.out.ledger.grants.get_mut(&target)) else {
+                continue;
+            };
+            let ask = field.ask(id, step);
+            match limits.check_step(ask) {
+                Ok(start_by) if !field.is_stopped() => {
+                    begin(grant, step, &field, start_by, now);
+                    let deadline = grant.deadline;
+                    self.wake_at(deadline.map(|last| last.plus(1)));
+                    self.note_waiver(&holder, ask);
+                }
+                _ => {
+                    grant.work.iter_mut().for_each(|work| work.step = step);
+                    release::end(grant, GrantState::Revoked, now);
+                }
+            }
+        }
+        if field.obstacle().is_some() || field.room() == 0 || !field.has_ready() {
+            return;
+        }
+        field.find_order(self.survey, &self.scene.world, now);
+        for &id in &field.order.clone().queue {
+            if field.room() == 0 {
+                break;
+            } else if !field.is_due(id) {
+                continue;
+            }
+            match field.offer(id, limits) {
+                Ok(party) if self.out.ledger.grants.len() + party.members.len() > MAX_GRANTS => {}
+                Ok(party) => self.admit(&mut field, &holder, party, limits),
+                Err(refusal) => self.wake_at(refusal.opens()),
+            }
+        }
+    }
+
+    fn admit(&mut self, field: &mut Field, holder: &Holder, party: Party, limits: &mut Limits) {
+        let (terrain, now, head) = (limits.terrain, self.now, party.members[0]);
+        let standing =
+            Vec::from_iter(party.members.iter().filter(|id| self.out.ledger.grants.contains_key(terrain.name(**id))));
+        for id in &standing {
+            let grant = self.out.ledger.grants.get_mut(terrain.name(**id));
+            grant
+                .filter(|it| it.state == GrantState::Standing)
+                .into_iter()
+                .for_each(|it| release::end(it, GrantState::Revoked, now));
+        }
+        // A rollout that only keeps a target as it is yields. The place is kept until its agent has stopped.
+        for (&id, awaits) in party.members.iter().zip(party.awaited(limits)).filter(|_| standing.is_empty()) {
+            let (seat, status) = (field.seats[id], &field.rollout.status);
+            let earlier = self.scene.outcome(terrain.name(id), field.rollout.id()).cloned().unwrap_or_default();
+            let grant = self.issue(holder, id, limits);
+            grant.work = Some(Box::new(Work {
+                step: seat.step.into(),
+                stage: seat.started.map_or(field.stage, usize::from),
+                attempt: status.retries,
+                undoing: status.undoing,
+                touched: earlier.touched,
+                since: Some(now),
+                head: if id == head { String::new() } else { terrain.name(head).into() },
+                slack: if id == head { 0 } else { field.rules.longest(field.seats[head].step.into(), status.undoing) },
+                awaits: awaits.iter().map(|id| terrain.name(*id).into()).collect(),
+                took: earlier.took,
+                ..Work::default()
+            }));
+            if awaits.is_empty() {
+                begin(grant, seat.step.into(), field, party.start_by, now);
+                let deadline = grant.deadline;
+                self.wake_at(deadline.map(|last| last.plus(1)));
+                self.note_waiver(holder, field.ask(id, seat.step.into()));
+            }
+        }
+        field.start(&party, limits);
+    }
+}

@@ -1,0 +1,230 @@
+//! Where each target stands in a Rollout, and what holds it. Status and the command line both ask here.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use waveguide_api::resources::*;
+use waveguide_api::time::brief;
+use waveguide_api::{Key, Object, Time};
+
+use super::field::Refusal;
+use super::health::{Doctor, Health};
+use super::roster::State;
+use super::{Field, pin};
+use crate::limits::Limits;
+use crate::terrain::Id;
+use crate::{Cause, Presence, Reason, Scene, Survey, Wait, gate};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Standing {
+    /// A word such as `Complete` or `Failed`, and a sentence.
+    Settled(&'static str, String),
+    Waiting(Cause),
+}
+
+/// What keeps a waiting target from starting.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Hindrance {
+    /// Its own state, or the rollout's.
+    Plain(Reason),
+    Refused(Refusal),
+}
+
+impl Hindrance {
+    pub fn reason(self) -> Reason {
+        match self {
+            Self::Plain(reason) | Self::Refused(Refusal::Unsure(_, reason)) => reason,
+            Self::Refused(Refusal::Limit(block)) => block.reason(),
+            Self::Refused(Refusal::Locked(_)) => Reason::HeldByRollout,
+            Self::Refused(Refusal::Grouped(_)) => Reason::Group,
+            Self::Refused(Refusal::FarFirst(_)) => Reason::FarFirst,
+            Self::Refused(Refusal::Concurrency) => Reason::Concurrency,
+        }
+    }
+}
+
+/// The latest that a rollout did on a target.
+pub(super) fn work<'a>(rollout: &Rollout, scene: &Scene<'a>, target: &str) -> Option<&'a Work> {
+    let own = scene.world.ledger.of(target).filter(|(_, holder)| holder.rollout.uid == rollout.id());
+    own.and_then(|(grant, _)| grant.work.as_deref()).or_else(|| scene.estate.outcome(target, rollout.id()))
+}
+
+/// Every target of the rollout, or only the one that is named.
+pub fn standings(
+    stored: &Rollout,
+    scene: &Scene,
+    survey: &Survey,
+    only: Option<&str>,
+    now: Time,
+) -> BTreeMap<String, Standing> {
+    let mut rollout = stored.clone();
+    if rollout.status.pinned.is_empty() {
+        rollout.status.pinned = pin(stored, &scene.world).0;
+    }
+    let mut limits = Limits::new(survey, &scene.world, &scene.world.ledger.grants, now);
+    let mut field = Field::new(&rollout, scene, survey, scene.world.ledger, &mut limits);
+    let mut ids = field.having(|state| state != State::Out);
+    ids.retain(|id| only.is_none_or(|name| survey.terrain.name(*id) == name));
+    if !rollout.phase().has_ended() && ids.iter().any(|id| field.is_due(*id)) {
+        field.find_order(survey, &scene.world, now);
+    }
+    ids.into_iter().map(|id| (survey.terrain.name(id).into(), field.standing(id, scene, &mut limits))).collect()
+}
+
+impl Field<'_> {
+    pub(super) fn hindrance(&self, id: Id, limits: &mut Limits) -> Hindrance {
+        if let State::Deferred(reason) = self.seats[id].state {
+            return Hindrance::Plain(reason);
+        } else if let Some(block) = limits.impossible(self.next_ask(id)) {
+            return Hindrance::Refused(Refusal::Limit(block));
+        }
+        match self.obstacle() {
+            Some(Reason::AwaitingApproval) | None if !self.is_in_stage(id) => Hindrance::Plain(Reason::LaterStage),
+            Some(reason) => Hindrance::Plain(reason),
+            None => self.offer(id, limits).map_or_else(Hindrance::Refused, |_| Hindrance::Plain(Reason::Starting)),
+        }
+    }
+
+    fn standing(&self, id: Id, scene: &Scene, limits: &mut Limits) -> Standing {
+        let (target, phase) = (self.terrain.name(id), self.rollout.phase());
+        let work = work(self.rollout, scene, target);
+        let message = work.map(|work| work.message.clone()).unwrap_or_default();
+        let (word, text) = match self.seats[id].state {
+            State::Done => ("Complete", "it took every step, and was healthy".into()),
+            State::Failed => ("Failed", message),
+            State::Undone { is_partly: false } => ("RolledBack", "what the rollout changed on it is restored".into()),
+            State::Undone { is_partly: true } => ("RolledBack", format!("this could not be undone: {message}")),
+            _ if phase.has_ended()
+                && work.is_none_or(|work| !matches!(work.state, WorkState::Unneeded | WorkState::Unplaced)) =>
+            {
+                match work.is_some_and(|work| work.touched) {
+                    true => {
+                        ("Interrupted", "the rollout ended before it was through, and it is left as it was then".into())
+                    }
+                    false => ("NotReached", "the rollout ended before its turn".into()),
+                }
+            }
+            State::Unneeded => ("Complete", "it complied already, and was not changed".into()),
+            State::Busy => return Standing::Waiting(self.progress(target, scene, limits.now)),
+            state if state == State::Unplaced || phase.has_ended() => {
+                ("Skipped", "no step's policy is placed on it as inform".into())
+            }
+            _ => match self.rollout.headline().filter(|it| phase == RolloutPhase::Preparing && it.reason != "Paused") {
+                Some(objection) => return Standing::Waiting(Reason::Invalid.because(&objection.message).into()),
+                None => return Standing::Waiting(self.cause(id, scene, limits)),
+            },
+        };
+        Standing::Settled(word, text)
+    }
+
+    pub(super) fn cause(&self, id: Id, scene: &Scene, limits: &mut Limits) -> Cause {
+        let (world, terrain, hindrance) = (&scene.world, self.terrain, self.hindrance(id, limits));
+        let who = |other: Id| if other == id { "it".into() } else { format!("{}, in its group,", terrain.name(other)) };
+        let (users, message) = match hindrance {
+            Hindrance::Refused(Refusal::Limit(block)) => {
+                let ask = self.party(id).map_or(self.next_ask(id), |members| self.party_ask(&members));
+                return limits.explain(block, ask, world.ledger);
+            }
+            Hindrance::Refused(Refusal::Locked(other)) => {
+                let held = world.ledger.of(terrain.name(other));
+                let message = held.map(|(grant, holder)| match grant.state {
+                    GrantState::Active => format!("{} is held by {}", who(other), holder.rollout),
+                    _ => format!("{} is held until it is back from {}", who(other), holder.rollout),
+                });
+                let (rule, clears_at) = (
+                    held.map(|(_, holder)| holder.rollout.to_string()),
+                    held.and_then(|(it, _)| it.until.or(it.deadline)),
+                );
+                return Cause {
+                    rule,
+                    clears_at: clears_at.filter(|at| *at >= limits.now),
+                    ..hindrance.reason().because(message.unwrap_or_default()).into()
+                };
+            }
+            Hindrance::Refused(Refusal::Unsure(other, Reason::Reconnecting)) => {
+                (vec![], format!("{} has not reached this hub yet", who(other)))
+            }
+            Hindrance::Refused(Refusal::Unsure(other, _)) => {
+                (vec![], format!("{} has not judged the pinned revision yet", who(other)))
+            }
+            Hindrance::Refused(Refusal::Grouped(head)) => {
+                let cause = self.cause(head, scene, limits);
+                let message = format!("it goes down with {}, which waits: {}", terrain.name(head), cause.wait.message);
+                return Cause { wait: Reason::Group.because(message), ..cause };
+            }
+            Hindrance::Refused(Refusal::FarFirst(other)) => {
+                (vec![other], format!("{} hangs behind it, and goes first", terrain.name(other)))
+            }
+            Hindrance::Refused(Refusal::Concurrency) => {
+                let busy = self.having(|state| state == State::Busy);
+                let message =
+                    format!("maxConcurrency allows {} at once; in progress: {}", self.concurrency, terrain.some(&busy));
+                (busy, message)
+            }
+            Hindrance::Plain(reason) => (vec![], self.plainly(reason, id, scene, limits.now)),
+        };
+        let ends = users.iter().filter_map(|id| world.ledger.grants.get(terrain.name(*id)));
+        let clears_at =
+            ends.filter_map(|it| [it.until, it.deadline].into_iter().flatten().find(|at| *at >= limits.now)).min();
+        let message = clears_at.map_or(message.clone(), |at| format!("{message}; that should clear by {at}"));
+        let used_by = users.iter().take(100).map(|id| terrain.name(*id).into()).collect();
+        Cause { used_by, clears_at, ..hindrance.reason().because(message).into() }
+    }
+
+    fn plainly(&self, reason: Reason, id: Id, scene: &Scene, now: Time) -> String {
+        let (stage, target) = (&self.rules.stages[self.stage].name, self.terrain.name(id));
+        match reason {
+            Reason::Offline => format!("{}; it is caught up when it is back", gate::silence(&scene.world, target, now)),
+            Reason::ReadOnly => "its agent runs with --read-only; it is caught up when that changes".into(),
+            Reason::PolicyUnplaced => "its step's policy is deleted, disabled or placed nowhere".into(),
+            Reason::Invalid => self.rules.fault.clone().unwrap_or_default(),
+            Reason::Halted => format!("the rollout has halted: {}", self.failure()),
+            Reason::Paused if self.rollout.spec.paused => "spec.paused is true".into(),
+            Reason::Paused => "the rollout is paused; `waveguide rollout resume` carries on".into(),
+            Reason::AwaitingApproval => format!("the stage {stage} needs approval"),
+            Reason::LaterStage if self.stage == 0 => "the canaries go first, one by one".into(),
+            Reason::LaterStage => match self.rollout.status.soaking_since {
+                Some(since) => {
+                    format!("the stage {stage} soaks until {}", since.plus(self.rules.stages[self.stage].soak))
+                }
+                None => format!("it belongs to a stage after {stage}"),
+            },
+            _ => "it is about to be admitted".into(),
+        }
+    }
+
+    /// What a holder is doing.
+    fn progress(&self, target: &str, scene: &Scene, now: Time) -> Cause {
+        let grant = scene.world.ledger.grants.get(target).cloned().unwrap_or_default();
+        let work = grant.work.clone().unwrap_or_default();
+        let policy = self
+            .rules
+            .steps
+            .get(work.step)
+            .and_then(|step| Key::from_dotted(&step.policy.as_ref()?.name))
+            .unwrap_or_default();
+        let step = format!("step {} of {}, {policy}", work.step + 1, self.rules.steps.len());
+        let by = grant.deadline.map(|deadline| format!("; it fails at {deadline}")).unwrap_or_default();
+        let health = Doctor { rollout: self.rollout, scene, now, wanted: &mut BTreeSet::new() }.at_step(
+            &self.rules,
+            target,
+            &grant,
+        );
+        let wait: Wait = match (health, work.healthy_since) {
+            _ if grant.turn == 0 => {
+                Reason::Group.because(format!("it starts once these have their grants: {}", crate::some(&work.awaits)))
+            }
+            _ if scene.world.presence(target) == Presence::Unknown => {
+                Reason::Reconnecting.because("it has not reached this hub yet")
+            }
+            _ if work.undoing => Reason::Undoing.because(format!("it is being restored{by}")),
+            (Health::Bad(why), _) => Reason::Remediating.because(format!("{step}: {why}{by}")),
+            (_, Some(since)) => Reason::Soaking.because(format!(
+                "{step}: it must stay healthy for {} more",
+                brief(since.plus(self.rules.soak).since(now) + 1)
+            )),
+            _ if !work.message.is_empty() => Reason::Unhealthy.because(format!("{step}: {}{by}", work.message)),
+            _ => Reason::AwaitingVerdict.because(format!("{step}: its health is being checked")),
+        };
+        Cause { clears_at: grant.until.filter(|at| *at >= now), ..wait.into() }
+    }
+}

@@ -1,0 +1,235 @@
+//! One Rollout at one instant: its targets, and which of them may start.
+
+use std::sync::Arc;
+
+use waveguide_api::resources::*;
+use waveguide_api::{Object, Time};
+
+use super::groups::{Groups, Party};
+use super::order::Order;
+use super::roster::{Roster, Seat, State, Usher};
+use super::rules::Rules;
+use crate::gate::MAX_GRANTS;
+use crate::limits::{Ask, Block, Limits, Waiver};
+use crate::terrain::{Id, Terrain};
+use crate::{Reason, Scene, Survey};
+
+/// Why a target that is due does not start.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Refusal {
+    Limit(Block),
+    /// This member of its party has a grant already.
+    Locked(Id),
+    Unsure(Id, Reason),
+    /// It goes with this head.
+    Grouped(Id),
+    /// This target behind it goes first.
+    FarFirst(Id),
+    Concurrency,
+}
+
+impl Refusal {
+    pub fn opens(self) -> Option<Time> {
+        if let Self::Limit(block) = self { block.opens() } else { None }
+    }
+}
+
+pub struct Field<'a> {
+    pub rollout: &'a Rollout,
+    pub(crate) rules: Arc<Rules>,
+    pub(super) terrain: &'a Terrain,
+    pub(crate) seats: Vec<Seat>,
+    /// The targets with a grant that does not yield.
+    locked: Vec<bool>,
+    pub(crate) stage: usize,
+    pub(super) total: usize,
+    pub(super) busy: usize,
+    /// With those that have been deleted since.
+    pub(super) failures: usize,
+    pub(super) failed_canary: Option<Id>,
+    /// How many targets may be changed at once, and how many more the stage may start.
+    pub(super) concurrency: usize,
+    pub(super) quota: usize,
+    /// The one whose turn it is, while the canaries run.
+    pub(super) canary: Option<Id>,
+    pub(super) groups: Groups,
+    pub(crate) order: Arc<Order>,
+    has_waivers: bool,
+}
+
+impl<'a> Field<'a> {
+    pub fn new(rollout: &'a Rollout, scene: &Scene, survey: &'a Survey, ledger: &Grants, limits: &mut Limits) -> Self {
+        let (rules, terrain) = (Rules::of(rollout, survey), &survey.terrain);
+        let mut seats = survey
+            .rosters()
+            .entry(rollout.id().into())
+            .or_insert_with(|| Roster::new(rollout))
+            .seats(rollout, scene, survey)
+            .to_vec();
+        let (usher, mut locked) = (Usher::new(rollout, &rules, scene, survey), vec![false; seats.len()]);
+        let own = ledger.holders.iter().find(|(_, holder)| holder.rollout.uid == rollout.id()).map(|(key, _)| key);
+        for (id, grant) in ledger.grants.iter().filter_map(|(name, grant)| Some((terrain.id(name)?, grant))) {
+            locked[id] = grant.state != GrantState::Standing;
+            if Some(&grant.holder) == own {
+                seats[id] = usher.seat(id, grant.work.as_deref());
+            }
+        }
+        let count = |state: State| seats.iter().filter(|seat| seat.state == state).count();
+        let deleted = rollout.status.failures.keys().filter(|name| terrain.id(name).is_none()).count();
+        let total = seats.len() - count(State::Out) + deleted;
+        let mut canaries = rollout.spec.canaries.iter().filter_map(|name| terrain.id(name));
+        let mut keys = rollout.metadata.annotations.iter().flatten().map(|(key, _)| key);
+        let mut field = Self {
+            busy: count(State::Busy),
+            failures: count(State::Failed) + deleted,
+            failed_canary: canaries.find(|id| seats[*id].state == State::Failed),
+            concurrency: rules.concurrency.limit(total).min(MAX_GRANTS),
+            has_waivers: keys.any(|key| key.starts_with(steer::OVERRIDE)),
+            stage: 0,
+            quota: 0,
+            canary: None,
+            groups: Groups::default(),
+            order: Arc::default(),
+            rollout,
+            rules: rules.clone(),
+            terrain,
+            seats,
+            locked,
+            total,
+        };
+        field.enter_stage(rollout.status.stage_index, limits);
+        field
+    }
+
+    pub(crate) fn holder(&self) -> Holder {
+        let pins = Vec::from_iter(self.rollout.status.pinned.iter().map(|step| step.policy.clone()));
+        Holder { rollout: Reference::to(self.rollout), steps: pins.iter().map(|pin| pin.name.clone()).collect(), pins }
+    }
+
+    pub(super) fn is_undoing(&self) -> bool {
+        self.rollout.status.undoing
+    }
+
+    /// What a step is declared to take, or what it has taken so far if that is longer.
+    pub(super) fn expected(&self, step: usize) -> Option<i64> {
+        let of = |step: usize| self.rules.steps.get(step)?.expected.max(self.measured(step));
+        if self.is_undoing() { (0..self.rules.steps.len()).filter_map(of).max() } else { of(step) }
+    }
+
+    pub(super) fn measured(&self, step: usize) -> Option<i64> {
+        self.rollout.status.step_seconds.get(step).copied().filter(|seconds| *seconds > 0)
+    }
+
+    /// For this step and those after it.
+    pub(crate) fn time_left(&self, step: usize) -> Option<i64> {
+        match self.is_undoing() {
+            true => self.expected(step),
+            false => (step..self.rules.steps.len())
+                .map(|it| Some(self.measured(it).or(self.expected(it))? + self.rules.soak))
+                .sum(),
+        }
+    }
+
+    pub(crate) fn ask(&self, id: Id, step: usize) -> Ask {
+        let waiver = match self.has_waivers {
+            _ if self.is_undoing() && self.rollout.is_told(steer::EMERGENCY) => Waiver::All,
+            true => Waiver::of(self.rollout, self.terrain.name(id)),
+            false => Waiver::None,
+        };
+        Ask { id, seconds: self.expected(step).unwrap_or(0), waiver }
+    }
+
+    pub(super) fn next_ask(&self, id: Id) -> Ask {
+        self.ask(id, self.seats[id].step.into())
+    }
+
+    /// A rollback goes on whatever fails: each target that it reaches is one more that works.
+    pub(super) fn has_failed(&self) -> bool {
+        !self.is_undoing()
+            && (self.failed_canary.is_some() || self.failures > self.rules.failures.rounded_down(self.total))
+    }
+
+    /// Whether holders start no further step either.
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.has_failed() || self.rollout.phase() == RolloutPhase::Halted || self.rules.fault.is_some()
+    }
+
+    /// Why no target at all may start.
+    pub(crate) fn obstacle(&self) -> Option<Reason> {
+        Some(match self.rollout.phase() {
+            _ if self.rules.fault.is_some() => Reason::Invalid,
+            _ if self.is_stopped() => Reason::Halted,
+            _ if super::follow::is_called_off(self.rollout) => Reason::Starting,
+            // A pause must not be in the way at three in the morning.
+            _ if self.rollout.is_paused() && !(self.is_undoing() && self.rollout.is_told(steer::EMERGENCY)) => {
+                Reason::Paused
+            }
+            _ if !self.is_approved(self.stage) => Reason::AwaitingApproval,
+            _ => return None,
+        })
+    }
+
+    pub(crate) fn room(&self) -> usize {
+        if self.stage == 0 { 1 } else { self.concurrency }.saturating_sub(self.busy)
+    }
+
+    pub(crate) fn has_ready(&self) -> bool {
+        (0..self.seats.len()).any(|id| self.is_due(id))
+    }
+
+    /// Whether the target has work to do, and the stage lets it.
+    pub(crate) fn is_due(&self, id: Id) -> bool {
+        self.seats[id].state.is_pending() && self.is_in_stage(id)
+    }
+
+    /// The targets that would start with this one, if they may now.
+    pub fn offer(&self, id: Id, limits: &mut Limits) -> Result<Party, Refusal> {
+        let members = self.party(id).map_err(Refusal::Grouped)?;
+        for &member in &members {
+            match self.seats[member].state {
+                State::Unsure(reason) => return Err(Refusal::Unsure(member, reason)),
+                _ if self.locked[member] => return Err(Refusal::Locked(member)),
+                _ => {}
+            }
+        }
+        let ask = self.party_ask(&members);
+        let start_by = limits.check(ask).map_err(Refusal::Limit)?;
+        if members.len() == 1 && ask.waiver != Waiver::Impossible {
+            let goes_first = |other: &Id| self.is_due(*other) && self.order.is_before(*other, id);
+            if let Some(other) = limits.affected(id).into_iter().skip(1).find(goes_first) {
+                return Err(Refusal::FarFirst(other));
+            }
+        }
+        if members.len() > self.room() { Err(Refusal::Concurrency) } else { Ok(Party { members, start_by }) }
+    }
+
+    pub(super) fn party_ask(&self, members: &[Id]) -> Ask {
+        let seconds = members.iter().map(|id| self.expected(self.seats[*id].step.into()).unwrap_or(0)).max();
+        Ask { seconds: seconds.unwrap_or(0), ..self.next_ask(members[0]) }
+    }
+
+    pub fn start(&mut self, party: &Party, limits: &mut Limits) {
+        for &id in &party.members {
+            let seat = &mut self.seats[id];
+            self.quota = self.quota.saturating_sub(usize::from(seat.started.is_none() && seat.reserved.is_none()));
+            (seat.state, seat.started) = (State::Busy, seat.started.or(Some(self.stage as u16)));
+            self.busy += 1;
+            limits.take(id);
+        }
+    }
+
+    /// For forecasts: the party is through, or rests at `step`.
+    pub fn finish(&mut self, party: &Party, step: Option<usize>, limits: &mut Limits) {
+        for &id in party.members.iter().rev() {
+            (self.seats[id].state, self.seats[id].step) =
+                (if step.is_some() { State::Ready } else { State::Done }, step.unwrap_or(0) as u16);
+            self.busy -= 1;
+            limits.release(id);
+        }
+    }
+
+    /// The targets in the order in which they are offered.
+    pub fn queue(&self) -> &[Id] {
+        &self.order.queue
+    }
+}

@@ -1,0 +1,145 @@
+//! A target that a Rollout holds: whether its step is done, has failed, or goes on.
+
+use std::collections::BTreeSet;
+
+use waveguide_api::resources::*;
+use waveguide_api::time::brief;
+use waveguide_api::{Key, Time, clip};
+
+use super::health::{Doctor, Health, MAX_MESSAGE_BYTES};
+use super::roster::{Need, need};
+use super::rules::Rules;
+use crate::gate::{answer, is_declined};
+use crate::{Presence, Scene};
+
+/// How long an agent that connected after its order was written has to answer, whatever the deadline.
+const FIRST_WORD: i64 = 60;
+
+pub enum Next {
+    /// With the time at which to look again.
+    Stay(Option<Time>),
+    Step(usize),
+    /// The work says how. If it is still `Working`, the target rests.
+    End,
+}
+
+/// Whether an operator has stopped the rollout, though its status may not say so yet.
+pub(super) fn is_called_off(rollout: &Rollout) -> bool {
+    rollout.is_told(steer::ABORT) || rollout.is_told(steer::ROLLBACK) && !rollout.status.undoing
+}
+
+impl Doctor<'_> {
+    /// Only a report that names this grant and the pinned revision counts.
+    pub(super) fn at_step(&mut self, rules: &Rules, target: &str, grant: &Grant) -> Health {
+        let world = self.scene.world;
+        let pin = grant.steps.last().and_then(|step| rules.steps.get(*step)?.policy.as_ref());
+        let has_begun = answer(&world, target, grant).is_some_and(|report| !report.unbegun);
+        match pin.and_then(|pin| world.observed(target)?.on(&pin.name, &pin.revision)) {
+            _ if world.presence(target) == Presence::Live && !has_begun => {
+                Health::Bad("its agent has not taken up the grant".into())
+            }
+            None if world.presence(target) == Presence::Live => {
+                Health::Bad("it has not judged the pinned revision".into())
+            }
+            verdict => self.examine(target, format!("{}/{}", grant.id, grant.turn), verdict),
+        }
+    }
+}
+
+pub fn follow(rollout: &Rollout, rules: &Rules, target: &str, grant: &mut Grant, scene: &Scene, now: Time) -> Next {
+    let (world, Some(mut work)) = (&scene.world, grant.work.clone()) else { return Next::End };
+    if is_called_off(rollout) || work.undoing != rollout.status.undoing || is_declined(world, target, grant, now) {
+        return Next::End;
+    } else if grant.turn == 0 {
+        let lacks_order = |other: &String| {
+            let theirs =
+                world.ledger.grants.get(other).filter(|it| it.holder == grant.holder && it.state == GrantState::Active);
+            theirs.is_some_and(|theirs| theirs.turn <= 1 && answer(world, other, theirs).is_none())
+        };
+        return if work.awaits.iter().any(lacks_order) { Next::Stay(None) } else { Next::Step(work.step) };
+    }
+    let connected = world.reports.get(&Key::global(target)).and_then(|report| report.connection.since);
+    let is_newly_back =
+        answer(world, target, grant).is_none() && world.presence(target) == Presence::Live && connected > work.since;
+    let deadline =
+        grant.deadline.max(connected.filter(|_| is_newly_back).map(|since| since.plus(FIRST_WORD))).unwrap_or(now);
+    let mut step = Step { rollout, rules, target, scene, work: &mut work, deadline, now };
+    let next = if rollout.status.undoing { step.undo(grant) } else { step.forward(grant) };
+    grant.work = Some(work);
+    next
+}
+
+struct Step<'a> {
+    rollout: &'a Rollout,
+    rules: &'a Rules,
+    target: &'a str,
+    scene: &'a Scene<'a>,
+    work: &'a mut Work,
+    deadline: Time,
+    now: Time,
+}
+
+impl Step<'_> {
+    fn forward(&mut self, grant: &Grant) -> Next {
+        let mut doctor =
+            Doctor { rollout: self.rollout, scene: self.scene, now: self.now, wanted: &mut BTreeSet::new() };
+        let (health, earlier) = (doctor.at_step(self.rules, self.target, grant), self.work.healthy_since.take());
+        self.work.message = if let Health::Failing(why) = &health { why.clone() } else { String::new() };
+        let (last_lapse, shown_at) = match health {
+            Health::Unknown => return Next::Stay(None),
+            Health::Bad(why) | Health::Failing(why) => return self.wait_or_fail(&why),
+            Health::Good { last_lapse, shown_at } => (last_lapse, shown_at),
+        };
+        let since = match earlier {
+            Some(since) if last_lapse <= Some(since) => since,
+            Some(_) if self.now > self.deadline => return self.wait_or_fail("its health lapsed during the soak"),
+            _ => shown_at.max(last_lapse.unwrap_or_default().min(self.now)),
+        };
+        if self.rules.soak > 0 && shown_at.since(since) <= self.rules.soak {
+            self.work.healthy_since = Some(since);
+            return Next::Stay(Some(since.plus(self.rules.soak + 1)));
+        }
+        let (step, world) = (self.work.step, &self.scene.world);
+        self.work.took.resize(self.work.took.len().max(step + 1), 0);
+        self.work.took[step] = self.work.since.map_or(0, |began| since.since(began).max(1));
+        match need(self.rules, world, self.target, false, step + 1) {
+            Need::Step(next) | Need::Unjudged(next) => Next::Step(next),
+            Need::Withdrawn(next) => {
+                self.work.step = next;
+                Next::End
+            }
+            Need::Nothing { .. } => self.end(WorkState::Done, ""),
+        }
+    }
+
+    fn undo(&mut self, grant: &Grant) -> Next {
+        let world = &self.scene.world;
+        match (world.presence(self.target), answer(world, self.target, grant).and_then(|report| report.left.as_ref())) {
+            (Presence::Unknown, _) => Next::Stay(None),
+            (Presence::Live, Some(left)) => self.end(WorkState::RolledBack, &left.join("; ")),
+            (Presence::Live, None) if world.observed(self.target).is_some_and(|observed| !observed.undoes) => {
+                self.end(WorkState::RolledBack, "nothing: its agent is too old to record what it changes")
+            }
+            (Presence::Live, None) => self.wait_or_fail("its agent has not finished undoing"),
+            _ => self.wait_or_fail("it is silent"),
+        }
+    }
+
+    fn wait_or_fail(&mut self, why: &str) -> Next {
+        if self.now <= self.deadline {
+            return Next::Stay(Some(self.deadline.plus(1)));
+        }
+        let pin =
+            self.rules.steps.get(self.work.step).and_then(|step| step.policy.as_ref()).filter(|_| !self.work.undoing);
+        (self.work.unwell, self.work.policy) = (true, pin.map(|pin| pin.name.clone()).unwrap_or_default());
+        let timeout = brief(self.rules.timeout(self.work.step, self.work.undoing));
+        self.end(WorkState::Failed, &format!("not healthy within {timeout}: {why}"))
+    }
+
+    fn end(&mut self, state: WorkState, message: &str) -> Next {
+        (self.work.state, self.work.since) = (state, Some(self.now));
+        self.work.message =
+            clip(message, if state == WorkState::RolledBack { 4 } else { 1 } * MAX_MESSAGE_BYTES).into();
+        Next::End
+    }
+}

@@ -1,0 +1,103 @@
+//! What must hold before a Rollout starts, and the content that it starts with.
+
+use waveguide_api::resources::*;
+use waveguide_api::{Key, Object, names};
+
+use super::roster::Usher;
+use super::rules::Rules;
+use crate::{Scene, Survey, World};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Objection {
+    pub path: String,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl std::fmt::Display for Objection {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {}", self.path, self.message)
+    }
+}
+
+/// The steps with their policies as they are now. A step whose policy cannot be used has none, and an objection.
+pub fn pin(rollout: &Rollout, world: &World) -> (Vec<PinnedStep>, Vec<Objection>) {
+    let (mut pinned, mut objections) = (Vec::new(), Vec::new());
+    for (index, step) in rollout.spec.steps.iter().enumerate() {
+        let found = if step.policy.is_empty() {
+            Ok(AssignedPolicy::default())
+        } else {
+            content(&step.policy, rollout.ns(), world)
+        };
+        let object = |(reason, message)| {
+            objections.push(Objection { path: format!("spec.steps[{index}].policy"), reason, message })
+        };
+        pinned.push(PinnedStep { step: step.clone(), policy: found.map_err(object).unwrap_or_default() });
+    }
+    (pinned, objections)
+}
+
+/// A bare name means the rollout's own namespace, or else the only one that has such a policy.
+fn content(name: &str, namespace: &str, world: &World) -> Result<AssignedPolicy, (&'static str, String)> {
+    let key =
+        name.split_once('/').map_or_else(|| Key::new(namespace, name), |(namespace, name)| Key::new(namespace, name));
+    let namesakes = Vec::from_iter(world.policies.values().filter(|policy| policy.name() == name));
+    let policy = match (world.policies.get(&key), &namesakes[..]) {
+        (Some(policy), _) | (None, &[policy]) => policy,
+        (None, []) => {
+            let near = names::closest(&key.name, world.policies.keys().map(|key| key.name.as_str()));
+            let guess = near.map(|near| format!(" (did you mean {near}?)")).unwrap_or_default();
+            return Err(("PolicyNotFound", format!("there is no Policy {name}{guess}")));
+        }
+        _ => {
+            return Err(("PolicyAmbiguous", format!("several namespaces have a Policy {name}; write NAMESPACE/{name}")));
+        }
+    };
+    let (key, dotted) = (policy.key(), policy.key().dotted());
+    if policy.spec.remediation_action == Some(Action::Enforce) {
+        return Err((
+            "PolicyEnforced",
+            format!("the Policy {key} is marked enforce, so it waits for no rollout; mark it inform"),
+        ));
+    }
+    let bound = world.bound.values().flatten().find(|bound| bound.name == dotted && world.placed.contains(&dotted));
+    let unplaced =
+        || ("PolicyUnplaced", format!("the Policy {key} is disabled, or placed on no cluster; bind it to a placement"));
+    bound.map(|bound| AssignedPolicy { action: policy.spec.remediation_action, ..bound.clone() }).ok_or_else(unplaced)
+}
+
+/// What is wrong with the targets of a rollout whose steps are pinned.
+pub fn objections(rollout: &Rollout, scene: &Scene, survey: &Survey) -> Vec<Objection> {
+    let (terrain, rules, mut all) = (&survey.terrain, Rules::of(rollout, survey), Vec::new());
+    let usher = Usher::new(rollout, &rules, scene, survey);
+    let has_step = |id: usize| rules.steps.iter().any(|step| step.for_nodes == terrain.targets[id].is_node);
+    for (field, names) in [("targets", &rollout.spec.targets), ("canaries", &rollout.spec.canaries)] {
+        for (index, name) in names.iter().enumerate() {
+            let message = match terrain.id(name) {
+                None => format!(
+                    "{name} is an unknown target; declare a ManagedNode or ManagedCluster of that name, or remove it"
+                ),
+                Some(id) if !usher.is_selected(id) => {
+                    format!("the selector does not match {name}; label it, or choose another")
+                }
+                Some(id) if field == "canaries" && !has_step(id) => {
+                    format!("no step is for {name}'s kind of target; choose another")
+                }
+                Some(_) => continue,
+            };
+            all.push(Objection { path: format!("spec.{field}[{index}]"), reason: "TargetNotFound", message });
+        }
+    }
+    let selected = || (0..terrain.targets.len()).filter(|id| usher.is_selected(*id));
+    if all.is_empty() && !selected().any(has_step) {
+        let (path, message) = match selected().next() {
+            None => ("spec.selector", "matches no target"),
+            Some(_) => (
+                "spec.steps",
+                "none is for these targets: policy and clusterVersion are for clusters, and image is for nodes",
+            ),
+        };
+        all.push(Objection { path: path.into(), reason: "NoTargets", message: message.into() });
+    }
+    all
+}

@@ -1,0 +1,224 @@
+//! Where each target stands in a Rollout, by what is stored of it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use waveguide_api::resources::*;
+use waveguide_api::{Key, Labels, Object};
+
+use super::rules::{Rules, Takes};
+use crate::terrain::{Id, labels};
+use crate::{Presence, Reason, Scene, Survey, World};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum State {
+    /// It is no part of the rollout.
+    #[default]
+    Out,
+    Ready,
+    /// It is soon known whether it is ready. Its stage waits for that.
+    Unsure(Reason),
+    /// It cannot be changed now, and is caught up later.
+    Deferred(Reason),
+    Busy,
+    Done,
+    Unneeded,
+    Unplaced,
+    Failed,
+    Undone {
+        is_partly: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Seat {
+    pub state: State,
+    /// The step that it is at.
+    pub step: u16,
+    /// The stage that alone may start it, and the one that did.
+    pub reserved: Option<u16>,
+    pub started: Option<u16>,
+    /// Its state has not been written to its Assignment yet.
+    pub is_news: bool,
+}
+
+impl State {
+    pub fn is_pending(self) -> bool {
+        matches!(self, Self::Ready | Self::Unsure(_))
+    }
+}
+
+/// What a target's next step is, from some step on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Need {
+    Step(usize),
+    /// No verdict on it has come yet.
+    Unjudged(usize),
+    /// Its policy is deleted, disabled or placed nowhere.
+    Withdrawn(usize),
+    Nothing {
+        is_placed: bool,
+    },
+}
+
+pub(super) fn need(rules: &Rules, world: &World, target: &str, is_node: bool, from: usize) -> Need {
+    let mut is_placed = false;
+    for (index, step) in rules.steps.iter().enumerate().skip(from).filter(|(_, step)| step.for_nodes == is_node) {
+        let Some(pin) = &step.policy else { return Need::Step(index) };
+        let bound = match world.policies_of(target).iter().find(|bound| bound.name == pin.name) {
+            None if !world.placed.contains(&pin.name) => return Need::Withdrawn(index),
+            Some(bound) if bound.action != Some(Action::Enforce) => bound,
+            _ => continue,
+        };
+        match world.observed(target).and_then(|observed| observed.on(&pin.name, &pin.revision)?.compliant) {
+            Some(Compliance::Compliant) => is_placed = true,
+            None if bound.revision == pin.revision => return Need::Unjudged(index),
+            _ => return Need::Step(index),
+        }
+    }
+    Need::Nothing { is_placed }
+}
+
+/// All that the seats depend on, besides their own targets.
+#[derive(PartialEq)]
+struct Basis {
+    retries: u32,
+    undoing: bool,
+    placed: Vec<bool>,
+}
+
+pub struct Roster {
+    rules: Arc<Rules>,
+    /// What the rules were read from.
+    source: (Option<i64>, Vec<PinnedStep>),
+    seats: Option<(Basis, Vec<Seat>)>,
+    pub changed: BTreeSet<Id>,
+    pub(super) order: Option<Arc<super::order::Order>>,
+}
+
+impl Roster {
+    pub fn new(rollout: &Rollout) -> Self {
+        let source = (rollout.metadata.generation, rollout.status.pinned.clone());
+        Self { rules: Arc::new(Rules::new(rollout)), source, seats: None, changed: BTreeSet::new(), order: None }
+    }
+
+    pub fn rules_of(&mut self, rollout: &Rollout) -> Arc<Rules> {
+        if self.source.0 != rollout.metadata.generation || self.source.1 != rollout.status.pinned {
+            *self = Self::new(rollout);
+        }
+        self.rules.clone()
+    }
+
+    pub fn forget_seats(&mut self) {
+        self.seats = None;
+    }
+
+    /// By target.
+    pub fn seats(&mut self, rollout: &Rollout, scene: &Scene, survey: &Survey) -> &[Seat] {
+        let (rules, status) = (self.rules_of(rollout), &rollout.status);
+        let placed = status.pinned.iter().map(|step| scene.world.placed.contains(&step.policy.name)).collect();
+        let (basis, changed) =
+            (Basis { retries: status.retries, undoing: status.undoing, placed }, std::mem::take(&mut self.changed));
+        let mut seats = self.seats.take().filter(|(old, _)| *old == basis).map(|(_, seats)| seats);
+        if seats.is_none() || !changed.is_empty() {
+            let usher = Usher::new(rollout, &rules, scene, survey);
+            let seat = |id: Id| usher.seat(id, scene.outcome(survey.terrain.name(id), rollout.id()));
+            match &mut seats {
+                Some(seats) => changed.into_iter().for_each(|id| seats[id] = seat(id)),
+                None => seats = Some((0..survey.sites.len()).map(seat).collect()),
+            }
+        }
+        &self.seats.insert((basis, seats.unwrap_or_default())).1
+    }
+}
+
+/// Works out seats.
+pub(super) struct Usher<'a> {
+    rollout: &'a Rollout,
+    rules: &'a Rules,
+    scene: &'a Scene<'a>,
+    survey: &'a Survey,
+    named: std::cell::OnceCell<BTreeSet<&'a str>>,
+}
+
+impl<'a> Usher<'a> {
+    pub fn new(rollout: &'a Rollout, rules: &'a Rules, scene: &'a Scene, survey: &'a Survey) -> Self {
+        Self { rollout, rules, scene, survey, named: Default::default() }
+    }
+
+    fn labels(&self, id: Id) -> Option<&'a Labels> {
+        let key = Key::global(self.survey.terrain.name(id));
+        let cluster = self.scene.world.clusters.get(&key).map(|it| &it.metadata);
+        cluster.or_else(|| Some(&self.scene.estate.nodes.get(&key)?.metadata)).map(labels)
+    }
+
+    pub fn is_selected(&self, id: Id) -> bool {
+        match &self.rollout.spec.selector {
+            Some(selector) => self.labels(id).is_some_and(|labels| selector.matches(labels)),
+            None => {
+                let named = self.named.get_or_init(|| self.rollout.spec.targets.iter().map(String::as_str).collect());
+                named.contains(self.survey.terrain.name(id))
+            }
+        }
+    }
+
+    /// `work` is the latest that the rollout did on the target.
+    pub fn seat(&self, id: Id, work: Option<&Work>) -> Seat {
+        let (target, status) = (&self.survey.terrain.targets[id], &self.rollout.status);
+        let touched = work.filter(|work| work.touched);
+        let mut seat = Seat { started: touched.map(|work| work.stage as u16), ..Seat::default() };
+        let is_failure = |work: &Work| work.attempt >= status.retries && work.undoing == status.undoing;
+        let need = match work.map(|work| (work.state, work)) {
+            Some((WorkState::Working, work)) => Err((State::Busy, work.step)),
+            Some((WorkState::RolledBack, work)) => Err((State::Undone { is_partly: !work.message.is_empty() }, 0)),
+            Some((WorkState::Failed, work)) if is_failure(work) => Err((State::Failed, work.step)),
+            _ if status.undoing => touched.map(|_| Need::Step(0)).ok_or((State::Out, 0)),
+            Some((WorkState::Done, _)) => Err((State::Done, 0)),
+            Some((WorkState::Unneeded, _)) => Err((State::Unneeded, 0)),
+            _ if !self.is_selected(id) || self.rules.steps.iter().all(|it| it.for_nodes != target.is_node) => {
+                Err((State::Out, 0))
+            }
+            // An interrupted step is done again even if the target complies, as its health has not been shown.
+            _ => Ok(
+                match (
+                    touched,
+                    need(self.rules, &self.scene.world, &target.name, target.is_node, work.map_or(0, |it| it.step)),
+                ) {
+                    (Some(work), Need::Withdrawn(step)) if step == work.step => Need::Withdrawn(step),
+                    (Some(work), _) => Need::Step(work.step),
+                    (None, need) => need,
+                },
+            ),
+        };
+        let (state, step) = need.map_or_else(|settled| settled, |need| self.state(id, need));
+        (seat.state, seat.step) = (state, step as u16);
+        seat.is_news = match state {
+            State::Out => return Seat::default(),
+            State::Unneeded => work.is_none_or(|work| work.state != WorkState::Unneeded),
+            State::Unplaced => work.is_none_or(|work| work.state != WorkState::Unplaced),
+            _ => false,
+        };
+        let takes = |stage: &super::rules::StageRule| match &stage.takes {
+            Takes::Canaries => self.rollout.spec.canaries.contains(&target.name),
+            Takes::Selected(selector) => self.labels(id).is_some_and(|labels| selector.matches(labels)),
+            Takes::Share(_) => false,
+        };
+        Seat { reserved: self.rules.stages.iter().position(takes).map(|stage| stage as u16), ..seat }
+    }
+
+    fn state(&self, id: Id, need: Need) -> (State, usize) {
+        let is_read_only = || self.scene.world.observed(self.survey.terrain.name(id)).is_some_and(|it| it.read_only);
+        let step = if let Need::Step(step) | Need::Unjudged(step) | Need::Withdrawn(step) = need { step } else { 0 };
+        let state = match (need, self.survey.sites[id].presence) {
+            (Need::Nothing { is_placed: false }, _) => State::Unplaced,
+            (Need::Withdrawn(_), _) => State::Deferred(Reason::PolicyUnplaced),
+            (_, Presence::Unknown) => State::Unsure(Reason::Reconnecting),
+            (_, Presence::Offline | Presence::NeverJoined | Presence::Deleted) => State::Deferred(Reason::Offline),
+            (Need::Nothing { .. }, _) => State::Unneeded,
+            (Need::Unjudged(_), _) => State::Unsure(Reason::AwaitingVerdict),
+            _ if is_read_only() => State::Deferred(Reason::ReadOnly),
+            _ => State::Ready,
+        };
+        (state, step)
+    }
+}

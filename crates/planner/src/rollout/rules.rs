@@ -1,0 +1,104 @@
+//! A Rollout's spec, read once.
+
+use std::sync::Arc;
+
+use waveguide_api::Object;
+use waveguide_api::amount::{Amount, Share};
+use waveguide_api::resources::*;
+use waveguide_api::selector::Selector;
+use waveguide_api::time::Span;
+use waveguide_api::validate::{Problems, plannable};
+
+use crate::Survey;
+
+const DEFAULT_TIMEOUT: i64 = 30 * 60;
+
+pub struct StepRule {
+    /// `None` for a step that only a plan takes, or whose policy a plan does not know.
+    pub policy: Option<AssignedPolicy>,
+    pub for_nodes: bool,
+    timeout: i64,
+    pub expected: Option<i64>,
+}
+
+pub enum Takes {
+    Canaries,
+    Selected(Selector),
+    /// Of the targets that no stage selects, until this share of all has been changed.
+    Share(Share),
+}
+
+pub struct StageRule {
+    pub name: String,
+    pub takes: Takes,
+    pub soak: i64,
+    pub needs_approval: bool,
+}
+
+pub struct Rules {
+    pub steps: Vec<StepRule>,
+    /// The canaries, the declared stages, and what is left over.
+    pub stages: Vec<StageRule>,
+    pub concurrency: Share,
+    pub failures: Share,
+    pub soak: i64,
+    /// A Kubernetes store lets in a spec that is not valid. Nothing starts under it.
+    pub fault: Option<String>,
+}
+
+fn seconds(span: &Option<Span>) -> Option<i64> {
+    span.as_ref()?.seconds().ok()
+}
+
+fn share(amount: &Option<Amount>, default: usize) -> Share {
+    amount.as_ref().and_then(|amount| amount.share().ok()).unwrap_or(Share::Count(default))
+}
+
+impl Rules {
+    pub fn of(rollout: &Rollout, survey: &Survey) -> Arc<Self> {
+        let mut rosters = survey.rosters();
+        rosters.entry(rollout.id().into()).or_insert_with(|| super::Roster::new(rollout)).rules_of(rollout)
+    }
+
+    pub(super) fn new(rollout: &Rollout) -> Self {
+        let (spec, mut problems) = (&rollout.spec, Problems::default());
+        plannable(rollout, &mut problems);
+        let step = |PinnedStep { step, policy }: &PinnedStep| StepRule {
+            policy: Some(policy.clone()).filter(|policy| !policy.name.is_empty()),
+            for_nodes: !step.image.is_empty(),
+            timeout: seconds(&step.target_timeout).or(seconds(&spec.target_timeout)).unwrap_or(DEFAULT_TIMEOUT),
+            expected: seconds(&step.expected_duration).or(seconds(&spec.expected_duration)),
+        };
+        let plain = |name: &str, takes| StageRule { name: name.into(), takes, soak: 0, needs_approval: false };
+        let declared = spec.stages.iter().map(|stage| StageRule {
+            name: stage.name.clone(),
+            takes: match (&stage.selector, stage.percent.as_ref().map(Amount::percentage)) {
+                (Some(selector), _) => Takes::Selected(selector.clone()),
+                (_, percent) => Takes::Share(percent.and_then(Result::ok).unwrap_or(Share::Count(1))),
+            },
+            soak: seconds(&stage.soak).unwrap_or(0),
+            needs_approval: stage.approval == Some(Approval::Manual),
+        });
+        let (first, last) =
+            (plain("(canaries)", Takes::Canaries), plain("(rest)", Takes::Share(Share::Count(usize::MAX))));
+        Self {
+            steps: rollout.status.pinned.iter().map(step).collect(),
+            stages: [first].into_iter().chain(declared).chain([last]).collect(),
+            concurrency: share(&spec.max_concurrency, 1),
+            failures: share(&spec.max_failures, 0),
+            soak: seconds(&spec.soak).unwrap_or(0),
+            fault: problems.first_error().map(ToString::to_string),
+        }
+    }
+
+    /// For one step, or for undoing all of them.
+    pub fn timeout(&self, step: usize, undoing: bool) -> i64 {
+        let steps = self.steps.iter().enumerate().filter(|(index, _)| undoing || *index == step);
+        steps.map(|(_, step)| step.timeout).max().unwrap_or(DEFAULT_TIMEOUT)
+    }
+
+    /// For all steps from this one on.
+    pub fn longest(&self, step: usize, undoing: bool) -> i64 {
+        if undoing { self.timeout(step, true) } else { self.steps.iter().skip(step).map(|step| step.timeout).sum() }
+    }
+}

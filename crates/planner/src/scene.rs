@@ -1,0 +1,70 @@
+//! What the gate and Rollouts know beyond the clusters and their policies.
+
+use std::collections::BTreeMap;
+
+use waveguide_api::resources::*;
+use waveguide_api::{Key, Time};
+
+use crate::{Objects, World};
+
+#[derive(Clone, Default)]
+pub struct Estate {
+    pub nodes: Objects<ManagedNode>,
+    pub topologies: Objects<Topology>,
+    pub budgets: Objects<DisruptionBudget>,
+    pub windows: Objects<MaintenanceWindow>,
+    pub rollouts: Objects<Rollout>,
+    pub assignments: Objects<Assignment>,
+    /// The only part that is not stored. Without an answer, health is unknown.
+    pub probes: BTreeMap<ProbeKey, Probe>,
+    /// Some of these objects could not be read. What is missing may be a limit, so nothing is admitted.
+    pub is_partial: bool,
+}
+
+/// A Rollout's health checks on one target.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ProbeKey {
+    pub rollout: Key,
+    pub target: String,
+    /// An answer from another step or stage is no answer.
+    pub occasion: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Probe {
+    /// When the latest checks were sent.
+    pub at: Time,
+    pub fault: Option<String>,
+    pub last_fault: Option<Time>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub world: World<'a>,
+    pub estate: &'a Estate,
+}
+
+impl Probe {
+    pub fn record(&mut self, at: Time, fault: Option<String>) {
+        *self = Self { at, last_fault: fault.as_ref().map(|_| at).or(self.last_fault), fault };
+    }
+}
+
+impl Estate {
+    pub fn has_limits(&self) -> bool {
+        !(self.topologies.is_empty() && self.budgets.is_empty() && self.windows.is_empty())
+    }
+
+    /// How a Rollout last left a target.
+    pub fn outcome(&self, target: &str, rollout: &str) -> Option<&Work> {
+        self.assignments.get(&Key::global(target))?.outcomes.get(rollout)
+    }
+}
+
+impl std::ops::Deref for Scene<'_> {
+    type Target = Estate;
+
+    fn deref(&self) -> &Estate {
+        self.estate
+    }
+}

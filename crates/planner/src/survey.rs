@@ -1,0 +1,111 @@
+//! What the planner has worked out of the fleet. It is a cache: the caller says what has changed, and a new one gives
+//! the same answers, though it may find another order.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use waveguide_api::{Key, Object, Time};
+
+use crate::limits::Memo;
+use crate::rollout::Roster;
+use crate::terrain::{Id, Terrain};
+use crate::{Presence, Scene};
+
+/// One target as it is now.
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub presence: Presence,
+    /// When its connection last changed.
+    pub since: Time,
+    /// A Rollout failed on it, and it has not recovered.
+    pub unwell: bool,
+    /// Set on the target itself.
+    pub hold: Option<String>,
+    /// The neighbours to which it reports its link dead.
+    pub dead: Vec<Id>,
+}
+
+#[derive(Default)]
+pub struct Survey {
+    pub terrain: Terrain,
+    pub(crate) sites: Vec<Site>,
+    /// For a plan without a hub: every target is up and needs the work.
+    pub(crate) is_supposed: bool,
+    is_current: bool,
+    changed: BTreeSet<String>,
+    /// By the Rollout's UID.
+    rosters: Mutex<BTreeMap<String, Roster>>,
+    memo: Mutex<Memo>,
+}
+
+impl Survey {
+    pub fn of(scene: &Scene) -> Self {
+        let mut survey = Self::default();
+        survey.update(scene);
+        survey
+    }
+
+    /// As if every target were up and needed the work.
+    pub fn supposed(scene: &Scene) -> Self {
+        let mut survey = Self { is_supposed: true, ..Self::default() };
+        survey.update(scene);
+        survey
+    }
+
+    /// A limit has changed, or a target's labels, annotations or existence.
+    pub fn note_declared(&mut self) {
+        self.is_current = false;
+    }
+
+    /// These targets' reports, policies or Assignments have changed.
+    pub fn note_targets(&mut self, names: impl IntoIterator<Item = String>) {
+        if self.is_current {
+            self.changed.extend(names);
+        }
+    }
+
+    /// Catches up with what was noted. Call it before anything else reads the survey.
+    pub fn update(&mut self, scene: &Scene) {
+        let changed = std::mem::take(&mut self.changed);
+        let running = scene.rollouts.values().filter(|rollout| !rollout.phase().has_ended());
+        let running = BTreeSet::from_iter(running.map(|rollout| rollout.id()));
+        self.rosters().retain(|uid, _| running.contains(uid.as_str()));
+        if !std::mem::replace(&mut self.is_current, true) {
+            (self.terrain, self.memo) = (Terrain::new(scene), Mutex::default());
+            self.sites = (0..self.terrain.targets.len()).map(|id| self.site(scene, id)).collect();
+            return self.rosters().values_mut().for_each(Roster::forget_seats);
+        }
+        let changed = Vec::from_iter(changed.iter().filter_map(|name| self.terrain.id(name)));
+        changed.iter().for_each(|id| self.sites[*id] = self.site(scene, *id));
+        self.rosters().values_mut().for_each(|roster| roster.changed.extend(&changed));
+    }
+
+    fn site(&self, scene: &Scene, id: Id) -> Site {
+        let (target, key) = (&self.terrain.targets[id], Key::global(self.terrain.name(id)));
+        let report = scene.world.reports.get(&key).filter(|_| !target.is_node);
+        let presence = match target.is_node {
+            _ if self.is_supposed => Presence::Live,
+            true => Presence::NeverJoined,
+            false => scene.world.presence(&target.name),
+        };
+        let alive = report.and_then(|report| report.observed.neighbours.as_ref()?.alive.as_ref());
+        let alive = alive.map(|names| BTreeSet::from_iter(names.iter().filter_map(|name| self.terrain.called(name))));
+        Site {
+            presence,
+            since: report.and_then(|report| report.connection.since).unwrap_or_default(),
+            unwell: scene.assignments.get(&key).is_some_and(|it| it.outcomes.values().any(|work| work.unwell)),
+            hold: report.map(|report| report.observed.hold.clone()).filter(|why| !why.is_empty()),
+            dead: alive
+                .map(|alive| self.terrain.neighbours(id).filter(|it| !alive.contains(it)).collect())
+                .unwrap_or_default(),
+        }
+    }
+
+    pub(crate) fn rosters(&self) -> MutexGuard<'_, BTreeMap<String, Roster>> {
+        self.rosters.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn memo(&self) -> MutexGuard<'_, Memo> {
+        self.memo.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,241 @@
+//! `plan`: what a rollout would do, from files, from a hub, or from files laid over a hub.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use serde::Deserialize;
+use serde_json::Value;
+use waveguide_api::kinds::Kind;
+use waveguide_api::resources::*;
+use waveguide_api::validate::{Problems, Severity, admit, admit_by, plannable};
+use waveguide_api::{Key, Object, Time};
+use waveguide_planner::rollout::{self, Forecast};
+use waveguide_planner::{Objects, Reason, Survey, cgu, soundness};
+
+use crate::cli::{Plan, Server};
+use crate::connect::{self, Hub};
+use crate::files::{self, Findings, Source};
+use crate::view::View;
+
+/// What the files declare, laid over what the hub has.
+struct Draft<'a> {
+    view: View,
+    has_hub: bool,
+    /// By kind and name.
+    sources: BTreeMap<(&'static str, Key), &'a Source>,
+    findings: Findings,
+    warnings: Vec<String>,
+}
+
+/// Says whether every limit can be met.
+pub async fn run(server: &Server, flags: Plan) -> Result<bool> {
+    let sources = if flags.files.paths.is_empty() { Vec::new() } else { files::read_some(&flags.files)? };
+    let hub = find_hub(server, &flags).await?;
+    let namespace =
+        hub.as_ref().map_or(flags.namespace.clone().unwrap_or("default".into()), |hub| hub.namespace(&flags.namespace));
+    let view = match &hub {
+        Some(hub) => View::whole(hub).await?,
+        None => View::default(),
+    };
+    let mut draft = Draft {
+        view,
+        has_hub: hub.is_some(),
+        sources: BTreeMap::new(),
+        findings: Findings::default(),
+        warnings: Vec::new(),
+    };
+    sources.iter().for_each(|source| draft.add(source, &namespace));
+    draft.findings.conclude("nothing was planned")?;
+
+    let (kind, key) = draft.choose(flags.name.as_deref(), &namespace)?;
+    let start = flags.at.unwrap_or_else(Time::now);
+    let mut forecast = draft.forecast(kind, &key, start)?;
+    forecast.warnings.splice(0..0, draft.warnings);
+    crate::forecast::print(&format!("{kind} {key}"), &forecast, start, draft.has_hub, flags.output.is_json());
+    // Freeing a large fleet object by object takes seconds.
+    std::mem::forget(draft.view);
+    std::mem::forget(sources);
+    Ok(forecast.left_out.values().all(|cause| ![Reason::Impossible, Reason::InvalidLimit].contains(&cause.wait.reason)))
+}
+
+/// A hub that was asked for must answer. One that is only found may be away, or be no hub.
+async fn find_hub(server: &Server, flags: &Plan) -> Result<Option<Hub>> {
+    if flags.no_hub {
+        return Ok(None);
+    } else if server.kubeconfig.is_some() || server.context.is_some() || flags.files.paths.is_empty() {
+        return connect::hub(server).await.map(Some);
+    } else if matches!(connect::hub_config(server).await, Ok(None)) {
+        return Ok(None);
+    }
+    let found = tokio::time::timeout(std::time::Duration::from_secs(3), connect::hub(server)).await;
+    let found = found.context("the hub does not answer").flatten();
+    Ok(found.inspect_err(|error| note!("warning: planning without a hub: {}", connect::explain(error))).ok())
+}
+
+fn put<T: Object>(objects: &mut Objects<T>, key: &Key, value: &Value, keep: impl Fn(&T, &mut T)) {
+    if let Ok(mut object) = <T as Deserialize>::deserialize(value) {
+        (object.meta_mut().namespace, object.meta_mut().uid) =
+            (T::at(key).meta().namespace.clone(), Some(format!("planned {key}")));
+        objects.get(key).into_iter().for_each(|stored| keep(stored, &mut object));
+        objects.insert(key.clone(), Arc::new(object));
+    }
+}
+
+/// `apply` keeps the labels and annotations that a file does not name.
+fn merge<T: Object>(stored: &T, new: &mut T) {
+    let (old, new) = (stored.meta().clone(), new.meta_mut());
+    let merged =
+        |old: Option<waveguide_api::Labels>, new: Option<_>| Some(old.into_iter().chain(new).flatten().collect());
+    (new.labels, new.annotations) =
+        (merged(old.labels, new.labels.take()), merged(old.annotations, new.annotations.take()));
+}
+
+impl<'a> Draft<'a> {
+    fn add(&mut self, source: &'a Source, namespace: &str) {
+        let (mut problems, mut value) = (Problems::default(), source.document.value.clone());
+        let Some(kind) = (source.text("/kind") != "Image").then(|| source.kind(&mut problems)).flatten() else {
+            return self.findings.add(source, &problems);
+        };
+        value.as_object_mut().map(|fields| fields.remove("status"));
+        let for_plan = |value: &Value, problems: &mut Problems| {
+            Rollout::deserialize(value).iter().for_each(|it| plannable(it, problems))
+        };
+        problems = if kind.is::<Rollout>() { admit_by(kind, &mut value, for_plan) } else { admit(kind, &mut value) };
+        let home = Some(source.text("/metadata/namespace")).filter(|it| !it.is_empty()).unwrap_or(namespace);
+        let key = Key::new(if kind.is_namespaced() { home } else { "" }, source.text("/metadata/name"));
+        if let Some(first) = self
+            .sources
+            .insert((kind.kind, key.clone()), source)
+            .filter(|it| it.document.value != source.document.value)
+        {
+            problems.error("metadata.name", format!("is declared differently at {}; keep one", first.place("")));
+        }
+        self.findings.add(source, &problems);
+        let (view, estate) = (&mut self.view.clusters, &mut self.view.estate);
+        match kind.kind {
+            ManagedCluster::KIND => put(view, &key, &value, merge),
+            ManagedNode::KIND => put(&mut estate.nodes, &key, &value, merge),
+            Topology::KIND => put(&mut estate.topologies, &key, &value, merge),
+            DisruptionBudget::KIND => put(&mut estate.budgets, &key, &value, merge),
+            MaintenanceWindow::KIND => put(&mut estate.windows, &key, &value, merge),
+            ClusterGroupUpgrade::KIND => put(&mut self.view.upgrades, &key, &value, merge),
+            Rollout::KIND => put(&mut estate.rollouts, &key, &value, |stored, new| {
+                if !stored.phase().has_ended() {
+                    merge(stored, new);
+                    (new.metadata.uid, new.status) = (stored.metadata.uid.clone(), stored.status.clone());
+                }
+            }),
+            _ => {}
+        }
+    }
+
+    fn choose(&self, name: Option<&str>, namespace: &str) -> Result<(&'static str, Key)> {
+        let mut all = Vec::from_iter(
+            self.sources.keys().filter(|(kind, _)| [Rollout::KIND, ClusterGroupUpgrade::KIND].contains(kind)).cloned(),
+        );
+        if let Some((kind, name)) = name.map(super::rollout::split) {
+            all.retain(|(_, key)| key.name == name);
+            if all.is_empty() {
+                let key = Key::new(namespace, name);
+                all.extend(self.view.estate.rollouts.contains_key(&key).then(|| (Rollout::KIND, key.clone())));
+                all.extend(self.view.upgrades.contains_key(&key).then_some((ClusterGroupUpgrade::KIND, key)));
+            }
+            all.retain(|(other, _)| kind.is_none_or(|kind| kind == *other));
+        }
+        match (&all[..], name) {
+            ([one], _) => Ok(one.clone()),
+            ([], Some(name)) => Err(connect::missing(Kind::of::<Rollout>(), &Key::new(namespace, name))),
+            ([], None) => bail!("the files hold no Rollout; add one, or name one that the hub has"),
+            _ => bail!(
+                "name one of these: {}",
+                crate::output::some(&Vec::from_iter(all.iter().map(|(kind, key)| format!(
+                    "{}/{}",
+                    kind.to_lowercase(),
+                    key.name
+                ))))
+            ),
+        }
+    }
+
+    /// An error points into its file. What is wrong on the hub is only a warning, as the hub carries on too.
+    fn note(&mut self, kind: &'static str, key: &Key, path: &str, message: &str, severity: Severity) {
+        match self.sources.get(&(kind, key.clone())) {
+            Some(source) if severity == Severity::Error => self.findings.error(source, path, message),
+            source => {
+                let place = source.map(|source| format!("{}: ", source.place(path))).unwrap_or_default();
+                self.warnings.push(format!(
+                    "{place}{kind} {}: {path}{}{message}",
+                    key.name,
+                    if path.is_empty() { "" } else { ": " }
+                ));
+            }
+        }
+    }
+
+    /// A step whose policy the hub does not have as the files do is taken to be needed everywhere.
+    fn pin(&mut self, rollout: &mut Rollout, kind: &'static str) {
+        let (mut pinned, objections) = rollout::pin(rollout, &self.view.world());
+        for (index, PinnedStep { step, policy }) in pinned.iter_mut().enumerate() {
+            let name = step.policy.rsplit('/').next().unwrap_or_default();
+            let (path, is_in_files) = (
+                format!("spec.steps[{index}]"),
+                self.sources.keys().any(|(kind, key)| *kind == Policy::KIND && key.name == name),
+            );
+            let message = match objections.iter().find(|it| it.path.starts_with(&path)) {
+                _ if !step.image.is_empty() => {
+                    format!("the Image {} is not known, and only a plan takes image steps yet", step.image)
+                }
+                _ if step.cluster_version.is_some() => {
+                    "only a plan takes clusterVersion steps yet, and it counts one hop".into()
+                }
+                _ if is_in_files && self.has_hub => {
+                    format!("the Policy {name} is taken from the files, so every cluster counts as needing it")
+                }
+                Some(objection) if !is_in_files => objection.message.clone(),
+                _ => continue,
+            };
+            *policy = AssignedPolicy::default();
+            self.note(
+                kind,
+                &rollout.key(),
+                if kind == Rollout::KIND { &path } else { "spec.managedPolicies" },
+                &message,
+                Severity::Warning,
+            );
+        }
+        rollout.status.pinned = pinned;
+    }
+
+    fn forecast(&mut self, kind: &'static str, key: &Key, start: Time) -> Result<Forecast> {
+        let upgrade = self.view.upgrades.get(key).filter(|_| kind == ClusterGroupUpgrade::KIND).cloned();
+        let mut rollout = upgrade.as_deref().map_or_else(|| (*self.view.estate.rollouts[key]).clone(), cgu::as_rollout);
+        anyhow::ensure!(
+            !rollout.phase().has_ended(),
+            "{key} has ended as {}; give its file to plan it anew",
+            rollout.phase()
+        );
+        if rollout.status.pinned.is_empty() {
+            self.pin(&mut rollout, kind);
+        }
+        let scene = self.view.scene();
+        let survey = if self.has_hub { Survey::of(&scene) } else { Survey::supposed(&scene) };
+        let objections = if upgrade.is_some() { Vec::new() } else { rollout::objections(&rollout, &scene, &survey) };
+        for finding in soundness::findings(&scene, &survey, start) {
+            let is_fatal = ["UnknownTarget", "NoGateway", "NameTaken"].contains(&finding.reason);
+            let severity = if is_fatal { Severity::Error } else { Severity::Warning };
+            self.note(finding.kind, &Key::global(finding.name), &finding.path, &finding.message, severity);
+        }
+        for objection in objections {
+            let severity = if objection.reason == "NoTargets" { Severity::Warning } else { Severity::Error };
+            self.note(kind, key, &objection.path, &objection.message, severity);
+        }
+        self.findings.conclude("nothing was planned")?;
+        match upgrade {
+            Some(upgrade) => {
+                cgu::forecast(&upgrade, &rollout, &self.view.scene(), &survey, start).map_err(anyhow::Error::msg)
+            }
+            None => Ok(rollout::forecast(&rollout, &self.view.scene(), &survey, start)),
+        }
+    }
+}
