@@ -74,6 +74,15 @@ impl<'a> Field<'a> {
                 seats[id] = usher.seat(id, grant.work.as_deref());
             }
         }
+        // A target that is away for a change is not deferred: it is expected back, and its stage waits for it.
+        if seats.iter().any(|seat| seat.state == State::Deferred(Reason::Offline)) {
+            let changing = ledger.grants.iter().filter(|(_, it)| !it.idle && it.state == GrantState::Active);
+            for id in changing.filter_map(|(name, _)| terrain.id(name)).flat_map(|id| limits.affected(id)) {
+                if seats[id].state == State::Deferred(Reason::Offline) {
+                    seats[id].state = State::Ready;
+                }
+            }
+        }
         let count = |state: State| seats.iter().filter(|seat| seat.state == state).count();
         let deleted = rollout.status.failures.keys().filter(|name| terrain.id(name).is_none()).count();
         let total = seats.len() - count(State::Out) + deleted;
@@ -226,10 +235,5 @@ impl<'a> Field<'a> {
             self.busy -= 1;
             limits.release(id);
         }
-    }
-
-    /// The targets in the order in which they are offered.
-    pub fn queue(&self) -> &[Id] {
-        &self.order.queue
     }
 }

@@ -1,7 +1,7 @@
 //! The Rollout front end.
 //!
 //! A Rollout's own status holds only what is true of all its targets: the phase, the stage and the pinned steps. A
-//! target's progress is in its grant, and afterwards in its Assignment. The [`Field`] puts the three together.
+//! target's progress is in its grant, and afterwards in its Assignment. A `Field` puts the three together.
 
 mod explain;
 mod field;
@@ -18,11 +18,11 @@ mod stages;
 mod summary;
 
 pub use explain::{Standing, standings};
-pub use field::Field;
+pub(crate) use field::Field;
 pub(crate) use follow::{Next, follow};
 pub(crate) use forecast::forecast_by_name;
 pub use forecast::{Batch, Forecast, forecast};
-pub use groups::Party;
+pub(crate) use groups::Party;
 pub use health::{Aftercare, aftercare};
 pub use pin::{Objection, objections, pin};
 pub use review::{Review, review};

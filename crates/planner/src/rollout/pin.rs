@@ -50,7 +50,10 @@ fn content(name: &str, namespace: &str, world: &World) -> Result<AssignedPolicy,
             return Err(("PolicyNotFound", format!("there is no Policy {name}{guess}")));
         }
         _ => {
-            return Err(("PolicyAmbiguous", format!("several namespaces have a Policy {name}; write NAMESPACE/{name}")));
+            return Err((
+                "PolicyAmbiguous",
+                format!("several namespaces have a Policy {name}; write NAMESPACE/{name}"),
+            ));
         }
     };
     let (key, dotted) = (policy.key(), policy.key().dotted());

@@ -35,7 +35,7 @@ pub struct Review {
 pub fn review(stored: &Rollout, scene: &Scene, survey: &mut Survey, now: Time, thorough: bool) -> Review {
     let (mut draft, mut out) = (stored.clone(), Review { status: stored.status.clone(), ..Review::default() });
     obey(&mut draft, now);
-    if draft.phase().has_ended() && draft.status == stored.status {
+    if draft.phase().has_ended() && draft.phase() == stored.phase() {
         return out;
     }
     survey.update(scene);

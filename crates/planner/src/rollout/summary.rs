@@ -178,7 +178,7 @@ impl Summary<'_> {
             (Complete, ..) if counts.skipped > 0 => ("CompletedWithSkips", tally),
             (Complete, ..) => ("Completed", tally),
             (Failed, ..) => ("CompletedWithFailures", format!("{tally}: {}", field.failed_names())),
-            (Aborted, ..) => ("Aborted", format!("Aborted: {tally}")),
+            (Aborted, ..) => ("Aborted", tally),
             (RolledBack, ..) if counts.failed + counts.partly_undone > 0 => {
                 let left = field.having(|state| matches!(state, State::Failed | State::Undone { is_partly: true }));
                 ("RolledBackInPart", format!("{tally}; not all could be undone on {}", field.terrain.some(&left)))

@@ -1,6 +1,8 @@
 //! The planner against a small model of a hub and its agents, on a virtual clock.
 
+mod calendars;
 mod model;
+mod plans;
 mod preparing;
 mod promises;
 mod running;

@@ -34,7 +34,7 @@ pub fn random(seed: u64) -> Value {
         events.push(event);
     }
     // The clocks of Europe change two days after the first of these starts.
-    let start = Time(1_774_566_000).plus(dice.random.i64(..3 * 86_400));
+    let start = Time(1_774_566_000).plus(dice.random.i64(0..3 * 86_400));
     json!({
         "start": start, "seed": seed, "attended": true, "runFor": "120d", "reboots": !dice.odds(4), "neighbours": dice.odds(2),
         "policies": POLICIES, "targets": targets, "objects": objects, "events": events,

@@ -153,6 +153,6 @@ impl Target {
 
     /// For the transcript.
     pub fn revision(&self, policy: &str) -> &str {
-        self.applied.get(&key(policy).dotted()).map_or("none", String::as_str)
+        self.applied.get(&key(policy).dotted()).filter(|it| !it.is_empty()).map_or("none", String::as_str)
     }
 }

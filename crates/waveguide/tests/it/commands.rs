@@ -151,7 +151,10 @@ fn check_works_on_files_alone() {
 
 #[test]
 fn the_demo_goes_as_staged() {
-    run(&mut waveguide("demo --exit"), "").says(0, "simulated").says(0, "batch 1 (canary): sim-1").says(0, "9/9 done");
+    run(&mut waveguide("demo --exit"), "")
+        .says(0, "simulated")
+        .says(0, "Cut off")
+        .says(0, "8 of 9 done, 1 failed: peak");
 }
 
 #[test]

@@ -10,4 +10,7 @@ mod cluster;
 mod commands;
 mod crashes;
 mod kubectl;
+mod limits;
+mod planning;
 mod rollouts;
+mod sliding;

@@ -5,6 +5,7 @@ pub const REPORTS: &str = "/apis/waveguide.dev/v1alpha1/targetreports";
 pub const CLUSTERS: &str = "/apis/cluster.open-cluster-management.io/v1/managedclusters";
 pub const POLICIES: &str = "/apis/policy.open-cluster-management.io/v1/namespaces/default/policies";
 pub const UPGRADES: &str = "/apis/ran.openshift.io/v1alpha1/namespaces/default/clustergroupupgrades";
+pub const ROLLOUTS: &str = "/apis/waveguide.dev/v1alpha1/namespaces/default/rollouts";
 pub const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
 /// A Policy around a ConfigurationPolicy with this `spec`, placed on every cluster.
@@ -63,4 +64,21 @@ metadata: {{name: {name}}}
 spec: {{clusterLabelSelectors: [{{}}], managedPolicies: [{policies}], remediationStrategy: {{{strategy}}}, {rest}}}
 "
     )
+}
+
+/// An object of one of Waveguide's own kinds.
+pub fn own(kind: &str, name: &str, spec: &str) -> String {
+    format!("---\napiVersion: waveguide.dev/v1alpha1\nkind: {kind}\nmetadata: {{name: {name}}}\nspec: {{{spec}}}\n")
+}
+
+/// One policy step for every target. `rest` is more of its `spec`.
+pub fn rollout(name: &str, policy: &str, rest: &str) -> String {
+    own("Rollout", name, &format!("selector: {{}}, steps: [{{policy: {policy}}}], {rest}"))
+}
+
+/// `links` are pairs such as `a:b`.
+pub fn topology(gateways: &str, links: &str) -> String {
+    let links =
+        links.split_whitespace().filter_map(|link| link.split_once(':')).map(|(a, b)| format!("{{a: {a}, b: {b}}}"));
+    own("Topology", "t", &format!("gateways: [{gateways}], links: [{}]", Vec::from_iter(links).join(", ")))
 }

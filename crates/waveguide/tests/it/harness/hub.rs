@@ -102,6 +102,19 @@ impl Hub {
         until(&format!("{cluster} shows {line}"), || self.waveguide(&format!("why {cluster}")).out.contains(&line));
     }
 
+    /// Waits until a Rollout's headline has this reason.
+    #[track_caller]
+    pub fn reaches(&self, rollout: &str, reason: &str) {
+        until(&format!("{rollout} is {reason}"), || {
+            let conditions = self.get(&format!("{ROLLOUTS}/{rollout}"))["status"]["conditions"].take();
+            conditions.as_array().into_iter().flatten().any(|it| it["type"] == "Progressing" && it["reason"] == reason)
+        });
+    }
+
+    pub fn audit(&self) -> String {
+        std::fs::read_to_string(self.file("data/audit.log")).unwrap()
+    }
+
     /// `name=state` for each outcome.
     pub fn outcomes(&self, rollout: &str) -> Vec<String> {
         let all =

@@ -5,6 +5,7 @@ mod hub;
 mod kubernetes;
 mod process;
 mod server;
+mod web;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -15,6 +16,7 @@ pub use hub::{Hub, Store};
 pub use kubernetes::Kubernetes;
 pub use process::*;
 pub use server::Server;
+pub use web::Web;
 
 /// Makes `name::embedded` and `name::kubernetes` from `fn name(Store)`.
 macro_rules! on_both_stores {
