@@ -12,6 +12,6 @@ spec:
   - time-servers
   remediationStrategy:
     canaries:
-    - sim-1
+    - east-a
     maxConcurrency: 4
     timeout: 30

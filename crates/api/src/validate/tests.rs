@@ -21,7 +21,7 @@ fn policy(config_spec: &str) -> Vec<String> {
 #[test]
 fn every_field_of_every_kind_has_a_type_and_a_description() {
     fn visit(path: &str, schema: &crate::schema::Schema) {
-        assert!(!schema.r#type.is_empty(), "{path}");
+        assert!((schema.int_or_string || !schema.r#type.is_empty()), "{path}");
         for (name, property) in &schema.properties {
             assert!(!property.description.is_empty(), "{path}.{name}");
             visit(&format!("{path}.{name}"), property);

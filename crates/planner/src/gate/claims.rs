@@ -75,7 +75,9 @@ impl Sitting<'_> {
         for target in claim.seeks() {
             let is_open = !self.out.ledger.grants.contains_key(target) && absence(&world, target).is_none();
             let Some(id) = limits.terrain.id(target).filter(|_| is_open) else { continue };
-            let (ask, idle) = (ask(upgrade, id, target), world.presence(target) != Presence::Live);
+            // An offline cluster gets its order ahead of time only if no limit could object when it is back.
+            let idle = world.presence(target) != Presence::Live && limits.terrain.targets[id].is_limited();
+            let ask = ask(upgrade, id, target);
             match limits.check_claim(ask) {
                 Ok(start_by) => {
                     let grant = self.issue(&claim.holder, id, limits);

@@ -7,9 +7,10 @@ use waveguide_api::resources::*;
 use waveguide_api::{Object, Time};
 
 use super::explain::Hindrance;
-use super::order::{MAX_REFUSALS, Order};
+use super::order::Order;
 use super::roster::State;
 use super::rules::Takes;
+use super::search::MAX_REFUSALS;
 use super::{Field, Party};
 use crate::gate::MAX_GRANTS;
 use crate::limits::Limits;

@@ -14,6 +14,7 @@ mod pin;
 mod review;
 mod roster;
 mod rules;
+mod search;
 mod stages;
 mod summary;
 

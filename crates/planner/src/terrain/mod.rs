@@ -36,6 +36,13 @@ pub struct Target {
     pub fault: Option<usize>,
 }
 
+impl Target {
+    /// Whether any Topology, budget or window covers it.
+    pub fn is_limited(&self) -> bool {
+        self.vertex.is_some() || !self.domains.is_empty() || self.calendar.is_some()
+    }
+}
+
 /// Something wrong with what is declared.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
