@@ -84,6 +84,7 @@ impl RefusalReason {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
+#[allow(clippy::large_enum_variant, reason = "nearly every message is a report")]
 pub enum FromAgent {
     /// The first message.
     Hello {

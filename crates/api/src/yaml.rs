@@ -10,6 +10,7 @@ use serde_saphyr::Spanned;
 pub const MAX_INPUT_BYTES: usize = 64 << 20;
 /// The deepest nesting. With a Policy's wrapping added, it stays within what JSON parsers accept.
 pub const MAX_DEPTH: usize = 100;
+const LARGE_BYTES: usize = 1 << 20;
 const MAX_NODES: usize = 5_000_000;
 const MAX_DOCUMENTS: usize = 200_000;
 /// Values that aliases may add, which is what stops an alias bomb.
@@ -79,8 +80,23 @@ impl Document {
 /// Every object in a file. Empty documents are skipped and lists are opened.
 pub fn read(bytes: &[u8]) -> Result<Vec<Document>, Error> {
     let mut documents = Vec::new();
-    parse(&decode(bytes)?)?.into_iter().for_each(|document| document.flatten(&mut documents));
+    let text = decode(bytes)?;
+    let parsed = parse_in_halves(&text).map_or_else(|| parse(&text), Ok)?;
+    parsed.into_iter().for_each(|document| document.flatten(&mut documents));
     Ok(documents)
+}
+
+/// Reads a large file on two threads. `None` leaves it to one, which also words any error and limits aliases.
+fn parse_in_halves(text: &str) -> Option<Vec<Document>> {
+    let middle =
+        Some(text.floor_char_boundary(text.len() / 2)).filter(|_| text.len() > LARGE_BYTES && !text.contains('*'))?;
+    let (first, second) = text.split_at(middle + text[middle..].find("\n---\n")? + 1);
+    // Blank lines stand for the first half, so that line numbers hold.
+    let second = "\n".repeat(first.matches('\n').count()) + second;
+    std::thread::scope(|scope| {
+        let other = std::thread::Builder::new().stack_size(8 << 20).spawn_scoped(scope, || parse(&second)).ok()?;
+        Some(parse(first).ok()?.into_iter().chain(other.join().ok()?.ok()?).collect())
+    })
 }
 
 /// The single value in a text; null if there is none.
@@ -254,6 +270,17 @@ mod tests {
         assert_eq!(values(utf16), clean);
         assert_eq!(values("{\"a\": 1}\n{\"a\": \"\\ud83d\\ude00\"}").len(), 2);
         assert_eq!(values(r#"{"a": "\ud83d\ude00\/"}"#), [json!({"a": "😀/"})]);
+    }
+
+    #[test]
+    fn a_large_file_keeps_its_order_and_its_lines() {
+        let text = String::from_iter((0..1100).map(|number| format!("---\n# {}\na: {number}\n", "x".repeat(1000))));
+        let documents = parse_in_halves(&text).unwrap();
+        assert_eq!(
+            (documents.len(), &documents[1099].value, documents[1099].line_of("a")),
+            (1100, &json!({"a": 1099}), 3300)
+        );
+        assert_eq!(read((text + "b: [").as_bytes()).unwrap_err().line, 3301);
     }
 
     #[test]

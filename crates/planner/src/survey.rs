@@ -25,10 +25,18 @@ pub struct Site {
     pub dead: Vec<Id>,
 }
 
+impl Site {
+    fn is_troubled(&self) -> bool {
+        self.presence != Presence::Live || self.unwell || !self.dead.is_empty()
+    }
+}
+
 #[derive(Default)]
 pub struct Survey {
     pub terrain: Terrain,
     pub(crate) sites: Vec<Site>,
+    /// The targets that are not simply up with all their links. The limits look at no others.
+    pub(crate) troubled: BTreeSet<Id>,
     /// For a plan without a hub: every target is up and needs the work.
     pub(crate) is_supposed: bool,
     is_current: bool,
@@ -73,10 +81,17 @@ impl Survey {
         if !std::mem::replace(&mut self.is_current, true) {
             (self.terrain, self.memo) = (Terrain::new(scene), Mutex::default());
             self.sites = (0..self.terrain.targets.len()).map(|id| self.site(scene, id)).collect();
+            self.troubled = (0..self.sites.len()).filter(|id| self.sites[*id].is_troubled()).collect();
             return self.rosters().values_mut().for_each(Roster::forget_seats);
         }
         let changed = Vec::from_iter(changed.iter().filter_map(|name| self.terrain.id(name)));
-        changed.iter().for_each(|id| self.sites[*id] = self.site(scene, *id));
+        for &id in &changed {
+            self.sites[id] = self.site(scene, id);
+            match self.sites[id].is_troubled() {
+                true => self.troubled.insert(id),
+                false => self.troubled.remove(&id),
+            };
+        }
         self.rosters().values_mut().for_each(|roster| roster.changed.extend(&changed));
     }
 

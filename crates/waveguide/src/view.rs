@@ -64,7 +64,8 @@ async fn newer<T: Object>(hub: &Hub) -> Result<Objects<T>> {
     load(hub, None).await.or_else(|error| match error.downcast_ref().map(rest::code) {
         Some(404) => Ok(Objects::new()),
         Some(403) => {
-            Ok((note!("warning: this credential may not read {}, so they are left out", T::PLURAL), Objects::new()).1)
+            note!("warning: this credential may not read {}, so they are left out", T::PLURAL);
+            Ok(Objects::new())
         }
         _ => Err(error),
     })

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{Block, Limits, Mark, Waiver};
-use crate::Presence;
-use crate::survey::Site;
 use crate::terrain::{Id, Terrain};
+use crate::{Presence, Survey};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Load {
@@ -29,12 +28,12 @@ impl Mark {
 }
 
 impl Loads {
-    pub fn new(terrain: &Terrain, sites: &[Site], marks: &[Mark]) -> Self {
-        let load = |members: &[Id]| {
-            let joined = || members.iter().filter(|id| sites[**id].presence != Presence::NeverJoined);
-            Load { size: joined().count(), down: joined().filter(|id| marks[**id].is_away).count(), taken: 0 }
-        };
-        let domains = terrain.domains.iter().map(|domain| load(&domain.members)).collect();
+    /// With nobody down.
+    pub fn new(Survey { terrain, sites, troubled, .. }: &Survey) -> Self {
+        let mut domains =
+            Vec::from_iter(terrain.domains.iter().map(|it| Load { size: it.members.len(), ..Load::default() }));
+        let unjoined = troubled.iter().filter(|id| sites[**id].presence == Presence::NeverJoined);
+        unjoined.flat_map(|id| &terrain.targets[*id].domains).for_each(|domain| domains[*domain].size -= 1);
         Self { domains, spread: vec![0; terrain.budgets.len()] }
     }
 

@@ -130,7 +130,9 @@ pub struct Limits<'a> {
     marks: Vec<Mark>,
     holdings: BTreeMap<Id, Holding>,
     loads: budgets::Loads,
+    /// By network: its state once it has been asked for, and the vertices of its holders and troubled targets.
     nets: Vec<Option<routes::Net>>,
+    notable: Vec<Vec<usize>>,
 }
 
 impl<'a> Limits<'a> {
@@ -142,24 +144,36 @@ impl<'a> Limits<'a> {
         now: Time,
     ) -> Self {
         let (terrain, sites) = (&survey.terrain, &survey.sites[..]);
-        let is_away = |site: &Site| site.unwell || matches!(site.presence, Presence::Offline | Presence::Unknown);
-        let mut marks = Vec::from_iter(sites.iter().map(|site| Mark { is_away: is_away(site), ..Mark::default() }));
-        if !terrain.budgets.is_empty() {
-            failed_upgrades(world).filter_map(|name| terrain.id(name)).for_each(|id| marks[id].is_away = true);
+        let mut limits = Self {
+            survey,
+            terrain,
+            sites,
+            now,
+            is_timeless: false,
+            is_partial: false,
+            marks: vec![Mark::default(); sites.len()],
+            holdings: BTreeMap::new(),
+            loads: budgets::Loads::new(survey),
+            nets: terrain.networks.iter().map(|_| None).collect(),
+            notable: vec![Vec::new(); terrain.networks.len()],
+        };
+        let is_away =
+            |id: &Id| sites[*id].unwell || matches!(sites[*id].presence, Presence::Offline | Presence::Unknown);
+        let failed = (!terrain.budgets.is_empty()).then(|| failed_upgrades(world)).into_iter().flatten();
+        for id in survey.troubled.iter().copied().filter(is_away).chain(failed.filter_map(|name| terrain.id(name))) {
+            limits.mark(id, |mark| mark.is_away = true);
         }
-        let mut holdings = BTreeMap::new();
-        for (id, grant) in
-            grants.into_iter().filter(|(_, it)| !it.idle).filter_map(|(name, it)| Some((terrain.id(name)?, it)))
-        {
+        for (name, grant) in grants.into_iter().filter(|(_, grant)| !grant.idle) {
+            let Some(id) = terrain.id(name) else { continue };
             let dead = grant.dead_links.iter().filter_map(|name| terrain.id(name)).collect();
             let is_grouped = grant.work.as_ref().is_some_and(|work| !work.head.is_empty());
-            holdings.insert(id, Holding { since: grant.since.unwrap_or_default(), dead, is_grouped });
-            marks[id].is_holder = true;
+            limits.holdings.insert(id, Holding { since: grant.since.unwrap_or_default(), dead, is_grouped });
+            limits.marks[id].is_holder = true;
         }
-        let (loads, nets) =
-            (budgets::Loads::new(terrain, sites, &marks), terrain.networks.iter().map(|_| None).collect());
-        let mut limits =
-            Self { survey, terrain, sites, now, is_timeless: false, is_partial: false, marks, holdings, loads, nets };
+        let notable = limits.holdings.keys().chain(survey.troubled.iter().filter(|id| !limits.marks[**id].is_holder));
+        for (network, vertex) in notable.filter_map(|id| terrain.targets[*id].vertex) {
+            limits.notable[network].push(vertex);
+        }
         for id in Vec::from_iter(limits.holdings.keys().copied()) {
             limits.count(id, true);
         }

@@ -5,6 +5,7 @@
 //! holder's links stay as they were when it was admitted, and those that it may have cut off stay in the graph. A link
 //! to it may have died for real, though, so a candidate must pass on the graph as reported too.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use waveguide_api::Time;
@@ -112,21 +113,23 @@ impl Limits<'_> {
 
     fn build(&mut self, index: usize) -> Net {
         let network = &self.terrain.networks[index];
-        let vertices = || (1..network.members.len()).map(|vertex| (vertex, network.members[vertex]));
+        let notable = std::mem::take(&mut self.notable[index]);
+        let vertices = || notable.iter().map(|vertex| (*vertex, network.members[*vertex]));
         let holders = Vec::from_iter(vertices().filter(|(_, id)| self.marks[*id].is_holder));
         let (mut assumed, mut reported) = (Gaps::default(), Gaps::default());
-        for (vertex, id) in vertices().filter(|(_, id)| !self.sites[*id].dead.is_empty() || self.marks[*id].is_holder) {
-            for &far in network.graph.around(vertex).iter().filter(|far| **far != ROOT) {
+        for (vertex, id) in vertices() {
+            let frozen = self.holdings.get(&id).into_iter().flat_map(|holding| &holding.dead);
+            for &other in self.sites[id].dead.iter().chain(frozen) {
+                let Some((_, far)) = self.terrain.targets[other].vertex.filter(|(home, _)| *home == index) else {
+                    continue;
+                };
                 let link = (vertex.min(far), vertex.max(far));
-                assumed.dead.extend(self.is_assumed_dead(id, network.members[far]).then_some(link));
-                reported.dead.extend(self.is_reported_dead(id, network.members[far]).then_some(link));
+                assumed.dead.extend(self.is_assumed_dead(id, other).then_some(link));
+                reported.dead.extend(self.is_reported_dead(id, other).then_some(link));
             }
         }
-        assumed.absent = self.absent(
-            network,
-            &assumed,
-            holders.iter().filter_map(|(_, id)| self.holdings.get(id)).map(|it| it.since).min(),
-        );
+        let earliest = holders.iter().filter_map(|(_, id)| self.holdings.get(id)).map(|it| it.since).min();
+        assumed.absent = self.absent(network, &notable, &assumed, earliest);
         reported.absent.clone_from(&assumed.absent);
 
         let is_unsure = |id: &Id| self.sites[*id].presence == Presence::Unknown && !self.marks[*id].is_holder;
@@ -152,21 +155,21 @@ impl Limits<'_> {
             let live = network.graph.walk(|from, to| {
                 assumed.passes(from, to) && (to == ROOT || !self.marks[network.members[to]].is_holder)
             });
-            for (_, id) in vertices().filter(|(it, _)| !live.reached(*it) && net.outages[0].shape.place(*it).is_some())
+            for vertex in
+                (1..network.members.len()).filter(|it| !live.reached(*it) && net.outages[0].shape.place(*it).is_some())
             {
-                self.mark(id, |mark| mark.is_away = true);
+                self.mark(network.members[vertex], |mark| mark.is_away = true);
             }
         }
         net
     }
 
     /// The vertices that are unreachable for no reason of ours. `earliest` is when the first holder was admitted.
-    fn absent(&self, network: &Network, gaps: &Gaps, earliest: Option<Time>) -> std::collections::BTreeSet<usize> {
+    fn absent(&self, network: &Network, notable: &[usize], gaps: &Gaps, earliest: Option<Time>) -> BTreeSet<usize> {
         let site = |vertex: usize| &self.sites[network.members[vertex]];
         let is_holder = |vertex: usize| self.marks[network.members[vertex]].is_holder;
         let is_gone = |vertex: usize| matches!(site(vertex).presence, Presence::Offline | Presence::NeverJoined);
-        let mut gone =
-            Vec::from_iter((1..network.members.len()).filter(|vertex| is_gone(*vertex) && !is_holder(*vertex)));
+        let mut gone = Vec::from_iter(notable.iter().copied().filter(|vertex| is_gone(*vertex) && !is_holder(*vertex)));
         if let Some(earliest) = earliest.filter(|_| !gone.is_empty()) {
             let live =
                 network.graph.walk(|from, to| gaps.passes(from, to) && (to == ROOT || !is_holder(to) && !is_gone(to)));

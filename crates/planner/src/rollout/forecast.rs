@@ -203,12 +203,14 @@ impl Run<'_> {
                     Ok(party) => {
                         let stint = self.start(party);
                         running.entry(now.plus(self.seconds(stint.step))).or_default().push(stint);
-                        (streak, _) = (0, gone.push(at));
+                        gone.push(at);
+                        streak = 0;
                     }
                     Err(refusal) => {
                         if let Some(opens) = refusal.opens() {
                             parked.entry(opens).or_default().push(at);
-                            (streak, _) = (0, gone.push(at));
+                            gone.push(at);
+                            streak = 0;
                         }
                     }
                 }

@@ -1,6 +1,6 @@
 //! The targets of one network that are being changed, and whether one more may join them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::block::Down;
@@ -24,12 +24,13 @@ pub struct Outage {
     pub shape: Arc<Shape>,
     /// None of these hangs behind another.
     down: BTreeSet<usize>,
-    blocks: Vec<Option<Down>>,
+    /// Only those in which somebody has been down.
+    blocks: BTreeMap<usize, Down>,
 }
 
 impl Outage {
     pub fn new(shape: Arc<Shape>) -> Self {
-        Self { down: BTreeSet::new(), blocks: vec![None; shape.blocks.len()], shape }
+        Self { down: BTreeSet::new(), blocks: BTreeMap::new(), shape }
     }
 
     /// The one that is down and the sole way to this place.
@@ -44,7 +45,7 @@ impl Outage {
             return Err(Snag::Carries);
         }
         let (index, vertex) = self.shape.seats[place];
-        let (block, Some(down)) = (&self.shape.blocks[index], &mut self.blocks[index]) else { return Ok(()) };
+        let (block, Some(down)) = (&self.shape.blocks[index], self.blocks.get_mut(&index)) else { return Ok(()) };
         match down.can_spare(block, vertex) {
             true => Ok(()),
             false if down.gateways > 0 && block.is_gateway(vertex) => Err(Snag::Gateway),
@@ -58,7 +59,7 @@ impl Outage {
         let (index, vertex) = self.shape.seats[place];
         let block = &self.shape.blocks[index];
         if changed && block.places.len() > 2 {
-            self.blocks[index].get_or_insert_with(|| Down::new(block)).set(block, vertex, down);
+            self.blocks.entry(index).or_insert_with(|| Down::new(block)).set(block, vertex, down);
         }
     }
 
@@ -66,7 +67,7 @@ impl Outage {
     pub fn culprits(&self, place: usize, snag: Snag) -> Vec<usize> {
         let index = self.shape.seats[place].0;
         let block = &self.shape.blocks[index];
-        let neighbours = self.blocks[index].iter().flat_map(Down::members);
+        let neighbours = self.blocks.get(&index).into_iter().flat_map(Down::members);
         match snag {
             Snag::Behind => self.head_over(place).into_iter().collect(),
             Snag::Carries => self.down.range(self.shape.behind(place)).copied().collect(),

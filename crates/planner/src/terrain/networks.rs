@@ -35,8 +35,8 @@ impl Terrain {
         }
 
         let graph = Graph::new(self.targets.len(), links);
-        for first in 0..self.targets.len() {
-            if let Some(home) = homes[first].filter(|_| self.targets[first].vertex.is_none()) {
+        for (first, home) in homes.into_iter().enumerate() {
+            if let Some(home) = home.filter(|_| self.targets[first].vertex.is_none()) {
                 self.add_network(first, home, &graph, &gateways);
             }
         }

@@ -77,7 +77,10 @@ impl Simulation {
             Crash(writes) => self.hub.writes_left = Some(*writes),
             Lag(seconds) => self.hub.lag = (*seconds).into(),
             Garble(percent) => self.network.garble = *percent,
-            Blind(is_blind) => (self.hub.is_blind, ()) = (*is_blind, self.hub.stir()),
+            Blind(is_blind) => {
+                self.hub.is_blind = *is_blind;
+                self.hub.stir();
+            }
             Why(name) => self.tell_why(name),
             Plan(name) => self.tell_plan(name),
         }

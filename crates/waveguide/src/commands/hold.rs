@@ -14,13 +14,12 @@ pub fn run(state_dir: &Path, reason: Option<&str>) -> Result<()> {
         state_dir.display()
     );
     let path = state_dir.join(HOLD_FILE);
-    let result = match reason {
-        Some(reason) => std::fs::write(&path, reason)
-            .map(|()| say!("This target is on hold. A step that has begun still finishes.")),
-        None => std::fs::remove_file(&path).map(|()| say!("The hold is lifted.")),
+    let done = match reason.map_or_else(|| std::fs::remove_file(&path), |reason| std::fs::write(&path, reason)) {
+        Ok(()) if reason.is_some() => "This target is on hold. A step that has begun still finishes.",
+        Ok(()) => "The hold is lifted.",
+        Err(error) if error.kind() == ErrorKind::NotFound && reason.is_none() => "There was no hold.",
+        Err(error) => return Err(error).with_context(|| format!("cannot change {}", path.display())),
     };
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound && reason.is_none() => Ok(say!("There was no hold.")),
-        result => result.with_context(|| format!("cannot change {}", path.display())),
-    }
+    say!("{done}");
+    Ok(())
 }

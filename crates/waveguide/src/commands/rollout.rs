@@ -136,9 +136,10 @@ pub async fn tell(hub: &Hub, rollout: Rollout, command: Command, format: &Output
         }
         anyhow::Ok(())
     };
-    tokio::time::timeout(UPTAKE, uptake)
-        .await
-        .unwrap_or_else(|_| Ok(note!("warning: it is stored, but the hub has not acted on it yet")))?;
+    match tokio::time::timeout(UPTAKE, uptake).await {
+        Ok(result) => result?,
+        Err(_) => note!("warning: it is stored, but the hub has not acted on it yet"),
+    }
     confirm(&key, &command, format);
     Ok(())
 }

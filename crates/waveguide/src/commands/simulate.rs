@@ -20,7 +20,8 @@ pub fn run(flags: Simulate) -> Result<bool> {
     let outcomes = match (flags.seed, flags.runs) {
         (first, Some(runs)) => return many(first.unwrap_or(1).into(), runs.into(), flags.output.is_json()),
         (Some(seed), None) if flags.print => {
-            return Ok((say!("{}", yaml::write(&simulator::random(seed.into())).trim_end()), true).1);
+            say!("{}", yaml::write(&simulator::random(seed.into())).trim_end());
+            return Ok(true);
         }
         (Some(seed), None) => vec![seeded(seed.into())?],
         (None, None) => {

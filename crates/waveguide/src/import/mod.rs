@@ -64,7 +64,9 @@ fn items<'a>(parent: &'a Value, prefix: &str, field: &str, problems: &mut Proble
         .flatten()
         .enumerate()
         .map(|(index, it)| (format!("{prefix}{field}[{index}]"), it));
-    all.filter(|(path, item)| item.is_object() || (problems.error(path, "must be an object"), false).1).collect()
+    let (objects, others): (Vec<_>, Vec<_>) = all.partition(|(_, item)| item.is_object());
+    others.into_iter().for_each(|(path, _)| problems.error(path, "must be an object"));
+    objects
 }
 
 /// A name, which some tools write as a number. Empty if it is absent.
@@ -73,7 +75,10 @@ fn text(item: &Value, path: &str, field: &str, problems: &mut Problems) -> Strin
         Value::String(text) if text.len() <= 1000 => text.clone(),
         Value::Number(number) => number.to_string(),
         Value::Null => String::new(),
-        _ => (problems.error(format!("{path}.{field}"), "must be a string of at most 1,000 bytes"), String::new()).1,
+        _ => {
+            problems.error(format!("{path}.{field}"), "must be a string of at most 1,000 bytes");
+            String::new()
+        }
     }
 }
 
