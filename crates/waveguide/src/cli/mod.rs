@@ -1,5 +1,8 @@
 //! The commands and their flags. Doc comments are the help text.
 
+mod rollouts;
+mod values;
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,7 +11,9 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use waveguide_api::resources::Role;
 use waveguide_api::selector::Selector;
 use waveguide_api::time::parse_duration;
-use waveguide_api::{Time, names};
+
+pub use rollouts::*;
+use values::{address, at_least, label, role, url};
 
 /// Shows the drift in a fleet of Kubernetes clusters, and fixes it within its routes, budgets and windows.
 ///
@@ -376,127 +381,6 @@ pub struct Diff {
 }
 
 #[derive(Args)]
-pub struct Named {
-    /// A Rollout or a ClusterGroupUpgrade; rollout/NAME or cgu/NAME if both exist
-    #[arg(value_parser = rollout)]
-    pub name: String,
-    /// The default is the kubeconfig's
-    #[arg(short, long, value_parser = label)]
-    pub namespace: Option<String>,
-    #[command(flatten)]
-    pub output: Output,
-}
-
-#[derive(Subcommand)]
-pub enum Rollout {
-    /// Show its progress, and who is waiting for what
-    Status {
-        #[command(flatten)]
-        rollout: Named,
-        /// Follow it until it ends or halts
-        #[arg(short, long)]
-        watch: bool,
-        /// Stop following after this long, with status 1
-        #[arg(long, value_name = "TIME", requires = "watch", value_parser = at_least::<1>)]
-        timeout: Option<Duration>,
-    },
-    /// Start no further target. Those that have started finish
-    Pause(Named),
-    /// Start, or carry on after a pause
-    Resume(Named),
-    /// Approve the stage that is waiting, or let one target pass its limits
-    Approve {
-        #[command(flatten)]
-        rollout: Named,
-        /// Approve this stage, which may be a later one
-        #[arg(long, value_name = "NAME", value_parser = label)]
-        stage: Option<String>,
-        /// Let this target pass the budgets and windows that could never admit it. This is audited
-        #[arg(long, value_name = "NAME", value_parser = label, conflicts_with = "stage")]
-        target: Option<String>,
-        /// Let it pass all budgets, windows and freezes. Routes and holds still apply
-        #[arg(long, requires = "target")]
-        now: bool,
-    },
-    /// Try the failed targets again, and carry on after a halt
-    Retry(Named),
-    /// End it now, and leave every target as it is
-    Abort(Named),
-    /// Restore what it changed, within the same limits
-    Rollback {
-        #[command(flatten)]
-        rollout: Named,
-        /// Pass budgets, windows and freezes. Routes and holds still apply. This is audited
-        #[arg(long)]
-        emergency: bool,
-    },
-}
-
-#[derive(Args, Default)]
-#[command(group = clap::ArgGroup::new("what").required(true).multiple(true).args(["name", "paths"]))]
-pub struct Plan {
-    /// A rollout on the hub, or one of several in the files
-    #[arg(value_parser = rollout)]
-    pub name: Option<String>,
-    #[command(flatten)]
-    pub files: Files,
-    /// For documents that name none
-    #[arg(short, long, value_parser = label)]
-    pub namespace: Option<String>,
-    /// Use only the files, even if a hub is found
-    #[arg(long, requires = "paths")]
-    pub no_hub: bool,
-    /// When it starts, such as 2026-01-31T22:00:00Z [default: now]
-    #[arg(long, value_name = "TIME", value_parser = instant)]
-    pub at: Option<Time>,
-    #[command(flatten)]
-    pub output: Output,
-}
-
-#[derive(Subcommand)]
-pub enum Topology {
-    /// Print ManagedNodes and a Topology for a NetJSON or Terragraph file
-    Import(Import),
-    /// Compare the links that agents report with the declared ones
-    Diff(Output),
-}
-
-#[derive(Args)]
-pub struct Import {
-    /// The file, or - for standard input
-    pub file: PathBuf,
-    /// The Topology's name [default: the network's, or the file's]
-    #[arg(long, value_parser = label)]
-    pub name: Option<String>,
-    /// Put before every name, to keep two networks apart
-    #[arg(long, value_parser = label)]
-    pub prefix: Option<String>,
-    /// A further gateway, as the file names it; repeat it for more
-    #[arg(long, value_name = "NODE")]
-    pub gateway: Vec<String>,
-    #[command(flatten)]
-    pub output: Output,
-}
-
-#[derive(Args)]
-#[command(group = clap::ArgGroup::new("what").required(true).multiple(true).args(["paths", "seed", "runs"]))]
-pub struct Simulate {
-    #[command(flatten)]
-    pub files: Files,
-    /// Show the random run with this seed; with --runs, the first seed
-    #[arg(long, value_name = "N", conflicts_with = "paths")]
-    pub seed: Option<u32>,
-    /// Make this many random runs, and print the seeds of those that fail
-    #[arg(long, value_name = "N", conflicts_with = "paths")]
-    pub runs: Option<u32>,
-    /// Print the seed's scenario instead of running it
-    #[arg(long, requires = "seed", conflicts_with_all = ["runs", "output"])]
-    pub print: bool,
-    #[command(flatten)]
-    pub output: Output,
-}
-
-#[derive(Args)]
 #[command(mut_arg("paths", |paths| paths.required(true)))]
 pub struct Check {
     #[command(flatten)]
@@ -506,48 +390,6 @@ pub struct Check {
     pub against: Vec<PathBuf>,
     #[command(flatten)]
     pub output: Output,
-}
-
-fn label(text: &str) -> Result<String, String> {
-    names::dns_label(text).map(|()| text.into())
-}
-
-fn rollout(text: &str) -> Result<String, String> {
-    names::dns_subdomain(crate::commands::split(text).1).map(|()| text.into())
-}
-
-fn instant(text: &str) -> Result<Time, String> {
-    let is_sane = |time: &Time| (0..200_000_000_000).contains(&time.0);
-    Time::parse(text).filter(is_sane).ok_or("write it like 2026-01-31T22:00:00Z, with Z or an offset".into())
-}
-
-fn role(text: &str) -> Result<Role, String> {
-    serde_json::from_value(text.into()).map_err(|_| "the roles are viewer, operator and admin".into())
-}
-
-fn at_least<const SECONDS: u64>(text: &str) -> Result<Duration, String> {
-    Some(parse_duration(text)?)
-        .filter(|time| time.as_secs() >= SECONDS)
-        .ok_or(format!("it must be at least {SECONDS}s"))
-}
-
-fn address(text: &str) -> Result<SocketAddr, String> {
-    let full = match text.rsplit_once(':') {
-        Some(("", port)) => format!("0.0.0.0:{port}"),
-        Some(("localhost", port)) => format!("127.0.0.1:{port}"),
-        _ => text.into(),
-    };
-    full.parse().map_err(|_| "write an IP address and a port, such as 0.0.0.0:7443 or [::]:7443".into())
-}
-
-fn url(text: &str) -> Result<http::Uri, String> {
-    let full = if text.contains("://") { text.into() } else { format!("https://{text}") };
-    let is_plain = |url: &http::Uri| {
-        let host = url.host().unwrap_or_default();
-        let bare = url.port_u16().map_or(host.into(), |port| format!("{host}:{port}"));
-        !host.is_empty() && url.to_string() == format!("https://{bare}/")
-    };
-    full.parse().ok().filter(is_plain).ok_or("write it as https://host:port, with no path".into())
 }
 
 #[test]
