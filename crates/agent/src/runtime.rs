@@ -117,7 +117,8 @@ impl Runtime<'_> {
             !self.options.read_only && is_allowed(inbox) && is_allowed(&self.received.borrow())
         };
         let earlier = journal.clone();
-        let left = journal.undo(site, &may_write).await.inspect_err(|error| tracing::warn!(%error, "cannot undo yet"));
+        let left =
+            journal.undo(begun, site, &may_write).await.inspect_err(|error| tracing::warn!(%error, "cannot undo yet"));
         if *journal != earlier {
             tracing::info!(rollout = grant.rollout, "undid a rollout's changes");
             self.folder.save(&self.journals).await?;

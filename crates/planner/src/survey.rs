@@ -17,8 +17,8 @@ pub struct Site {
     pub presence: Presence,
     /// When its connection last changed.
     pub since: Time,
-    /// A Rollout failed on it, and it has not recovered.
-    pub unwell: bool,
+    /// A Rollout failed on it, and it has not recovered: the policy at which, unless that was a rollback.
+    pub unwell: Option<String>,
     /// Set on the target itself.
     pub hold: Option<String>,
     /// The neighbours to which it reports its link dead.
@@ -27,7 +27,7 @@ pub struct Site {
 
 impl Site {
     fn is_troubled(&self) -> bool {
-        self.presence != Presence::Live || self.unwell || !self.dead.is_empty()
+        self.presence != Presence::Live || self.unwell.is_some() || !self.dead.is_empty()
     }
 }
 
@@ -108,7 +108,10 @@ impl Survey {
         Site {
             presence,
             since: report.and_then(|report| report.connection.since).unwrap_or_default(),
-            unwell: scene.assignments.get(&key).is_some_and(|it| it.outcomes.values().any(|work| work.unwell)),
+            unwell: scene
+                .assignments
+                .get(&key)
+                .and_then(|it| Some(it.outcomes.values().find(|work| work.unwell)?.policy.clone())),
             hold: report.map(|report| report.observed.hold.clone()).filter(|why| !why.is_empty()),
             dead: alive
                 .map(|alive| self.terrain.neighbours(id).filter(|it| !alive.contains(it)).collect())

@@ -92,6 +92,11 @@ pub trait Cluster: Send {
         namespaced: bool,
     ) -> impl Future<Output = Result<Option<Resource>, ApiError>> + Send;
 
+    /// Every kind whose objects go when their namespace is deleted.
+    fn namespaced_kinds(&mut self) -> impl Future<Output = Result<Vec<Resource>, ApiError>> + Send {
+        async { Err(Failure::Forbidden.because("this cluster does not list its kinds")) }
+    }
+
     fn get(&mut self, at: &Read) -> impl Future<Output = Result<Option<Value>, ApiError>> + Send;
 
     fn list(&mut self, at: &Read) -> impl Future<Output = Result<Vec<Value>, ApiError>> + Send;

@@ -109,6 +109,18 @@ impl Cluster for MemoryCluster {
         }))
     }
 
+    async fn namespaced_kinds(&mut self) -> Result<Vec<Resource>, ApiError> {
+        let resource = |(at, object): (&Place, &Value)| Resource {
+            api_version: object["apiVersion"].as_str().unwrap_or_default().into(),
+            kind: at[1].clone(),
+            plural: plural(&at[1]),
+            namespaced: true,
+        };
+        let mut kinds = Vec::from_iter(self.objects.iter().filter(|(at, _)| !at[2].is_empty()).map(resource));
+        kinds.dedup();
+        Ok(kinds)
+    }
+
     async fn get(&mut self, at: &Read) -> Result<Option<Value>, ApiError> {
         Ok(self.objects.get(&place(at)).cloned())
     }

@@ -83,6 +83,10 @@ impl Cluster for Running {
         self.objects.resource(api_version, kind, namespaced).await
     }
 
+    async fn namespaced_kinds(&mut self) -> Result<Vec<Resource>, ApiError> {
+        self.objects.namespaced_kinds().await
+    }
+
     async fn get(&mut self, at: &Read) -> Result<Option<Value>, ApiError> {
         self.objects.get(at).await
     }

@@ -117,7 +117,7 @@ impl Fleet {
         }
         let spec = json!({"selector": {}, "steps": [{"policy": "p"}], "maxConcurrency": 1000, "targetTimeout": "1d"});
         let status =
-            json!({"phase": "InProgress", "stageIndex": 1, "pinned": [{"step": {"policy": "p"}, "policy": policy}]});
+            json!({"phase": "InProgress", "stage": "(rest)", "pinned": [{"step": {"policy": "p"}, "policy": policy}]});
         let rollout = json!({"metadata": {"name": "r", "uid": "r"}, "spec": spec, "status": status});
         fleet.estate.rollouts.insert(Key::global("r"), serde_json::from_value(rollout).unwrap());
         fleet.placed.insert(name);

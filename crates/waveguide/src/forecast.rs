@@ -28,7 +28,13 @@ pub fn print(title: &str, plan: &Forecast, start: Time, has_hub: bool, is_json: 
     } else {
         "without a hub, so every target counts as up and as needing the work"
     };
-    say!("{title}, {basis}.\nTargets: {targets}. Batches: {} (lower bound {}).", batches.len(), plan.lower_bound);
+    let more_targets =
+        if plan.left_out.is_empty() { String::new() } else { format!(" in batches, {} in none", plan.left_out.len()) };
+    say!(
+        "{title}, {basis}.\nTargets: {targets}{more_targets}. Batches: {} (lower bound {}).",
+        batches.len(),
+        plan.lower_bound
+    );
     if plan.unneeded > 0 {
         say!("Targets that need no work: {}.", plan.unneeded);
     }

@@ -76,24 +76,45 @@ impl Kubernetes {
         }
         self.call(method, &path, Some(body)).await
     }
-}
 
-impl Cluster for Kubernetes {
-    async fn resource(&mut self, api_version: &str, kind: &str, _: bool) -> Result<Option<Resource>, ApiError> {
+    /// The kinds of one group and version, each with its verbs.
+    async fn served(&mut self, api_version: &str) -> Result<Vec<(Resource, &Value)>, ApiError> {
         if !self.discovery.contains_key(api_version) {
             let found = self.fetch(&root(api_version)?).await?;
             self.discovery.insert(api_version.into(), found);
         }
-        let served = self.discovery[api_version].iter().filter_map(|list| list["resources"].as_array()).flatten();
-        Ok(served.filter(|entry| entry["kind"] == kind).find_map(|entry| {
-            let plural = entry["name"].as_str().filter(|name| !name.contains('/'))?.into();
-            Some(Resource {
+        let entries = self.discovery[api_version].iter().filter_map(|list| list["resources"].as_array()).flatten();
+        Ok(Vec::from_iter(entries.filter_map(|entry| {
+            let resource = Resource {
                 api_version: api_version.into(),
-                kind: kind.into(),
-                plural,
+                kind: entry["kind"].as_str()?.into(),
+                plural: entry["name"].as_str().filter(|name| !name.contains('/'))?.into(),
                 namespaced: entry["namespaced"] == true,
-            })
-        }))
+            };
+            Some((resource, &entry["verbs"]))
+        })))
+    }
+}
+
+impl Cluster for Kubernetes {
+    async fn resource(&mut self, api_version: &str, kind: &str, _: bool) -> Result<Option<Resource>, ApiError> {
+        Ok(self.served(api_version).await?.into_iter().map(|(resource, _)| resource).find(|it| it.kind == kind))
+    }
+
+    async fn namespaced_kinds(&mut self) -> Result<Vec<Resource>, ApiError> {
+        let (index, mut kinds) = (self.call(Method::GET, "/apis", None).await?, Vec::<Resource>::new());
+        let versions =
+            index["groups"].as_array().into_iter().flatten().filter_map(|group| group["versions"].as_array());
+        for version in
+            Vec::from_iter(versions.flatten().filter_map(|version| version["groupVersion"].as_str()).chain(["v1"]))
+        {
+            for (kind, verbs) in self.served(version).await? {
+                let takes = |verb: &str| verbs.as_array().is_some_and(|verbs| verbs.iter().any(|it| it == verb));
+                let is_known = kinds.iter().any(|it| it.plural == kind.plural && it.group() == kind.group());
+                kinds.extend((kind.namespaced && takes("list") && takes("delete") && !is_known).then_some(kind));
+            }
+        }
+        Ok(kinds)
     }
 
     async fn get(&mut self, at: &Read) -> Result<Option<Value>, ApiError> {

@@ -148,6 +148,10 @@ shapes! {
         pub waiting: BTreeMap<String, usize>,
         /// The first 100 failures, with their causes. A deleted target's stays.
         pub failures: BTreeMap<String, String>,
+        /// Once a rollback has begun, the failures that came before it.
+        pub earlier_failures: BTreeMap<String, String>,
+        /// How many targets it had to give up, as they were deleted before their retry or rollback.
+        pub lost: usize,
         /// The name of the running stage.
         pub stage: String,
         /// Its place: 0 for the canaries, then from 1.
@@ -192,7 +196,7 @@ shapes! {
         pub done: usize,
         /// Compliant already.
         pub unneeded: usize,
-        /// No step's policy is placed on them, they were deleted, or the rollout ended before their turn.
+        /// No step's policy is placed on them, they left in mid-run, or the rollout ended before their turn.
         pub skipped: usize,
         /// Timed out, or not healthy.
         pub failed: usize,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::RolloutStatus;
 use crate::Object;
 
 /// The UID that the others are meant for. They mean nothing on a copy of the object.
@@ -15,10 +16,14 @@ pub const RETRY: &str = "waveguide.dev/retry";
 pub const RESUME: &str = "waveguide.dev/resume";
 /// Followed by a stage's name.
 pub const APPROVE: &str = "approve.waveguide.dev/";
-/// Followed by a target's name, which the audit log thus shows. The value is [`IMPOSSIBLE`] or [`ALL`].
+/// These two are followed by a target's name, which the audit log thus shows.
 pub const OVERRIDE: &str = "override.waveguide.dev/";
-pub const IMPOSSIBLE: &str = "impossible";
-pub const ALL: &str = "all";
+/// Its value is a [`direction`]: leave to change a target at once is no leave to change it back at once.
+pub const FORCE: &str = "now.waveguide.dev/";
+
+pub fn direction(undoing: bool) -> &'static str {
+    if undoing { "rollback" } else { "true" }
+}
 
 #[derive(Clone, Debug, PartialEq, serde::Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -44,19 +49,17 @@ pub fn get<'a>(rollout: &'a impl Object, key: &str) -> Option<&'a str> {
 
 fn is_command(key: &str) -> bool {
     [PAUSE, ABORT, ROLLBACK, EMERGENCY, RETRY, RESUME].contains(&key)
-        || key.starts_with(APPROVE)
-        || key.starts_with(OVERRIDE)
+        || [APPROVE, OVERRIDE, FORCE].iter().any(|prefix| key.starts_with(prefix))
 }
 
 impl Command {
-    /// The annotations to change; `None` removes one. `counted` is the larger of the counts of retries and resumes
-    /// that were acted on.
-    pub fn annotations(&self, rollout: &impl Object, counted: u32) -> BTreeMap<String, Option<String>> {
+    /// The annotations to change; `None` removes one. A ClusterGroupUpgrade has the default `status`.
+    pub fn annotations(&self, rollout: &impl Object, status: &RolloutStatus) -> BTreeMap<String, Option<String>> {
         let keys = rollout.meta().annotations.iter().flatten().map(|(key, _)| key);
         let foreign = keys.filter(|key| is_command(key) && get(rollout, key).is_none());
         let mut changes = BTreeMap::from_iter(foreign.map(|key| (key.clone(), None)));
         let mut set = |key: &str, value: Option<&str>| _ = changes.insert(key.into(), value.map(String::from));
-        let (on, next) = (Some("true"), counted.saturating_add(1).to_string());
+        let (on, next) = (Some("true"), status.retries.max(status.resumes).saturating_add(1).to_string());
         match self {
             Self::Pause => set(PAUSE, on),
             Self::Resume => {
@@ -71,8 +74,11 @@ impl Command {
                     .for_each(|(key, value)| set(key, value));
             }
             Self::Approve(stage) => set(&format!("{APPROVE}{stage}"), on),
-            Self::Override(target) => set(&format!("{OVERRIDE}{target}"), Some(IMPOSSIBLE)),
-            Self::Force(target) => set(&format!("{OVERRIDE}{target}"), Some(ALL)),
+            Self::Override(target) => {
+                set(&format!("{OVERRIDE}{target}"), on);
+                set(&format!("{FORCE}{target}"), None);
+            }
+            Self::Force(target) => set(&format!("{FORCE}{target}"), Some(direction(status.undoing))),
         }
         set(FOR, Some(rollout.id()));
         changes

@@ -26,8 +26,8 @@ shapes! {
         pub state: WorkState,
         /// The step that it is at, from 0.
         pub step: usize,
-        /// The stage in which it started.
-        pub stage: usize,
+        /// The name of the stage in which it started.
+        pub stage: String,
         /// How many retries the rollout had had by then.
         pub attempt: u32,
         /// Whether this is the way back.

@@ -25,7 +25,7 @@ impl Engine {
         }
         // An override is on record before it takes effect. A write that fails leaves an entry too many.
         for (rollout, target, waiver) in settled.waived {
-            let passes = if waiver == Waiver::All { steer::ALL } else { steer::IMPOSSIBLE };
+            let passes = if waiver == Waiver::All { "all" } else { "impossible" };
             let entry = json!({"verb": "override", "kind": rollout.kind, "targets": [target], "passes": passes});
             self.shared.audit.record(&format!("rollout:{}", rollout.key()), entry);
         }

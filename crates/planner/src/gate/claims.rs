@@ -20,7 +20,7 @@ impl Claim {
 /// What an upgrade asks of the limits for one cluster.
 pub fn ask(upgrade: Option<&ClusterGroupUpgrade>, id: Id, target: &str) -> Ask {
     let seconds = upgrade.and_then(|it| Span(it.annotation(EXPECTED_DURATION)?.into()).seconds().ok());
-    Ask { id, seconds: seconds.unwrap_or(0), waiver: upgrade.map_or(Waiver::None, |it| Waiver::of(it, target)) }
+    Ask { id, seconds: seconds.unwrap_or(0), waiver: upgrade.map_or(Waiver::None, |it| Waiver::of(it, target, false)) }
 }
 
 fn begin(grant: &mut Grant, step: usize, ask: Ask, start_by: Option<Time>, now: Time) {

@@ -89,7 +89,7 @@ impl Sitting<'_> {
             let grant = self.issue(holder, id, limits);
             grant.work = Some(Box::new(Work {
                 step: seat.step.into(),
-                stage: seat.started.map_or(field.stage, usize::from),
+                stage: field.rules.stages[seat.started.map_or(field.stage, usize::from)].name.clone(),
                 attempt: status.retries,
                 undoing: status.undoing,
                 touched: earlier.touched,

@@ -1,13 +1,15 @@
 //! A block in words: the rule, who is using it, and when that should clear.
 
+use std::collections::BTreeSet;
+
 use waveguide_api::resources::*;
 use waveguide_api::time::brief;
-use waveguide_api::{Time, clip};
+use waveguide_api::{Key, Time, clip};
 
 use super::{Ask, Block, Limits};
 use crate::route::Snag;
 use crate::terrain::Id;
-use crate::{Cause, Presence, some};
+use crate::{Cause, Presence, Reason, some};
 
 /// How many users of a rule are named.
 const MAX_USERS: usize = 100;
@@ -100,6 +102,9 @@ impl Limits<'_> {
             }
         };
         let mut cause = Cause { rule, ..block.reason().because(message).into() };
+        if block.reason() == Reason::Impossible {
+            cause.wait.message += &self.gaps_near(ask.id, &affected);
+        }
         if !users.is_empty() {
             self.add_users(&mut cause, &users, matches!(block, Block::Route(_) | Block::Strained), ledger);
         }
@@ -116,9 +121,12 @@ impl Limits<'_> {
                 .chain(&site.hold)
                 .map(|why| format!("It is on hold: {:?}.", clip(why, 200))),
         );
-        all.extend(
-            site.unwell.then(|| "A rollout failed on it, and it counts as down until it is healthy again.".into()),
-        );
+        all.extend(site.unwell.as_deref().map(|policy| match Key::from_dotted(policy) {
+            Some(policy) => format!(
+                "A Rollout failed on it, so it counts as down until it complies with {policy} and passes that Rollout's health checks. A retry or a new Rollout can repair it. Deleting the Rollout drops the checks, and taking the policy off the target drops that."
+            ),
+            None => "A rollback failed on it, so it counts as down until it is back and healthy.".into(),
+        }));
         all.extend(
             (!site.dead.is_empty()).then(|| format!("It reports these links dead: {}.", terrain.some(&site.dead))),
         );
@@ -145,9 +153,33 @@ impl Limits<'_> {
         all
     }
 
+    /// A dead link or an unreachable target can make a limit impossible for only as long as it lasts.
+    fn gaps_near(&self, head: Id, affected: &[Id]) -> String {
+        let (terrain, inside) = (self.terrain, BTreeSet::from_iter(affected));
+        let ways = affected
+            .iter()
+            .filter(|id| **id != head)
+            .flat_map(|id| terrain.neighbours(*id).map(move |other| (*id, other)));
+        let lost = ways.filter(|(_, other)| !inside.contains(other)).filter_map(|(id, other)| {
+            match self.sites[other].presence {
+                Presence::Live => {
+                    Some(format!("the link from {} to {} is dead", terrain.name(id), terrain.name(other)))
+                }
+                _ if terrain.neighbours(other).all(|it| inside.contains(&it)) && !terrain.is_gateway(other) => None,
+                _ => Some(format!("{} is unreachable", terrain.name(other))),
+            }
+        });
+        let lost = BTreeSet::from_iter(lost);
+        if lost.is_empty() {
+            String::new()
+        } else {
+            format!("; that may change when the network heals: {}", some(lost))
+        }
+    }
+
     fn windows(&self, affected: &[Id]) -> String {
         let names = self.calendars(affected).into_iter().flat_map(|index| &self.terrain.calendars[index].windows);
-        some(std::collections::BTreeSet::from_iter(names))
+        some(BTreeSet::from_iter(names))
     }
 
     fn closed(&self, ask: Ask, affected: &[Id], opens: Time) -> Cause {
@@ -200,7 +232,7 @@ impl Limits<'_> {
             some(each.iter().map(|(text, _)| text.as_str()).chain(std::iter::repeat_n("", users.len() - each.len())));
         cause.wait.message += &match cause.clears_at {
             Some(time) => format!(": {named}; that should clear by {time}"),
-            None => format!(": {named}; that clears when they are back, or deleted"),
+            None => format!(": {named}; that clears when those targets are healthy again, or deleted"),
         };
     }
 
@@ -223,7 +255,10 @@ impl Limits<'_> {
             (.., Presence::Offline) => ("unreachable".into(), None),
             (.., Presence::Unknown) => ("reconnecting".into(), None),
             _ if self.marks[id].is_holder => ("being changed".into(), None),
-            _ => ("failed, and not healthy yet".into(), None),
+            _ => match self.sites[id].unwell.as_deref().and_then(Key::from_dotted) {
+                Some(policy) => (format!("failed at {policy}, and not healthy yet"), None),
+                None => ("failed, and not healthy yet".into(), None),
+            },
         };
         (format!("{name} ({why})"), end)
     }

@@ -28,10 +28,10 @@ pub enum Waiver {
 }
 
 impl Waiver {
-    pub fn of(rollout: &impl Object, target: &str) -> Self {
-        match steer::get(rollout, &format!("{}{target}", steer::OVERRIDE)) {
-            Some(steer::ALL) => Self::All,
-            Some(steer::IMPOSSIBLE) => Self::Impossible,
+    pub fn of(rollout: &impl Object, target: &str, undoing: bool) -> Self {
+        match [steer::FORCE, steer::OVERRIDE].map(|prefix| steer::get(rollout, &format!("{prefix}{target}"))) {
+            [Some(direction), _] if direction == steer::direction(undoing) => Self::All,
+            [_, Some("true")] => Self::Impossible,
             _ => Self::None,
         }
     }
@@ -157,8 +157,9 @@ impl<'a> Limits<'a> {
             nets: terrain.networks.iter().map(|_| None).collect(),
             notable: vec![Vec::new(); terrain.networks.len()],
         };
-        let is_away =
-            |id: &Id| sites[*id].unwell || matches!(sites[*id].presence, Presence::Offline | Presence::Unknown);
+        let is_away = |id: &Id| {
+            sites[*id].unwell.is_some() || matches!(sites[*id].presence, Presence::Offline | Presence::Unknown)
+        };
         let failed = (!terrain.budgets.is_empty()).then(|| failed_upgrades(world)).into_iter().flatten();
         for id in survey.troubled.iter().copied().filter(is_away).chain(failed.filter_map(|name| terrain.id(name))) {
             limits.mark(id, |mark| mark.is_away = true);

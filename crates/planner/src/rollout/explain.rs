@@ -91,6 +91,9 @@ impl Field<'_> {
         let (word, text) = match self.seats[id].state {
             State::Done => ("Complete", "it took every step, and was healthy".into()),
             State::Failed => ("Failed", message),
+            State::Dropped => {
+                ("Skipped", "it left the selection before it was through, and is left as it was then".into())
+            }
             State::Undone { is_partly: false } => ("RolledBack", "what the rollout changed on it is restored".into()),
             State::Undone { is_partly: true } => ("RolledBack", format!("this could not be undone: {message}")),
             _ if phase.has_ended()
@@ -110,10 +113,19 @@ impl Field<'_> {
             }
             _ => match self.rollout.headline().filter(|it| phase == RolloutPhase::Preparing && it.reason != "Paused") {
                 Some(objection) => return Standing::Waiting(Reason::Invalid.because(&objection.message).into()),
-                None => return Standing::Waiting(self.cause(id, scene, limits)),
+                None => {
+                    let mut cause = self.cause(id, scene, limits);
+                    if work.is_some_and(|work| work.touched) && !self.is_undoing() {
+                        let (step, steps) = (self.seats[id].step + 1, self.rules.steps.len());
+                        cause.wait.message += &format!(". It is part-way, at step {step} of {steps}");
+                    }
+                    return Standing::Waiting(cause);
+                }
             },
         };
-        Standing::Settled(word, text)
+        let earlier =
+            self.rollout.status.earlier_failures.get(target).map(|why| format!(". Before that, it had failed: {why}"));
+        Standing::Settled(word, text + &earlier.unwrap_or_default())
     }
 
     pub(super) fn cause(&self, id: Id, scene: &Scene, limits: &mut Limits) -> Cause {

@@ -93,7 +93,7 @@ impl<'a> Field<'a> {
             failures: count(State::Failed) + deleted,
             failed_canary: canaries.find(|id| seats[*id].state == State::Failed),
             concurrency: rules.concurrency.limit(total).min(MAX_GRANTS),
-            has_waivers: keys.any(|key| key.starts_with(steer::OVERRIDE)),
+            has_waivers: keys.any(|key| key.starts_with(steer::OVERRIDE) || key.starts_with(steer::FORCE)),
             stage: 0,
             quota: 0,
             canary: None,
@@ -106,7 +106,7 @@ impl<'a> Field<'a> {
             locked,
             total,
         };
-        field.enter_stage(rollout.status.stage_index, limits);
+        field.enter_stage(field.running_stage(), limits);
         field
     }
 
@@ -142,7 +142,7 @@ impl<'a> Field<'a> {
     pub(crate) fn ask(&self, id: Id, step: usize) -> Ask {
         let waiver = match self.has_waivers {
             _ if self.is_undoing() && self.rollout.is_told(steer::EMERGENCY) => Waiver::All,
-            true => Waiver::of(self.rollout, self.terrain.name(id)),
+            true => Waiver::of(self.rollout, self.terrain.name(id), self.is_undoing()),
             false => Waiver::None,
         };
         Ask { id, seconds: self.expected(step).unwrap_or(0), waiver }

@@ -6,7 +6,7 @@ use waveguide_api::resources::*;
 use waveguide_api::time::brief;
 use waveguide_api::{Key, Time, clip};
 
-use super::health::{Doctor, Health, MAX_MESSAGE_BYTES};
+use super::health::{Doctor, Health, MAX_MESSAGE_BYTES, complaint};
 use super::roster::{Need, need};
 use super::rules::Rules;
 use crate::gate::{answer, is_declined};
@@ -36,10 +36,16 @@ impl Doctor<'_> {
         let has_begun = answer(&world, target, grant).is_some_and(|report| !report.unbegun);
         match pin.and_then(|pin| world.observed(target)?.on(&pin.name, &pin.revision)) {
             _ if world.presence(target) == Presence::Live && !has_begun => {
-                Health::Bad("its agent has not taken up the grant".into())
+                Health::Bad("its agent has not reported on this step yet".into())
             }
             None if world.presence(target) == Presence::Live => {
                 Health::Bad("it has not judged the pinned revision".into())
+            }
+            // Past the deadline the agent only reports, which hides what went wrong when it enforced.
+            Some(verdict)
+                if world.presence(target) == Presence::Live && verdict.compliant != Some(Compliance::Compliant) =>
+            {
+                Health::Bad(complaint(verdict, grant.deadline))
             }
             verdict => self.examine(target, format!("{}/{}", grant.id, grant.turn), verdict),
         }

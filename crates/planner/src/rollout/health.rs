@@ -25,6 +25,18 @@ pub(super) enum Health {
     Failing(String),
 }
 
+/// Why a target does not comply. With `before`, the last violation before that time is preferred to the latest.
+pub(super) fn complaint(verdict: &PolicyReport, before: Option<Time>) -> String {
+    let failing = verdict.details.iter().find(|it| it.compliant != Some(Compliance::Compliant));
+    let detail = failing.map(|template| {
+        let then = template.history.iter().find(|entry| entry.last_timestamp < before);
+        let then = then.map(|entry| entry.message.as_str()).filter(|message| message.starts_with("NonCompliant"));
+        format!(": {}", then.unwrap_or(template.message()))
+    });
+    let policy = Key::from_dotted(&verdict.name).unwrap_or_default();
+    clip(&format!("it does not comply with {policy}{}", detail.unwrap_or_default()), MAX_MESSAGE_BYTES).into()
+}
+
 /// Judges a target for one Rollout, and notes the checks that this needs.
 pub(super) struct Doctor<'a> {
     pub rollout: &'a Rollout,
@@ -53,12 +65,7 @@ impl Doctor<'_> {
         let mut last_lapse = report.connection.since;
         for verdict in verdicts {
             if verdict.compliant != Some(Compliance::Compliant) {
-                let failing = verdict.details.iter().find(|it| it.compliant != Some(Compliance::Compliant));
-                let detail = failing.map(|template| format!(": {}", template.message())).unwrap_or_default();
-                let policy = Key::from_dotted(&verdict.name).unwrap_or_default();
-                return Health::Bad(
-                    clip(&format!("it does not comply with {policy}{detail}"), MAX_MESSAGE_BYTES).into(),
-                );
+                return Health::Bad(complaint(verdict, None));
             }
             last_lapse = last_lapse.max(verdict.last_lapse);
         }

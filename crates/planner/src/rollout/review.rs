@@ -14,7 +14,7 @@ use super::{Field, objections, pin};
 use crate::assignment::Outcomes;
 use crate::cgu::Notice;
 use crate::limits::Limits;
-use crate::{ProbeKey, Scene, Survey, gate};
+use crate::{Presence, ProbeKey, Scene, Survey, gate};
 
 /// One evaluation's result. Nothing in it is lost if it is never stored: the next evaluation gives it again.
 #[derive(Debug, Default)]
@@ -34,7 +34,7 @@ pub struct Review {
 /// the status as it is.
 pub fn review(stored: &Rollout, scene: &Scene, survey: &mut Survey, now: Time, thorough: bool) -> Review {
     let (mut draft, mut out) = (stored.clone(), Review { status: stored.status.clone(), ..Review::default() });
-    obey(&mut draft, now);
+    obey(&mut draft, scene, now);
     if draft.phase().has_ended() && draft.phase() == stored.phase() {
         return out;
     }
@@ -53,7 +53,7 @@ pub fn review(stored: &Rollout, scene: &Scene, survey: &mut Survey, now: Time, t
     }
 
     let decisive = |it: &RolloutStatus| {
-        (it.phase, it.stage_index, it.soaking_since, it.lapsed_since, it.undoing, it.retries, it.resumes)
+        (it.phase, it.stage.clone(), it.soaking_since, it.lapsed_since, it.undoing, it.retries, it.resumes)
     };
     out.is_decisive = decisive(&draft.status) != decisive(&stored.status);
     if out.is_decisive || thorough {
@@ -64,7 +64,7 @@ pub fn review(stored: &Rollout, scene: &Scene, survey: &mut Survey, now: Time, t
 }
 
 /// Acts on `abort`, `rollback`, `retry` and `resume`.
-fn obey(rollout: &mut Rollout, now: Time) {
+fn obey(rollout: &mut Rollout, scene: &Scene, now: Time) {
     let (retries, resumes) = (rollout.times_told(steer::RETRY), rollout.times_told(steer::RESUME));
     let (aborts, rolls_back, phase) =
         (rollout.is_told(steer::ABORT), rollout.is_told(steer::ROLLBACK), rollout.phase());
@@ -84,15 +84,22 @@ fn obey(rollout: &mut Rollout, now: Time) {
     };
     if retries > status.retries && !next.has_ended() {
         status.retries = retries;
-        status.failures.clear();
+        // A deleted target that the spec names is counted as such.
+        let is_lost = |name: &String| {
+            !status.undoing && scene.world.presence(name) == Presence::Deleted && !rollout.spec.targets.contains(name)
+        };
+        status.lost += std::mem::take(&mut status.failures).into_keys().filter(is_lost).count();
     }
     status.resumes = status.resumes.max(resumes);
     set_phase(status, next, now);
 }
 
 fn turn_back(status: &mut RolloutStatus) {
+    let failures = std::mem::take(&mut status.failures);
+    if !status.undoing {
+        (status.earlier_failures, status.lost, status.counts) = (failures, 0, Tally::default());
+    }
     (status.undoing, status.soaking_since, status.lapsed_since) = (true, None, None);
-    status.failures.clear();
 }
 
 fn set_phase(status: &mut RolloutStatus, phase: RolloutPhase, now: Time) {
@@ -130,9 +137,11 @@ struct Run<'a> {
 impl Run<'_> {
     fn advance(&mut self, limits: &mut Limits) -> Note {
         self.note_targets();
+        self.note_stage();
         let rollout = self.field.rollout;
         if self.field.has_failed() && rollout.spec.on_failure == Some(OnFailure::Rollback) {
             let cause = self.field.failure();
+            self.field.list_failures(&mut self.status.failures, self.scene);
             turn_back(&mut self.status);
             self.status.phase = Some(RollingBack);
             return Note::TurnedBack(cause);
@@ -149,10 +158,18 @@ impl Run<'_> {
                 break;
             }
             self.field.enter_stage(self.field.stage + 1, limits);
-            self.status.stage_index = self.field.stage;
+            self.note_stage();
         }
         (self.status.soaking_since, self.status.lapsed_since) = (None, None);
         Note::None
+    }
+
+    /// A soak belongs to one stage.
+    fn note_stage(&mut self) {
+        let (status, name) = (&mut self.status, &self.field.rules.stages[self.field.stage].name);
+        if status.stage != *name {
+            (status.stage, status.soaking_since, status.lapsed_since) = (name.clone(), None, None);
+        }
     }
 
     fn record(&mut self, target: &str, work: Work) {
@@ -194,7 +211,7 @@ impl Run<'_> {
                 .outcome(target, field.rollout.id())
                 .and_then(|work| rules.steps.get(work.step)?.policy.as_ref());
             let verdict = pin.and_then(|pin| self.scene.world.observed(target)?.on(&pin.name, &pin.revision));
-            match doctor.examine(target, format!("stage {}", field.stage), verdict) {
+            match doctor.examine(target, format!("stage {}", self.status.stage), verdict) {
                 Health::Good { last_lapse, shown_at } => {
                     (lapse, shown) = (lapse.max(last_lapse), Some(shown.unwrap_or(now).min(shown_at)))
                 }

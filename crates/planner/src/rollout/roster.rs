@@ -24,6 +24,8 @@ pub enum State {
     Done,
     Unneeded,
     Unplaced,
+    /// It was changed, and left the selection before it was through.
+    Dropped,
     Failed,
     Undone {
         is_partly: bool,
@@ -166,15 +168,19 @@ impl<'a> Usher<'a> {
     pub fn seat(&self, id: Id, work: Option<&Work>) -> Seat {
         let (target, status) = (&self.survey.terrain.targets[id], &self.rollout.status);
         let touched = work.filter(|work| work.touched);
-        let mut seat = Seat { started: touched.map(|work| work.stage as u16), ..Seat::default() };
+        let started = touched.map(|work| self.rules.stage(&work.stage).unwrap_or(0) as u16);
+        let mut seat = Seat { started, ..Seat::default() };
         let is_failure = |work: &Work| work.attempt >= status.retries && work.undoing == status.undoing;
         let need = match work.map(|work| (work.state, work)) {
             Some((WorkState::Working, work)) => Err((State::Busy, work.step)),
-            Some((WorkState::RolledBack, work)) => Err((State::Undone { is_partly: !work.message.is_empty() }, 0)),
+            Some((WorkState::RolledBack, work)) if work.message.is_empty() || work.attempt >= status.retries => {
+                Err((State::Undone { is_partly: !work.message.is_empty() }, 0))
+            }
             Some((WorkState::Failed, work)) if is_failure(work) => Err((State::Failed, work.step)),
             _ if status.undoing => touched.map(|_| Need::Step(0)).ok_or((State::Out, 0)),
             Some((WorkState::Done, _)) => Err((State::Done, 0)),
             Some((WorkState::Unneeded, _)) => Err((State::Unneeded, 0)),
+            _ if touched.is_some() && !self.is_selected(id) => Err((State::Dropped, 0)),
             _ if !self.is_selected(id) || self.rules.steps.iter().all(|it| it.for_nodes != target.is_node) => {
                 Err((State::Out, 0))
             }

@@ -91,6 +91,11 @@ impl Rules {
         }
     }
 
+    /// Stages are remembered by name, as an edit may move them.
+    pub fn stage(&self, name: &str) -> Option<usize> {
+        self.stages.iter().position(|stage| stage.name == name)
+    }
+
     /// For one step, or for undoing all of them.
     pub fn timeout(&self, step: usize, undoing: bool) -> i64 {
         let steps = self.steps.iter().enumerate().filter(|(index, _)| undoing || *index == step);

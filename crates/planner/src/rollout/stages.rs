@@ -11,6 +11,14 @@ impl Field<'_> {
         self.rules.stages.len() - 1
     }
 
+    /// If an edit has removed the stage, the rollout goes back to the latest that changed a target. No edit takes it
+    /// past a stage that lacks its approval.
+    pub(super) fn running_stage(&self) -> usize {
+        let latest = || self.seats.iter().filter_map(|seat| seat.started).max().map_or(0, usize::from);
+        let stage = self.rules.stage(&self.rollout.status.stage).unwrap_or_else(latest);
+        (0..stage).find(|earlier| !self.is_approved(*earlier) && self.has_work()).unwrap_or(stage)
+    }
+
     /// A rollback has no stages.
     pub(super) fn enter_stage(&mut self, stage: usize, limits: &mut Limits) {
         self.stage = if self.is_undoing() { self.last_stage() } else { stage.min(self.last_stage()) };
@@ -51,7 +59,9 @@ impl Field<'_> {
 
     /// The canaries that are not through, but that have no seat: they were deleted, or are not selected.
     pub(super) fn lost_canaries(&self) -> impl Iterator<Item = &String> {
-        let is_lost = |name: &&String| self.terrain.id(name).is_none_or(|id| self.seats[id].state == State::Out);
+        let is_lost = |name: &&String| {
+            self.terrain.id(name).is_none_or(|id| matches!(self.seats[id].state, State::Out | State::Dropped))
+        };
         self.rollout.spec.canaries.iter().filter(|_| self.stage == 0).filter(is_lost)
     }
 

@@ -48,6 +48,17 @@ impl Field<'_> {
         }
     }
 
+    /// Brings the list up to date. A deleted target's entry stays.
+    pub(super) fn list_failures(&self, failures: &mut BTreeMap<String, String>, scene: &Scene) {
+        failures.retain(|name, _| self.terrain.id(name).is_none_or(|id| self.seats[id].state == State::Failed));
+        for target in self.having(|state| state == State::Failed).into_iter().map(|id| self.terrain.name(id)) {
+            if failures.len() < MAX_LISTED_FAILURES {
+                let work = super::explain::work(self.rollout, scene, target);
+                failures.insert(target.into(), work.map(|work| work.message.clone()).unwrap_or_default());
+            }
+        }
+    }
+
     fn failed_names(&self) -> String {
         let deleted = self.rollout.status.failures.keys().filter(|name| self.terrain.id(name).is_none());
         some(
@@ -75,8 +86,8 @@ impl Summary<'_> {
         status.waiting = BTreeMap::new();
         reasons.iter().for_each(|(_, reason)| *status.waiting.entry(reason.to_string()).or_default() += 1);
         self.count(&mut status, waiting.len());
-        (status.stage, status.observed_generation) =
-            (self.field.rules.stages[self.field.stage].name.clone(), rollout.metadata.generation);
+        (status.stage, status.stage_index) = (self.field.rules.stages[self.field.stage].name.clone(), self.field.stage);
+        status.observed_generation = rollout.metadata.generation;
         if phase == Preparing {
             status.pinned.clear();
         }
@@ -114,8 +125,13 @@ impl Summary<'_> {
         let count = |state: State| field.seats.iter().filter(|seat| seat.state == state).count();
         let is_gone =
             |name: &&String| !status.undoing && terrain.id(name).is_none() && !status.failures.contains_key(*name);
-        let (deleted, has_ended) =
+        let (named, has_ended) =
             (field.rollout.spec.targets.iter().filter(is_gone).count(), field.rollout.phase().has_ended());
+        if status.undoing {
+            // Only a deletion takes a target out of a rollback.
+            status.lost = status.counts.total.saturating_sub(field.total);
+        }
+        let deleted = named + status.lost;
         let partly_undone = count(State::Undone { is_partly: true });
         status.counts = Tally {
             total: field.total + deleted,
@@ -123,20 +139,15 @@ impl Summary<'_> {
             waiting: if has_ended { 0 } else { waiting },
             done: count(State::Done),
             unneeded: count(State::Unneeded),
-            skipped: count(State::Unplaced) + deleted + if has_ended { waiting + field.busy } else { 0 },
+            skipped: count(State::Unplaced)
+                + count(State::Dropped)
+                + deleted
+                + if has_ended { waiting + field.busy } else { 0 },
             failed: field.failures,
             rolled_back: count(State::Undone { is_partly: false }) + partly_undone,
             partly_undone,
         };
-        status.failures.retain(|name, _| terrain.id(name).is_none_or(|id| field.seats[id].state == State::Failed));
-        for id in field.having(|state| state == State::Failed) {
-            if status.failures.len() < MAX_LISTED_FAILURES {
-                status.failures.insert(
-                    terrain.name(id).into(),
-                    self.work(id).map(|work| work.message.clone()).unwrap_or_default(),
-                );
-            }
-        }
+        field.list_failures(&mut status.failures, self.scene);
         // A group's members wait for their head, which says nothing of the step.
         let done = field.having(|state| state == State::Done).into_iter().filter_map(|id| self.work(id));
         let done = Vec::from_iter(done.filter(|work| work.slack == 0));
@@ -172,6 +183,9 @@ impl Summary<'_> {
     fn headline(&self, status: &RolloutStatus, reasons: &[(Id, Reason)]) -> (&'static str, String) {
         let (field, counts, name) = (&self.field, &status.counts, self.field.rollout.name());
         let (tally, stage) = (tally(counts, status.undoing), &status.stage);
+        let first = status.earlier_failures.first_key_value();
+        let earlier =
+            first.map(|(target, why)| format!(". Before that, {target} had failed: {why}")).unwrap_or_default();
         let deferred = Vec::from_iter(field.deferred());
         let is_only_deferred = field.busy == 0 && !field.has_ready() && !deferred.is_empty();
         match (field.rollout.phase(), &self.note, field.obstacle()) {
@@ -179,11 +193,12 @@ impl Summary<'_> {
             (Complete, ..) => ("Completed", tally),
             (Failed, ..) => ("CompletedWithFailures", format!("{tally}: {}", field.failed_names())),
             (Aborted, ..) => ("Aborted", tally),
-            (RolledBack, ..) if counts.failed + counts.partly_undone > 0 => {
+            (RolledBack, ..) if counts.failed + counts.partly_undone + counts.skipped > 0 => {
                 let left = field.having(|state| matches!(state, State::Failed | State::Undone { is_partly: true }));
-                ("RolledBackInPart", format!("{tally}; not all could be undone on {}", field.terrain.some(&left)))
+                let left = if left.is_empty() { "targets that were deleted".into() } else { field.terrain.some(&left) };
+                ("RolledBackInPart", format!("{tally}; not all could be undone on {left}{earlier}"))
             }
-            (RolledBack, ..) => ("RolledBack", tally),
+            (RolledBack, ..) => ("RolledBack", tally + &earlier),
             (Halted, ..) => ("Halted", format!("{}; retry, roll back or abort. {tally}", field.failure())),
             (_, Note::Objection(reason, message), _) => (reason, message.clone()),
             (_, Note::TurnedBack(cause), _) => ("RollingBack", format!("{cause}; rolling back")),
@@ -230,17 +245,21 @@ impl Summary<'_> {
             let note = clip(&format!("Rollout {}: {text}", rollout.name()), 1024).into();
             all.push(Notice { reason, action: reason, note, cluster: cluster.cloned(), ..Notice::default() });
         };
+        let targets = format!("{} target{}", new.counts.total, if new.counts.total == 1 { "" } else { "s" });
         if old.started_at.is_none() && new.started_at.is_some() {
-            tell("Started", &format!("started on {} targets", new.counts.total), None);
+            tell("Started", &format!("started on {targets}"), None);
         }
-        for (target, why) in new.failures.iter().filter(|(target, _)| !old.failures.contains_key(*target)) {
+        let earlier = new.earlier_failures.iter().filter(|_| !old.undoing);
+        for (target, why) in
+            new.failures.iter().chain(earlier).filter(|(target, _)| !old.failures.contains_key(*target))
+        {
             tell("TargetFailed", &format!("{target} failed: {why}"), Some(target));
         }
         if let Note::TurnedBack(_) = self.note {
             tell("Halted", message, None);
         }
-        let was = Condition::find(&old.conditions, "Progressing").map(|it| (it.reason.as_str(), old.stage_index));
-        if headline == "AwaitingApproval" && was != Some((headline, new.stage_index)) {
+        let was = Condition::find(&old.conditions, "Progressing").map(|it| (it.reason.as_str(), &old.stage));
+        if headline == "AwaitingApproval" && was != Some((headline, &new.stage)) {
             tell("ApprovalNeeded", message, None);
         }
         match rollout.phase() {
@@ -248,7 +267,7 @@ impl Summary<'_> {
             Preparing => {}
             InProgress if old.started_at.is_none() => {}
             InProgress => tell("Resumed", "carries on", None),
-            RollingBack => tell("RollingBack", &format!("rolling back {} targets", new.counts.total), None),
+            RollingBack => tell("RollingBack", &format!("rolling back {targets}"), None),
             Halted => tell("Halted", message, None),
             Complete => tell("Succeeded", message, None),
             Failed => tell("Failed", message, None),

@@ -98,4 +98,10 @@ impl Terrain {
         }
         self.networks.push(Network { members, graph });
     }
+
+    pub fn is_gateway(&self, id: Id) -> bool {
+        self.targets[id]
+            .vertex
+            .is_some_and(|(network, vertex)| self.networks[network].graph.around(vertex).contains(&ROOT))
+    }
 }

@@ -112,11 +112,11 @@ impl Simulation {
 
     fn tell(&mut self, name: &str, command: &Command) {
         if let Some(rollout) = self.store.estate.rollouts.get_mut(&key(name)).map(Arc::make_mut) {
-            annotate(rollout, command.annotations(rollout, rollout.status.retries.max(rollout.status.resumes)));
+            annotate(rollout, command.annotations(rollout, &rollout.status));
         } else if let Some(upgrade) = self.store.upgrades.get_mut(&key(name)).map(Arc::make_mut) {
             match command {
                 Command::Pause | Command::Resume => upgrade.spec.enable = Some(*command == Command::Resume),
-                _ => annotate(upgrade, command.annotations(upgrade, 0)),
+                _ => annotate(upgrade, command.annotations(upgrade, &RolloutStatus::default())),
             }
         }
         self.hub.hear(Change::Rollout(key(name)), self.now);

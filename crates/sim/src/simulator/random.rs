@@ -29,7 +29,7 @@ pub fn random(seed: u64) -> Value {
         }
     }
     for _ in 0..dice.random.usize(0..30) {
-        let mut event = dice.fault(&rollouts);
+        let mut event = dice.fault(&rollouts, objects.last().is_some_and(|first| first["kind"] == "Rollout"));
         event["at"] = format!("{}s", dice.random.u32(..2 * 3600)).into();
         events.push(event);
     }
@@ -159,7 +159,7 @@ impl Dice {
         json!({"kind": "Rollout", "name": name, "spec": spec})
     }
 
-    fn fault(&mut self, rollouts: &[String]) -> Value {
+    fn fault(&mut self, rollouts: &[String], first_slides: bool) -> Value {
         let (name, rollout) = (self.name(), self.pick(rollouts));
         match self.random.u8(..24) {
             0..4 => json!({"crash": self.random.usize(..8)}),
@@ -175,6 +175,8 @@ impl Dice {
             14 | 15 => {
                 json!({"tell": {rollout: self.pick(&["pause", "resume", "resume", "retry", "abort", "rollback", "emergency"])}})
             }
+            16 if self.odds(3) => json!({"tell": {rollout: {"force": name}}}),
+            18 if first_slides && self.odds(2) => json!({"apply": self.rollout(&rollouts[0])}),
             16 if self.odds(3) => json!({"delete": rollout}),
             // Removing a target of a mesh could strand others for good.
             17 if self.links.is_empty() && name != "t0" => json!({"remove": name}),

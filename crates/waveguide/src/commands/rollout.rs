@@ -82,7 +82,7 @@ pub async fn run(hub: &Hub, command: cli::Rollout) -> Result<bool> {
                 it.status.remediation_plan.iter().flatten().any(|name| name == target),
                 "{target} is not in the plan of {key}"
             );
-            annotate(hub, &*it, &command, 0, json!({})).await?;
+            annotate(hub, &*it, &command, &RolloutStatus::default(), json!({})).await?;
             confirm(&key, &command, &named.output);
         }
         ((key, _), _) => bail!(
@@ -112,8 +112,14 @@ async fn status(hub: &Hub, named: &Named, follows: bool, timeout: Option<Duratio
 }
 
 /// The UID keeps the command from reaching a later object of the same name.
-async fn annotate<T: Object>(hub: &Hub, object: &T, command: &Command, counted: u32, mut patch: Value) -> Result<()> {
-    patch["metadata"] = json!({"uid": object.id(), "annotations": command.annotations(object, counted)});
+async fn annotate<T: Object>(
+    hub: &Hub,
+    object: &T,
+    command: &Command,
+    status: &RolloutStatus,
+    mut patch: Value,
+) -> Result<()> {
+    patch["metadata"] = json!({"uid": object.id(), "annotations": command.annotations(object, status)});
     rest::call::<Value>(&hub.client, Method::PATCH, &rest::path::<T>(&object.key()), &patch).await?;
     Ok(())
 }
@@ -122,7 +128,7 @@ pub async fn tell(hub: &Hub, rollout: Rollout, command: Command, format: &Output
     let (key, status, command) = (rollout.key(), &rollout.status, vetted(hub, &rollout, command).await?);
     let unpauses = rollout.spec.paused && matches!(command, Command::Resume | Command::Rollback | Command::Emergency);
     let patch = if unpauses { json!({"spec": {"paused": false}}) } else { json!({}) };
-    annotate(hub, &rollout, &command, status.retries.max(status.resumes), patch).await?;
+    annotate(hub, &rollout, &command, status, patch).await?;
     let has_acted = |new: &Rollout| match &command {
         Command::Retry => new.status.retries > status.retries,
         Command::Resume => new.status.resumes > status.resumes,
@@ -150,14 +156,14 @@ async fn vetted(hub: &Hub, rollout: &Rollout, command: Command) -> Result<Comman
     match &command {
         Command::Retry => {
             ensure!(!matches!(phase, Aborted | Complete), "{key} has ended as {phase}; create a new Rollout");
-            ensure!(status.counts.failed > 0 || phase == Halted, "no target of {key} has failed");
+            ensure!(
+                status.counts.failed + status.counts.partly_undone > 0 || phase == Halted,
+                "no target of {key} has failed"
+            );
         }
         Command::Rollback | Command::Emergency => {
             ensure!(status.started_at.is_some(), "{key} has not started, so there is nothing to roll back");
-            ensure!(
-                phase != RolledBack,
-                "{key} is rolled back already; `retry` tries the targets on which that failed"
-            );
+            ensure!(phase != RolledBack, "{key} is rolled back already; `retry` tries again what could not be undone");
         }
         _ if phase.has_ended() => bail!("{key} has ended as {phase}, which is final; create a new Rollout"),
         Command::Resume if phase == Halted => {
@@ -167,21 +173,24 @@ async fn vetted(hub: &Hub, rollout: &Rollout, command: Command) -> Result<Comman
                 .as_ref()
                 .and_then(|it| it.share().ok())
                 .map_or(0, |it| it.rounded_down(status.counts.total));
-            let is_within = status.counts.failed <= most
-                && !rollout.spec.canaries.iter().any(|it| status.failures.contains_key(it));
+            if let Some(canary) = rollout.spec.canaries.iter().find(|it| status.failures.contains_key(*it)) {
+                ensure!(
+                    rollout.is_paused(),
+                    "{key} has halted on its canary {canary}; `retry` it, or take it out of spec.canaries and allow for it in spec.maxFailures"
+                );
+            }
             ensure!(
-                is_within || rollout.is_paused(),
+                status.counts.failed <= most || rollout.is_paused(),
                 "{key} has halted on its failures; `retry` them, or raise spec.maxFailures to go on without them"
             );
         }
         Command::Approve(stage) => {
-            let manual = || (1..).zip(&rollout.spec.stages).filter(|(_, it)| it.approval == Some(Approval::Manual));
+            let manual = || rollout.spec.stages.iter().filter(|it| it.approval == Some(Approval::Manual));
             let is_waiting =
                 rollout.headline().is_some_and(|it| it.reason == "AwaitingApproval") || rollout.is_paused();
-            let found = manual().find(|(index, it)| {
-                if stage.is_empty() { is_waiting && *index == status.stage_index } else { it.name == *stage }
-            });
-            let names = output::some(&Vec::from_iter(manual().map(|(_, it)| &it.name)));
+            let found = manual()
+                .find(|it| if stage.is_empty() { is_waiting && it.name == status.stage } else { it.name == *stage });
+            let names = output::some(&Vec::from_iter(manual().map(|it| &it.name)));
             let advice = if names.is_empty() {
                 "no stage of it needs approval".into()
             } else {
@@ -192,7 +201,7 @@ async fn vetted(hub: &Hub, rollout: &Rollout, command: Command) -> Result<Comman
             } else {
                 format!("has no manual stage {stage}")
             };
-            return Ok(Command::Approve(found.with_context(|| format!("{key} {what}; {advice}"))?.1.name.clone()));
+            return Ok(Command::Approve(found.with_context(|| format!("{key} {what}; {advice}"))?.name.clone()));
         }
         Command::Override(target) | Command::Force(target) => {
             let view = View::whole(hub).await?;
@@ -216,7 +225,10 @@ async fn vetted(hub: &Hub, rollout: &Rollout, command: Command) -> Result<Comman
 
 fn confirm(key: &Key, command: &Command, format: &Output) {
     let (verb, text) = match command {
-        Command::Pause => ("pause", "is paused; targets that have started will finish".into()),
+        Command::Pause => (
+            "pause",
+            "is paused; targets in progress will finish, and those that rest between steps stay as they are".into(),
+        ),
         Command::Resume => ("resume", "carries on".into()),
         Command::Retry => ("retry", "tries its failed targets again".into()),
         Command::Abort => ("abort", "is aborted; what it changed stays until you roll it back".into()),

@@ -61,7 +61,11 @@ fn a_failure_halts_or_rolls_back(store: Store) {
     hub.waveguide("rollout status halts --watch").says(1, "2 of 3 done, 1 failed: sim-2");
 
     hub.apply(&(setting("q", "v") + &rollout("back", "q", "targetTimeout: 4s, onFailure: Rollback")));
-    hub.waveguide("rollout status back --watch").says(1, "2 of 2 rolled back");
+    hub.waveguide("rollout status back --watch").says(1, "2 of 2 rolled back. Before that, sim-2 had failed");
+    until("the cause is an event", || {
+        let told = hub.waveguide("describe rollout back").ok();
+        told.lines().any(|line| line.contains("TargetFailed") && line.contains("this simulated cluster is stuck"))
+    });
     hub.shows(&format!("{POLICIES}/q"), "/status/counts/nonCompliant", 3);
     hub.shows(&format!("{POLICIES}/p"), "/status/counts/compliant", 2);
 }
@@ -84,7 +88,11 @@ fn a_rollback_restores_a_real_cluster_and_says_what_it_cannot() {
         .replace("data:", "immutable: true, data:")
         .replace("metaimmutable: true, ", "meta");
     let all = ["changed", "clashed", "created"].map(|name| template("musthave", name)).join(", ");
-    let templates = format!("object-templates: [{all}, {}, {replaced}]", template("mustnothave", "deleted"));
+    let spaces = ["unused", "used"].map(|name| {
+        format!("{{complianceType: musthave, objectDefinition: {{apiVersion: v1, kind: Namespace, metadata: {{name: {name}}}}}}}")
+    });
+    let templates =
+        format!("object-templates: [{}, {all}, {}, {replaced}]", spaces.join(", "), template("mustnothave", "deleted"));
     let enforced = policy("other", "enforce", &must_have(&config_map("other", "v")));
 
     // A hold on the cluster itself keeps it as it is.
@@ -104,6 +112,8 @@ fn a_rollback_restores_a_real_cluster_and_says_what_it_cannot() {
 
     cluster.call("PATCH", &path("changed"), json!({"data": {"more": "theirs"}}), 200);
     cluster.call("PATCH", &path("clashed"), json!({"data": {"key": "theirs"}}), 200);
+    cluster.kubectl("create secret generic -n used theirs").ok();
+    cluster.kubectl("create serviceaccount -n unused default").ok();
     agent.kill();
     let _agent = hub.agent("a", &cluster, "");
     hub.waveguide("rollout rollback r").ok();
@@ -113,6 +123,16 @@ fn a_rollback_restores_a_real_cluster_and_says_what_it_cannot() {
         data(),
         json!([{"key": "old", "more": "theirs"}, {"key": "theirs"}, null, {"key": "old"}, {"key": "old"}, {"key": "v"}])
     );
+    let is_going =
+        |name: &str| !cluster.get(&format!("/api/v1/namespaces/{name}"))["metadata"]["deletionTimestamp"].is_null();
+    assert_eq!(["unused", "used"].map(is_going), [true, false]);
+    hub.waveguide("rollout status r").says(1, "Namespace used: it holds Secret theirs");
+
+    cluster.kubectl("delete secret -n used theirs").ok();
+    cluster.call("PATCH", &path("clashed"), json!({"data": {"key": "new"}}), 200);
+    hub.waveguide("rollout retry r").ok();
+    hub.waveguide("rollout status r --watch").says(0, "1 of 1 rolled back");
+    assert_eq!((&data()[1], is_going("used")), (&json!({"key": "old"}), true));
 }
 
 #[test]

@@ -57,13 +57,18 @@ impl<'a> Moment<'a> {
     fn is_waived(&self, name: &str) -> bool {
         let Some((grant, holder)) = self.ledger.of(name) else { return false };
         let head = grant.work.as_ref().map_or("", |work| &work.head);
-        let keys = [name, head].map(|name| format!("{}{name}", steer::OVERRIDE));
-        match rollout_of(self.view, &holder.rollout.uid) {
-            Some(it) => {
-                it.status.undoing && it.is_told(steer::EMERGENCY) || keys.iter().any(|key| it.annotation(key).is_some())
+        let (annotations, undoing) = match rollout_of(self.view, &holder.rollout.uid) {
+            Some(it) if it.status.undoing && it.is_told(steer::EMERGENCY) => return true,
+            Some(it) => (it.metadata.annotations.as_ref(), it.status.undoing),
+            None => {
+                (self.view.upgrades.get(&holder.rollout.key()).and_then(|it| it.metadata.annotations.as_ref()), false)
             }
-            None => self.view.upgrades.get(&holder.rollout.key()).is_some_and(|it| it.annotation(&keys[0]).is_some()),
-        }
+        };
+        let value = |prefix: &str, name: &str| annotations?.get(&format!("{prefix}{name}"));
+        [name, head].into_iter().any(|name| {
+            value(steer::OVERRIDE, name).is_some()
+                || value(steer::FORCE, name).is_some_and(|it| (it == "rollback") == undoing)
+        })
     }
 
     /// Unreachable, unknown, or failed and still unhealthy.

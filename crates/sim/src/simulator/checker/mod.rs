@@ -114,8 +114,13 @@ fn turn(view: &Store, ledger: &Grants, name: &str) -> Option<String> {
         works.get(canary.as_str()).is_some_and(|it| matches!(it.state, WorkState::Done | WorkState::Unneeded))
     };
     let has_lapsed = |canary: &String| !view.clusters.contains_key(&Key::global(canary)) || status.stage_index > 0;
-    let stage =
-        spec.stages.get(status.stage_index.wrapping_sub(1)).filter(|stage| stage.approval == Some(Approval::Manual));
+    let own = grant.work.as_ref().map_or("", |work| &work.stage);
+    let reached = spec
+        .stages
+        .iter()
+        .position(|it| it.name == own)
+        .map_or(usize::from(own == "(rest)") * spec.stages.len(), |at| at + 1);
+    let mut manual = spec.stages[..reached].iter().filter(|stage| stage.approval == Some(Approval::Manual));
     let why = match status.undoing {
         _ if active > limit(&spec.max_concurrency, 1).max(1) => "over its maxConcurrency",
         _ if rollout.is_told(steer::ABORT) || rollout.is_paused() && !rollout.is_told(steer::EMERGENCY) => {
@@ -131,7 +136,7 @@ fn turn(view: &Store, ledger: &Grants, name: &str) -> Option<String> {
         {
             "before a canary"
         }
-        _ if stage.is_some_and(|stage| !rollout.is_approved(&stage.name)) => "without approval",
+        _ if manual.any(|stage| !rollout.is_approved(&stage.name)) => "without approval",
         _ => return None,
     };
     Some(format!("{} admitted {name} {why}", rollout.name()))
