@@ -58,15 +58,22 @@ impl<'a> World<'a> {
     }
 
     pub fn presence(&self, target: &str) -> Presence {
+        self.heard(target).0
+    }
+
+    /// The presence with the report that it rests on, for one look-up of each.
+    pub(crate) fn heard(&self, target: &str) -> (Presence, Option<&'a TargetReport>) {
         let key = Key::global(target);
-        match self.reports.get(&key) {
+        let report = self.reports.get(&key).map(|report| &**report);
+        let presence = match report {
             _ if !self.clusters.contains_key(&key) => Presence::Deleted,
             None => Presence::NeverJoined,
             Some(report) if !report.connection.connected => Presence::Offline,
             Some(report) if report.connection.epoch != self.ledger.epoch => Presence::Unknown,
             Some(report) if !report.observed.cluster.error.is_empty() => Presence::Offline,
             Some(_) => Presence::Live,
-        }
+        };
+        (presence, report)
     }
 
     pub fn policies_of(&self, target: &str) -> &'a [AssignedPolicy] {

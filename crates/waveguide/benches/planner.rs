@@ -18,6 +18,10 @@ use waveguide_api::{Key, Object, Time, yaml};
 use waveguide_planner::{Estate, Objects, Scene, Survey, World, assignment, gate, rollout};
 use waveguide_sim::simulator::{self, Scenario};
 
+/// As in the hub.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const COPIES: usize = 80;
 
 fn sliding() -> bool {

@@ -6,7 +6,7 @@ use waveguide_api::resources::*;
 use waveguide_api::time::Span;
 use waveguide_api::{Object, Time};
 
-use super::{Claim, Sitting, Steps, Want, absence, is_declined, release};
+use super::{Claim, Heard, Sitting, Steps, Want, absence, release};
 use crate::Presence;
 use crate::limits::{Ask, Block, Limits, Waiver};
 use crate::terrain::Id;
@@ -40,7 +40,9 @@ impl Sitting<'_> {
             let is_back = grant.idle && world.presence(target) == Presence::Live;
             match claim.wants.get(target) {
                 Some(Want::Stand) if !sought.contains(target) => release::end(grant, GrantState::Standing, now),
-                Some(Want::Enter | Want::Step(_)) if is_back || is_declined(world, target, grant, now) => {
+                Some(Want::Enter | Want::Step(_))
+                    if is_back || Heard::of(world, target, grant).is_declined(grant, now) =>
+                {
                     release::end(grant, GrantState::Revoked, now);
                 }
                 Some(Want::Step(step)) if !grant.idle && !grant.steps.contains(step) => {

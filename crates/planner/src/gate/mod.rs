@@ -5,6 +5,7 @@
 //! and an admission that it should have stopped cannot pass each other.
 
 mod claims;
+mod heard;
 mod release;
 mod sliding;
 
@@ -18,6 +19,7 @@ use crate::limits::{Ask, Limits, Waiver};
 use crate::rollout::Field;
 use crate::{Estate, Presence, Reason, Scene, Survey, Wait, World, cgu};
 pub use claims::ask;
+pub(crate) use heard::Heard;
 
 /// No Rollout takes the ledger beyond this many grants, so that it fits an etcd value.
 pub const MAX_GRANTS: usize = 4000;
@@ -167,24 +169,6 @@ impl Sitting<'_> {
             .waived
             .extend((ask.waiver != Waiver::None).then(|| (holder.rollout.clone(), target.into(), ask.waiver)));
     }
-}
-
-/// What the target's agent says of this grant's latest step. An agent that knows no turns speaks of all.
-pub(crate) fn answer<'a>(world: &World<'a>, target: &str, grant: &Grant) -> Option<&'a GrantReport> {
-    world
-        .observed(target)?
-        .grant
-        .as_ref()
-        .filter(|report| report.id == grant.id && [0, grant.turn].contains(&report.turn))
-}
-
-/// Whether the agent will not begin the step: it got the order too late, or its target is on hold.
-pub(crate) fn is_declined(world: &World, target: &str, grant: &Grant, now: Time) -> bool {
-    let is_late = [grant.start_by, grant.deadline].into_iter().flatten().any(|last| now >= last);
-    answer(world, target, grant).is_some_and(|report| {
-        let is_held = world.observed(target).is_some_and(|observed| !observed.hold.is_empty());
-        report.unbegun && (is_held || is_late && report.phase == Some(GrantPhase::Expired))
-    })
 }
 
 /// Why no rollout can admit or move a target for now.

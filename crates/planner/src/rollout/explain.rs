@@ -216,11 +216,8 @@ impl Field<'_> {
             .unwrap_or_default();
         let step = format!("step {} of {}, {policy}", work.step + 1, self.rules.steps.len());
         let by = grant.deadline.map(|deadline| format!("; it fails at {deadline}")).unwrap_or_default();
-        let health = Doctor { rollout: self.rollout, scene, now, wanted: &mut BTreeSet::new() }.at_step(
-            &self.rules,
-            target,
-            &grant,
-        );
+        let mut doctor = Doctor { rollout: self.rollout, scene, now, wanted: &mut BTreeSet::new() };
+        let health = doctor.at_step(&self.rules, target, &grant, gate::Heard::of(&scene.world, target, &grant));
         let wait: Wait = match (health, work.healthy_since) {
             _ if grant.turn == 0 => {
                 Reason::Group.because(format!("it starts once these have their grants: {}", crate::some(&work.awaits)))

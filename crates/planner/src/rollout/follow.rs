@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use waveguide_api::resources::*;
 use waveguide_api::time::brief;
-use waveguide_api::{Key, Time, clip};
+use waveguide_api::{Time, clip};
 
 use super::health::{Doctor, Health, MAX_MESSAGE_BYTES, complaint};
 use super::roster::{Need, need};
 use super::rules::Rules;
-use crate::gate::{answer, is_declined};
+use crate::gate::Heard;
 use crate::{Presence, Scene};
 
 /// How long an agent that connected after its order was written has to answer, whatever the deadline.
@@ -30,21 +30,15 @@ pub(super) fn is_called_off(rollout: &Rollout) -> bool {
 
 impl Doctor<'_> {
     /// Only a report that names this grant and the pinned revision counts.
-    pub(super) fn at_step(&mut self, rules: &Rules, target: &str, grant: &Grant) -> Health {
-        let world = self.scene.world;
+    pub(super) fn at_step(&mut self, rules: &Rules, target: &str, grant: &Grant, heard: Heard) -> Health {
         let pin = grant.steps.last().and_then(|step| rules.steps.get(*step)?.policy.as_ref());
-        let has_begun = answer(&world, target, grant).is_some_and(|report| !report.unbegun);
-        match pin.and_then(|pin| world.observed(target)?.on(&pin.name, &pin.revision)) {
-            _ if world.presence(target) == Presence::Live && !has_begun => {
+        match pin.and_then(|pin| heard.report?.observed.on(&pin.name, &pin.revision)) {
+            _ if heard.is_live() && heard.answer.is_none_or(|answer| answer.unbegun) => {
                 Health::Bad("its agent has not reported on this step yet".into())
             }
-            None if world.presence(target) == Presence::Live => {
-                Health::Bad("it has not judged the pinned revision".into())
-            }
+            None if heard.is_live() => Health::Bad("it has not judged the pinned revision".into()),
             // Past the deadline the agent only reports, which hides what went wrong when it enforced.
-            Some(verdict)
-                if world.presence(target) == Presence::Live && verdict.compliant != Some(Compliance::Compliant) =>
-            {
+            Some(verdict) if heard.is_live() && verdict.compliant != Some(Compliance::Compliant) => {
                 Health::Bad(complaint(verdict, grant.deadline))
             }
             verdict => self.examine(target, format!("{}/{}", grant.id, grant.turn), verdict),
@@ -54,23 +48,23 @@ impl Doctor<'_> {
 
 pub fn follow(rollout: &Rollout, rules: &Rules, target: &str, grant: &mut Grant, scene: &Scene, now: Time) -> Next {
     let (world, Some(mut work)) = (&scene.world, grant.work.clone()) else { return Next::End };
-    if is_called_off(rollout) || work.undoing != rollout.status.undoing || is_declined(world, target, grant, now) {
+    let heard = Heard::of(world, target, grant);
+    if is_called_off(rollout) || work.undoing != rollout.status.undoing || heard.is_declined(grant, now) {
         return Next::End;
     } else if grant.turn == 0 {
         let lacks_order = |other: &String| {
             let theirs =
                 world.ledger.grants.get(other).filter(|it| it.holder == grant.holder && it.state == GrantState::Active);
-            theirs.is_some_and(|theirs| theirs.turn <= 1 && answer(world, other, theirs).is_none())
+            theirs.is_some_and(|theirs| theirs.turn <= 1 && Heard::of(world, other, theirs).answer.is_none())
         };
         return if work.awaits.iter().any(lacks_order) { Next::Stay(None) } else { Next::Step(work.step) };
     }
-    let connected = world.reports.get(&Key::global(target)).and_then(|report| report.connection.since);
-    let is_newly_back =
-        answer(world, target, grant).is_none() && world.presence(target) == Presence::Live && connected > work.since;
+    let connected = heard.report.and_then(|report| report.connection.since);
+    let is_newly_back = heard.answer.is_none() && heard.is_live() && connected > work.since;
     let deadline =
         grant.deadline.max(connected.filter(|_| is_newly_back).map(|since| since.plus(FIRST_WORD))).unwrap_or(now);
-    let mut step = Step { rollout, rules, target, scene, work: &mut work, deadline, now };
-    let next = if rollout.status.undoing { step.undo(grant) } else { step.forward(grant) };
+    let mut step = Step { rollout, rules, target, scene, heard, work: &mut work, deadline, now };
+    let next = if rollout.status.undoing { step.undo() } else { step.forward(grant) };
     grant.work = Some(work);
     next
 }
@@ -80,6 +74,7 @@ struct Step<'a> {
     rules: &'a Rules,
     target: &'a str,
     scene: &'a Scene<'a>,
+    heard: Heard<'a>,
     work: &'a mut Work,
     deadline: Time,
     now: Time,
@@ -89,7 +84,8 @@ impl Step<'_> {
     fn forward(&mut self, grant: &Grant) -> Next {
         let mut doctor =
             Doctor { rollout: self.rollout, scene: self.scene, now: self.now, wanted: &mut BTreeSet::new() };
-        let (health, earlier) = (doctor.at_step(self.rules, self.target, grant), self.work.healthy_since.take());
+        let (health, earlier) =
+            (doctor.at_step(self.rules, self.target, grant, self.heard), self.work.healthy_since.take());
         self.work.message = if let Health::Failing(why) = &health { why.clone() } else { String::new() };
         let (last_lapse, shown_at) = match health {
             Health::Unknown => return Next::Stay(None),
@@ -118,12 +114,12 @@ impl Step<'_> {
         }
     }
 
-    fn undo(&mut self, grant: &Grant) -> Next {
-        let world = &self.scene.world;
-        match (world.presence(self.target), answer(world, self.target, grant).and_then(|report| report.left.as_ref())) {
+    fn undo(&mut self) -> Next {
+        let Heard { presence, report, answer } = self.heard;
+        match (presence, answer.and_then(|answer| answer.left.as_ref())) {
             (Presence::Unknown, _) => Next::Stay(None),
             (Presence::Live, Some(left)) => self.end(WorkState::RolledBack, &left.join("; ")),
-            (Presence::Live, None) if world.observed(self.target).is_some_and(|observed| !observed.undoes) => {
+            (Presence::Live, None) if report.is_some_and(|report| !report.observed.undoes) => {
                 self.end(WorkState::RolledBack, "nothing: its agent is too old to record what it changes")
             }
             (Presence::Live, None) => self.wait_or_fail("its agent has not finished undoing"),

@@ -186,11 +186,9 @@ impl Run<'_> {
                 self.record(target, Work { state, ..Work::default() });
             } else if seat.state == State::Busy && !rollout.spec.health_checks.is_empty() && !rollout.status.undoing {
                 let mut doctor = Doctor { rollout, scene: self.scene, now: self.now, wanted: &mut self.out.probes };
-                ledger
-                    .grants
-                    .get(target)
-                    .into_iter()
-                    .for_each(|grant| _ = doctor.at_step(&self.field.rules, target, grant));
+                if let Some(grant) = ledger.grants.get(target) {
+                    doctor.at_step(&self.field.rules, target, grant, gate::Heard::of(&self.scene.world, target, grant));
+                }
             }
         }
     }
