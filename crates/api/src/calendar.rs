@@ -41,7 +41,10 @@ impl Moment {
     pub fn parse(text: &str) -> Result<Self, String> {
         let local = || text.parse().ok().filter(|time: &DateTime| (1970..9000).contains(&time.year()));
         Time::parse(text).map(Self::Fixed).or_else(|| local().map(Self::Local)).ok_or_else(|| {
-            format!("{:?} is not a date and time; write it like \"2026-12-20T00:00:00\"", clip(text, 80))
+            format!(
+                "{:?} is not a date and time from 1970 to 8999; write it like \"2026-12-20T00:00:00\"",
+                clip(text, 80)
+            )
         })
     }
 

@@ -19,6 +19,8 @@ pub struct Estate {
     pub probes: BTreeMap<ProbeKey, Probe>,
     /// Some of these objects could not be read. What is missing may be a limit, so nothing is admitted.
     pub is_partial: bool,
+    /// When the hub last could not reach its store, and so could not hear the targets.
+    pub deaf_at: Option<Time>,
 }
 
 /// A Rollout's health checks on one target.

@@ -1,7 +1,7 @@
-about: While the hub cannot list the store, it withdraws nothing, admits nothing and claims no end.
-targets: {a: , b: }
+about: While the hub cannot list the store, it withdraws nothing, admits nothing, fails nobody and claims no end.
+targets: {a: , b: , c: }
 objects:
-- {kind: Rollout, name: r, spec: {selector: {}, steps: [{policy: p}]}}
+- {kind: Rollout, name: r, spec: {selector: {}, steps: [{policy: p}], onFailure: Rollback}}
 events:
 - {at: 6m, blind: true}
-- {at: 15m, blind: false}
+- {at: 2h, blind: false}

@@ -214,6 +214,9 @@ impl RolloutPhase {
 }
 
 impl Rollout {
+    /// In seconds, for each step.
+    pub const DEFAULT_TIMEOUT: i64 = 30 * 60;
+
     pub fn phase(&self) -> RolloutPhase {
         self.status.phase.unwrap_or(RolloutPhase::Preparing)
     }

@@ -6,7 +6,7 @@ use super::rules::selector;
 use super::{Check, Problems};
 use crate::amount::Share;
 use crate::resources::*;
-use crate::time::Span;
+use crate::time::{Span, brief};
 use crate::{MAX_LISTED_CLUSTERS, names, query};
 
 const MAX_STEPS: usize = 50;
@@ -114,6 +114,15 @@ fn steps(spec: &RolloutSpec, problems: &mut Problems) {
     }
     for (index, step) in spec.steps.iter().enumerate() {
         let path = format!("spec.steps[{index}]");
+        let seconds = |own: &Option<Span>, common: &Option<Span>| own.as_ref().or(common.as_ref())?.seconds().ok();
+        let timeout = seconds(&step.target_timeout, &spec.target_timeout).unwrap_or(Rollout::DEFAULT_TIMEOUT);
+        if timeout > 0 && seconds(&step.expected_duration, &spec.expected_duration) > Some(timeout) {
+            let message = format!(
+                "is expected to outlast its targetTimeout of {}, and would then fail; raise that",
+                brief(timeout)
+            );
+            problems.warn(&path, message);
+        }
         let kinds = [!step.policy.is_empty(), !step.image.is_empty(), step.cluster_version.is_some()];
         if kinds.into_iter().filter(|is_set| *is_set).count() != 1 {
             problems.error(path, "needs exactly one of policy, image and clusterVersion");

@@ -35,7 +35,10 @@ impl Engine {
                 self.audit_grants(&saved.spec);
                 self.adopt(saved);
             }
-            None => self.wake_in(RETRY),
+            None => {
+                self.view.estate.deaf_at = Some(Time::now());
+                self.wake_in(RETRY);
+            }
         }
     }
 

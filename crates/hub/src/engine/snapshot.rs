@@ -122,6 +122,9 @@ impl Snapshot {
         new.terrain |= !new.declared(&tables.budgets, &mut estate.budgets).is_empty();
         new.terrain |= !new.declared(&tables.windows, &mut estate.windows).is_empty();
         new.take(&tables.rollouts, &mut estate.rollouts);
+        if !tables.are_current() {
+            estate.deaf_at = Some(waveguide_api::Time::now());
+        }
         estate.is_partial = !(tables.topologies.is_whole()
             && tables.budgets.is_whole()
             && tables.windows.is_whole()

@@ -39,13 +39,15 @@ impl Limits<'_> {
             }
             Block::Partial => (None, vec![], "the hub cannot read every Topology, budget and window".into()),
             Block::Closed { opens, .. } => return self.closed(ask, &affected, opens),
-            Block::NeverOpen => {
+            Block::NeverOpen { before } => {
                 let (windows, needs) = (self.windows(&affected), brief(ask.seconds.max(1)));
                 let message = match self.calendars(&affected).len() {
                     1 => format!("{windows} is never open for the {needs} that the step needs{cuts}"),
                     _ => format!("these windows never overlap for the {needs} that the step needs{cuts}: {windows}"),
                 };
-                (Some(windows), vec![], message)
+                let exception =
+                    before.map(|time| format!("; only a change of the clocks makes an exception, at {time}"));
+                (Some(windows), vec![], message + &exception.unwrap_or_default())
             }
             Block::NeverDomain { domain, needs } => {
                 let (rule, allows) = (terrain.describe_domain(domain), self.allows(domain));

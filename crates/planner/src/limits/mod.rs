@@ -55,7 +55,10 @@ pub enum Block {
         opens: Time,
         is_frozen: bool,
     },
-    NeverOpen,
+    /// With the remote time at which a change of the clocks would let it in.
+    NeverOpen {
+        before: Option<Time>,
+    },
     Domain(usize),
     NeverDomain {
         domain: usize,
@@ -82,7 +85,7 @@ impl Block {
             Self::Closed { is_frozen: true, .. } => Reason::Freeze,
             Self::Closed { .. } => Reason::Window,
             Self::Domain(_) | Self::Spread(_) => Reason::Budget,
-            Self::NeverOpen | Self::NeverDomain { .. } | Self::NeverSpread { .. } => Reason::Impossible,
+            Self::NeverOpen { .. } | Self::NeverDomain { .. } | Self::NeverSpread { .. } => Reason::Impossible,
             Self::Route(_) | Self::Strained => Reason::Route,
             Self::Unsure(_) => Reason::Reconnecting,
         }
@@ -117,6 +120,7 @@ struct Holding {
     since: Time,
     dead: Vec<Id>,
     is_grouped: bool,
+    is_over: bool,
 }
 
 pub struct Limits<'a> {
@@ -168,7 +172,8 @@ impl<'a> Limits<'a> {
             let Some(id) = terrain.id(name) else { continue };
             let dead = grant.dead_links.iter().filter_map(|name| terrain.id(name)).collect();
             let is_grouped = grant.work.as_ref().is_some_and(|work| !work.head.is_empty());
-            limits.holdings.insert(id, Holding { since: grant.since.unwrap_or_default(), dead, is_grouped });
+            let (since, is_over) = (grant.since.unwrap_or_default(), grant.state == GrantState::Revoked);
+            limits.holdings.insert(id, Holding { since, dead, is_grouped, is_over });
             limits.marks[id].is_holder = true;
         }
         let notable = limits.holdings.keys().chain(survey.troubled.iter().filter(|id| !limits.marks[**id].is_holder));
@@ -183,22 +188,24 @@ impl<'a> Limits<'a> {
 
     /// Whether the target may go down. Gives the first moment at which its step would no longer fit.
     pub fn check(&mut self, ask: Ask) -> Result<Option<Time>, Block> {
-        self.may_change(ask, &[ask.id])?;
+        self.check_holds(ask, &[ask.id])?;
+        let until = self.check_times(ask)?;
         self.check_route(ask.id)?;
         let affected = self.affected(ask.id);
-        let until = self.may_change(ask, &affected)?;
+        self.check_holds(ask, &affected)?;
         self.check_budgets(ask.waiver, &affected).map(|()| until)
     }
 
     /// Like [`Limits::check`], for a rollout that also locks targets that are offline. Those take nothing down.
     pub fn check_claim(&mut self, ask: Ask) -> Result<Option<Time>, Block> {
-        if self.sites[ask.id].presence == Presence::Live { self.check(ask) } else { self.may_change(ask, &[ask.id]) }
+        if self.sites[ask.id].presence == Presence::Live { self.check(ask) } else { self.check_step(ask) }
     }
 
     /// Whether a holder may start another step.
     pub fn check_step(&mut self, ask: Ask) -> Result<Option<Time>, Block> {
         let affected = self.affected(ask.id);
-        self.may_change(ask, &affected)
+        self.check_holds(ask, &affected)?;
+        self.check_times(ask)
     }
 
     /// The limit that the target could not meet even if nothing else were down.
@@ -207,24 +214,34 @@ impl<'a> Limits<'a> {
             return None;
         }
         let affected = self.affected(ask.id);
-        let blocks = [self.check_budgets(ask.waiver, &affected).err(), self.check_times(ask, &affected).err()];
+        let blocks = [self.check_budgets(ask.waiver, &affected).err(), self.check_times(ask).err()];
         blocks.into_iter().flatten().find(|block| block.reason() == Reason::Impossible)
     }
 
-    fn may_change(&self, ask: Ask, affected: &[Id]) -> Result<Option<Time>, Block> {
+    fn check_holds(&self, ask: Ask, affected: &[Id]) -> Result<(), Block> {
         if self.is_timeless {
-            return Ok(None);
+            return Ok(());
         } else if self.is_partial {
             return Err(Block::Partial);
         }
         for &id in affected {
-            if self.terrain.targets[id].hold.is_some() || self.sites[id].hold.is_some() {
+            if self.is_held(id) {
                 return Err(Block::Hold(id));
             } else if self.terrain.targets[id].fault.is_some() && ask.waiver != Waiver::All {
                 return Err(Block::Fault(id));
             }
         }
-        self.check_times(ask, affected)
+        Ok(())
+    }
+
+    fn is_held(&self, id: Id) -> bool {
+        self.terrain.targets[id].hold.is_some() || self.sites[id].hold.is_some()
+    }
+
+    /// Whether nobody may cut the target off until a person has seen to it.
+    pub(crate) fn is_immovable(&self, id: Id) -> bool {
+        self.is_held(id)
+            || self.sites[id].presence == Presence::Offline && self.holdings.get(&id).is_some_and(|it| it.is_over)
     }
 
     /// Makes a target a holder, after [`Limits::check`] has allowed it or the head of its group.

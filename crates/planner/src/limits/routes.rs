@@ -5,7 +5,7 @@
 //! holder's links stay as they were when it was admitted, and those that it may have cut off stay in the graph. A link
 //! to it may have died for real, though, so a candidate must pass on the graph as reported too.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use waveguide_api::Time;
@@ -23,6 +23,8 @@ pub(super) struct Net {
     pub outages: Vec<Outage>,
     is_strained: bool,
     unsure: Option<Id>,
+    /// By calendar, the places that have it, once that has been asked for.
+    pub calendars: Option<BTreeMap<usize, Vec<usize>>>,
 }
 
 impl Limits<'_> {
@@ -52,7 +54,7 @@ impl Limits<'_> {
         members.filter(|id| sites[*id].presence == Presence::Live && self.place(*id).is_none()).collect()
     }
 
-    pub(super) fn check_route(&mut self, id: Id) -> Result<(), Block> {
+    pub(crate) fn check_route(&mut self, id: Id) -> Result<(), Block> {
         let Some((network, vertex)) = self.terrain.targets[id].vertex else { return Ok(()) };
         let (is_timeless, net) = (self.is_timeless, self.net(network));
         if let Some(other) = net.unsure.filter(|_| !is_timeless) {
@@ -133,8 +135,7 @@ impl Limits<'_> {
         reported.absent.clone_from(&assumed.absent);
 
         let is_unsure = |id: &Id| self.sites[*id].presence == Presence::Unknown && !self.marks[*id].is_holder;
-        let mut net =
-            Net { outages: Vec::new(), is_strained: false, unsure: vertices().map(|(_, id)| id).find(is_unsure) };
+        let mut net = Net { unsure: vertices().map(|(_, id)| id).find(is_unsure), ..Net::default() };
         for gaps in [&assumed].into_iter().chain((!reported.dead.is_subset(&assumed.dead)).then_some(&reported)) {
             let mut outage = Outage::new(self.shape_with(index, gaps));
             let mut places =

@@ -134,7 +134,13 @@ impl Field<'_> {
         let (users, message) = match hindrance {
             Hindrance::Refused(Refusal::Limit(block)) => {
                 let ask = self.party(id).map_or(self.next_ask(id), |members| self.party_ask(&members));
-                return limits.explain(block, ask, world.ledger);
+                let (mut cause, step) = (limits.explain(block, ask, world.ledger), self.seats[id].step.into());
+                if cause.wait.message.contains("that the step needs")
+                    && self.measured(step) > self.rules.steps[step].expected
+                {
+                    cause.wait.message += ". That duration is the median of the finished targets";
+                }
+                return cause;
             }
             Hindrance::Refused(Refusal::Locked(other)) => {
                 let held = world.ledger.of(terrain.name(other));

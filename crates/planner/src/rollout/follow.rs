@@ -12,7 +12,7 @@ use super::rules::Rules;
 use crate::gate::Heard;
 use crate::{Presence, Scene};
 
-/// How long an agent that connected after its order was written has to answer, whatever the deadline.
+/// How long an agent has to answer, whatever the deadline, once it has connected or the hub can hear it again.
 const FIRST_WORD: i64 = 60;
 
 pub enum Next {
@@ -61,8 +61,10 @@ pub fn follow(rollout: &Rollout, rules: &Rules, target: &str, grant: &mut Grant,
     }
     let connected = heard.report.and_then(|report| report.connection.since);
     let is_newly_back = heard.answer.is_none() && heard.is_live() && connected > work.since;
-    let deadline =
-        grant.deadline.max(connected.filter(|_| is_newly_back).map(|since| since.plus(FIRST_WORD))).unwrap_or(now);
+    let deadline = grant
+        .deadline
+        .max(connected.filter(|_| is_newly_back).max(scene.deaf_at).map(|since| since.plus(FIRST_WORD)))
+        .unwrap_or(now);
     let mut step = Step { rollout, rules, target, scene, heard, work: &mut work, deadline, now };
     let next = if rollout.status.undoing { step.undo() } else { step.forward(grant) };
     grant.work = Some(work);

@@ -180,9 +180,12 @@ impl Run<'_> {
         let mut queue = BTreeSet::from_iter((0..order.queue.len()).filter(|at| self.field.is_due(order.queue[*at])));
         let ranks = BTreeMap::from_iter(queue.iter().map(|at| (order.queue[*at], *at)));
         let (mut running, mut parked) = (BTreeMap::<Time, Vec<Stint>>::new(), BTreeMap::<Time, Vec<usize>>::new());
+        // Those refused while nothing was running. Time alone will not admit them.
+        let mut stalled = BTreeSet::new();
         loop {
             let now = self.limits.now;
             for stint in running.remove(&now).unwrap_or_default() {
+                queue.append(&mut stalled);
                 match self.carry_on(stint) {
                     Ok(stint) => running.entry(now.plus(self.seconds(stint.step))).or_default().push(stint),
                     Err(resting) => queue.extend(resting.iter().filter_map(|id| ranks.get(id))),
@@ -199,6 +202,9 @@ impl Run<'_> {
                     continue;
                 }
                 streak += 1;
+                if self.field.busy > 0 && self.limits.check_route(id).is_err() {
+                    continue;
+                }
                 match self.field.offer(id, &mut self.limits) {
                     Ok(party) => {
                         let stint = self.start(party);
@@ -216,6 +222,9 @@ impl Run<'_> {
                 }
             }
             gone.iter().for_each(|at| _ = queue.remove(at));
+            if running.is_empty() {
+                stalled.extend(std::mem::take(&mut queue));
+            }
             if running.is_empty() && (self.field.quota == 0 || parked.is_empty()) && !self.field.has_ready() {
                 return;
             }

@@ -41,7 +41,8 @@ impl Party {
 
 impl Field<'_> {
     /// A group is all the due targets behind one, which hangs behind no other that this stage changes. If that is
-    /// more than a limit could ever admit, they all go separately.
+    /// more than a limit could ever admit, they all go separately. A head that must wait for a person leads no group,
+    /// so that the others need not wait too.
     pub(super) fn find_groups(&mut self, limits: &mut Limits) {
         self.groups = Groups::default();
         if self.rollout.spec.dependents != Some(Dependents::Together) || self.stage == 0 {
@@ -53,9 +54,12 @@ impl Field<'_> {
             |id: &Id| self.seats[*id].started == Some(self.stage as u16) && !self.is_due(*id) && !self.is_undoing();
         let mut groups = Groups::default();
         for shape in networks.into_iter().map(|network| limits.shape(network)).collect::<Vec<_>>() {
+            let immovable =
+                BTreeSet::from_iter((1..shape.targets.len()).filter(|it| limits.is_immovable(shape.targets[*it])));
             let mut place = 1;
             while let Some(&head) = shape.targets.get(place) {
-                if !self.is_due(head) && !has_gone(&head) {
+                let leads = self.is_due(head) && immovable.range(place..shape.behind(place).end).next().is_none();
+                if !leads && !has_gone(&head) {
                     place += 1;
                     continue;
                 }

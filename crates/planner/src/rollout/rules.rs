@@ -11,8 +11,6 @@ use waveguide_api::validate::{Problems, plannable};
 
 use crate::Survey;
 
-const DEFAULT_TIMEOUT: i64 = 30 * 60;
-
 pub struct StepRule {
     /// `None` for a step that only a plan takes, or whose policy a plan does not know.
     pub policy: Option<AssignedPolicy>,
@@ -66,7 +64,9 @@ impl Rules {
         let step = |PinnedStep { step, policy }: &PinnedStep| StepRule {
             policy: Some(policy.clone()).filter(|policy| !policy.name.is_empty()),
             for_nodes: !step.image.is_empty(),
-            timeout: seconds(&step.target_timeout).or(seconds(&spec.target_timeout)).unwrap_or(DEFAULT_TIMEOUT),
+            timeout: seconds(&step.target_timeout)
+                .or(seconds(&spec.target_timeout))
+                .unwrap_or(Rollout::DEFAULT_TIMEOUT),
             expected: seconds(&step.expected_duration).or(seconds(&spec.expected_duration)),
         };
         let plain = |name: &str, takes| StageRule { name: name.into(), takes, soak: 0, needs_approval: false };
@@ -99,7 +99,7 @@ impl Rules {
     /// For one step, or for undoing all of them.
     pub fn timeout(&self, step: usize, undoing: bool) -> i64 {
         let steps = self.steps.iter().enumerate().filter(|(index, _)| undoing || *index == step);
-        steps.map(|(_, step)| step.timeout).max().unwrap_or(DEFAULT_TIMEOUT)
+        steps.map(|(_, step)| step.timeout).max().unwrap_or(Rollout::DEFAULT_TIMEOUT)
     }
 
     /// For all steps from this one on.

@@ -12,8 +12,13 @@ impl Field<'_> {
     }
 
     /// If an edit has removed the stage, the rollout goes back to the latest that changed a target. No edit takes it
-    /// past a stage that lacks its approval.
+    /// past a canary, or a stage that lacks its approval.
     pub(super) fn running_stage(&self) -> usize {
+        let mut canaries =
+            self.rollout.spec.canaries.iter().filter_map(|name| Some(self.seats[self.terrain.id(name)?].state));
+        if canaries.any(|state| state.is_pending() || matches!(state, State::Deferred(_) | State::Busy)) {
+            return 0;
+        }
         let latest = || self.seats.iter().filter_map(|seat| seat.started).max().map_or(0, usize::from);
         let stage = self.rules.stage(&self.rollout.status.stage).unwrap_or_else(latest);
         (0..stage).find(|earlier| !self.is_approved(*earlier) && self.has_work()).unwrap_or(stage)

@@ -11,6 +11,8 @@ use waveguide_api::calendar::Moment;
 const DAY: i64 = 86_400;
 /// What does not happen within this much unfrozen time never will: it spans every change of the clocks.
 const HORIZON: i64 = 400 * DAY;
+/// Windows repeat weekly. Those that do not meet within this much unfrozen time do so only by a change of the clocks.
+const SOON: i64 = 35 * DAY;
 const FOREVER: Time = Time(i64::MAX);
 
 #[derive(Debug)]
@@ -44,6 +46,8 @@ pub struct Fit {
     pub from: Time,
     /// The first moment at which it no longer fits. `None`: nothing closes.
     pub until: Option<Time>,
+    /// It is so far off that an operator should know of it, and may pass it.
+    pub is_remote: bool,
 }
 
 impl Weekly {
@@ -98,7 +102,11 @@ pub fn earliest_fit(calendars: &[&Calendar], now: Time, seconds: i64) -> Option<
         let start = stretches.iter().map(|stretch| stretch.start).max().unwrap_or(from);
         let end = stretches.iter().map(|stretch| stretch.end).min().unwrap_or(FOREVER);
         if end.since(start) >= seconds {
-            return Some(Fit { from: start, until: (end != FOREVER).then(|| end.plus(1 - seconds)) });
+            return Some(Fit {
+                from: start,
+                until: (end != FOREVER).then(|| end.plus(1 - seconds)),
+                is_remote: searched > SOON,
+            });
         }
         // A jump of more than a week is a freeze.
         searched += start.max(end).since(from).clamp(1, 7 * DAY);

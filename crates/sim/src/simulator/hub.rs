@@ -133,7 +133,9 @@ impl Simulation {
             return false;
         }
         hub.wakes.clear();
-        hub.view.estate.is_partial = hub.is_blind;
+        if std::mem::replace(&mut hub.view.estate.is_partial, hub.is_blind) || hub.is_blind {
+            hub.view.estate.deaf_at = Some(now);
+        }
         if self.round().is_err() {
             self.say("the hub dies");
             self.hub.back_at = Some(now.plus(RESTART));

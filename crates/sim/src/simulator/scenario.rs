@@ -150,7 +150,7 @@ fn declared(path: &str, short: Value) -> Result<Declared, Fault> {
     let Short { kind, name, spec, annotations } = typed(path, short)?;
     let kind = at(&format!("{path}.kind"), Kind::called(&kind))?;
     let mut object = json!({"metadata": {"name": name, "namespace": kind.is_namespaced().then_some("default"), "annotations": annotations}, "spec": spec});
-    if let Some(problem) = admit(kind, &mut object).0.first() {
+    if let Some(problem) = admit(kind, &mut object).first_error() {
         return at(&format!("{path}.{}", problem.path), Err(&problem.message));
     }
     Ok(match kind.kind {

@@ -77,7 +77,7 @@ impl Target {
     /// A bricked target comes back as it was.
     pub fn revive(&mut self) {
         self.is_off = false;
-        self.job.take_if(|job| job.ends.is_none());
+        self.will_brick &= self.job.take_if(|job| job.ends.is_none()).is_none();
     }
 
     /// Whether it is in a change that takes its network down. It has the first second to say that it has begun.

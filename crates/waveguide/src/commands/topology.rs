@@ -18,7 +18,9 @@ pub fn import(flags: Import) -> Result<()> {
     let (mut network, mut findings) = (Network::default(), Findings::default());
     network.name = stem.unwrap_or("imported".into());
     ensure!(!flags.file.is_dir(), "{} is a folder; name one file", flags.file.display());
-    for source in files::read(&Files { paths: vec![flags.file.clone()], recursive: false })? {
+    let sources = files::read(&Files { paths: vec![flags.file.clone()], recursive: false })?;
+    ensure!(!sources.is_empty(), "{} is empty; export the topology again", flags.file.display());
+    for source in sources {
         let mut problems = Problems::default();
         import::read(&source.document.value, &mut network, &mut problems);
         findings.add(&source, &problems);

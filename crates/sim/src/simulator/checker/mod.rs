@@ -113,7 +113,10 @@ fn turn(view: &Store, ledger: &Grants, name: &str) -> Option<String> {
     let is_through = |canary: &String| {
         works.get(canary.as_str()).is_some_and(|it| matches!(it.state, WorkState::Done | WorkState::Unneeded))
     };
-    let has_lapsed = |canary: &String| !view.clusters.contains_key(&Key::global(canary)) || status.stage_index > 0;
+    let has_lapsed = |canary: &String| {
+        let cluster = view.clusters.get(&Key::global(canary));
+        cluster.is_none_or(|it| spec.selector.as_ref().is_some_and(|selector| !selector.matches(it.label_map())))
+    };
     let own = grant.work.as_ref().map_or("", |work| &work.stage);
     let reached = spec
         .stages
