@@ -66,7 +66,9 @@ pub fn print(title: &str, plan: &Forecast, start: Time, has_hub: bool, is_json: 
             cut.from.to_string(),
             brief(cut.until.since(cut.from)),
             cut.by.clone(),
-            some(&cut.targets),
+            waveguide_planner::some(
+                cut.targets.iter().map(String::as_str).chain(std::iter::repeat("")).take(cut.count),
+            ),
         ]
     });
     output::table(&["batch", "from", "for", "by", "targets"], rows);

@@ -19,6 +19,9 @@ use crate::{Cause, Reason, Scene, Survey};
 
 /// For a step that states no expected duration, and that no target has finished.
 const ASSUMED_SECONDS: i64 = 600;
+/// On a chain, the names of those who are cut off grow with the square of its length.
+const MAX_NAMED: usize = 1_000_000;
+const FEW: usize = 20;
 
 /// Targets that start at the same time.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -35,6 +38,8 @@ pub struct Batch {
 #[derive(Clone, Debug, Serialize)]
 pub struct CutOff {
     pub by: String,
+    pub count: usize,
+    /// All of them, or the first few once the plan has named [`MAX_NAMED`].
     pub targets: Vec<String>,
     pub from: Time,
     pub until: Time,
@@ -110,8 +115,14 @@ fn look_ahead(stored: &Rollout, scene: &Scene, survey: &Survey, now: Time, by_na
         .iter_mut()
         .filter(|seat| matches!(seat.state, State::Unsure(_)))
         .for_each(|seat| seat.state = State::Ready);
-    let mut run =
-        Run { field, limits, out: Forecast { end: now, ..Forecast::default() }, placed: BTreeSet::new(), by_name };
+    let mut run = Run {
+        field,
+        limits,
+        out: Forecast { end: now, ..Forecast::default() },
+        placed: BTreeSet::new(),
+        by_name,
+        named: 0,
+    };
     let first_stage = run.field.stage;
     run.stages(scene, survey);
     run.conclude(scene, stored, first_stage, others)
@@ -123,6 +134,8 @@ struct Run<'a> {
     out: Forecast,
     placed: BTreeSet<Id>,
     by_name: bool,
+    /// How many names the cuts hold.
+    named: usize,
 }
 
 /// A party that is being changed.
@@ -271,10 +284,13 @@ impl Run<'_> {
             return Ok(Stint { step, ..stint });
         }
         let (members, batch) = (BTreeSet::from_iter(&stint.party.members), &mut self.out.batches[stint.batch]);
-        let cut = self.limits.affected(head).into_iter().filter(|id| !members.contains(id));
-        let targets = Vec::from_iter(BTreeSet::from_iter(cut).into_iter().map(|id| field.terrain.name(id).to_owned()));
-        let by = field.terrain.name(head).into();
-        batch.cut_off.extend((!targets.is_empty()).then_some(CutOff { by, targets, from: stint.since, until: now }));
+        let affected = self.limits.affected(head);
+        let cut = affected.iter().filter(|id| !members.contains(id));
+        let cut = BTreeSet::from_iter(cut.take(if self.named < MAX_NAMED { usize::MAX } else { FEW }));
+        let targets = Vec::from_iter(cut.into_iter().map(|id| field.terrain.name(*id).to_owned()));
+        let (by, count) = (field.terrain.name(head).into(), affected.len().saturating_sub(members.len()));
+        self.named += targets.len();
+        batch.cut_off.extend((count > 0).then_some(CutOff { by, count, targets, from: stint.since, until: now }));
         (batch.end, self.out.end) = (now, now);
         self.field.finish(&stint.party, next, &mut self.limits);
         Err(if next.is_some() { stint.party.members } else { Vec::new() })
