@@ -13,6 +13,8 @@ pub(super) struct Load {
     pub down: usize,
     /// Those among the down that a rollout has taken.
     pub taken: usize,
+    /// Only during a check: the affected members, and those among them that are up.
+    asked: (usize, usize),
 }
 
 pub(super) struct Loads {
@@ -56,22 +58,26 @@ impl Limits<'_> {
     }
 
     /// A limit that can never be met comes before one that is only in use.
-    pub(super) fn check_budgets(&self, waiver: Waiver, affected: &[Id]) -> Result<(), Block> {
-        // What takes nothing further down is a repair.
-        if self.terrain.budgets.is_empty()
-            || waiver == Waiver::All
-            || affected.iter().all(|id| self.marks[*id].is_down())
-        {
+    pub(super) fn check_budgets(&mut self, waiver: Waiver, affected: &[Id]) -> Result<(), Block> {
+        if self.terrain.budgets.is_empty() || waiver == Waiver::All {
             return Ok(());
         }
-        // By domain, the affected members and those among them that are up.
-        let mut domains = BTreeMap::<usize, (usize, usize)>::new();
+        self.tally();
+        // What takes nothing further down is a repair.
+        if affected.iter().all(|id| self.marks[*id].is_down()) {
+            return Ok(());
+        }
+        let mut touched = Vec::new();
         for &id in affected {
             for &domain in &self.terrain.targets[id].domains {
-                let (all, up) = domains.entry(domain).or_default();
+                let (all, up) = &mut self.loads.domains[domain].asked;
+                touched.extend((*all == 0).then_some(domain));
                 (*all, *up) = (*all + 1, *up + usize::from(!self.marks[id].is_down()));
             }
         }
+        touched.sort_unstable();
+        let domains =
+            Vec::from_iter(touched.into_iter().map(|it| (it, std::mem::take(&mut self.loads.domains[it].asked))));
         // By budget, the affected domains and those among them that are not being changed.
         let (mut budgets, mut in_use) = (BTreeMap::<usize, (usize, usize)>::new(), None);
         for (domain, (needs, more)) in domains {

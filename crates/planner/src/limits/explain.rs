@@ -17,6 +17,7 @@ const MAX_USERS: usize = 100;
 impl Limits<'_> {
     /// `ledger` holds the grants that these limits were made with.
     pub fn explain(&mut self, block: Block, ask: Ask, ledger: &Grants) -> Cause {
+        self.tally();
         let (terrain, affected) = (self.terrain, self.affected(ask.id));
         let cuts = match affected.len() {
             1 => String::new(),
@@ -63,7 +64,7 @@ impl Limits<'_> {
             Block::Domain(domain) => {
                 let (rule, load) = (terrain.describe_domain(domain), self.loads.domains[domain]);
                 let message = format!("{rule} allows {} of {} down{cuts}; down now", self.allows(domain), load.size);
-                let is_down = |id: &Id| self.marks[*id].is_down() && self.sites[*id].presence != Presence::NeverJoined;
+                let is_down = |id: &Id| self.marks[*id].is_down() && !self.marks[*id].is_unjoined;
                 (Some(rule), terrain.domains[domain].members.iter().copied().filter(is_down).collect(), message)
             }
             Block::Spread(index) => {
@@ -76,7 +77,7 @@ impl Limits<'_> {
                 );
                 (
                     Some(rule),
-                    domains.flat_map(|it| &it.members).copied().filter(|id| self.is_taken(*id)).collect(),
+                    domains.flat_map(|it| &it.members).copied().filter(|id| self.marks[*id].taken > 0).collect(),
                     message,
                 )
             }

@@ -109,6 +109,8 @@ pub struct Memo {
 struct Mark {
     /// It holds a grant that may take it down.
     is_holder: bool,
+    /// It counts in no budget.
+    is_unjoined: bool,
     /// It is unreachable, or failed and still unhealthy.
     is_away: bool,
     /// How many holders take it down: itself, and those that it hangs behind.
@@ -134,6 +136,7 @@ pub struct Limits<'a> {
     marks: Vec<Mark>,
     holdings: BTreeMap<Id, Holding>,
     loads: budgets::Loads,
+    is_tallied: bool,
     /// By network: its state once it has been asked for, and the vertices of its holders and troubled targets.
     nets: Vec<Option<routes::Net>>,
     notable: Vec<Vec<usize>>,
@@ -158,9 +161,13 @@ impl<'a> Limits<'a> {
             marks: vec![Mark::default(); sites.len()],
             holdings: BTreeMap::new(),
             loads: budgets::Loads::new(survey),
+            is_tallied: false,
             nets: terrain.networks.iter().map(|_| None).collect(),
             notable: vec![Vec::new(); terrain.networks.len()],
         };
+        for &id in &survey.troubled {
+            limits.marks[id].is_unjoined = sites[id].presence == Presence::NeverJoined;
+        }
         let is_away = |id: &Id| {
             sites[*id].unwell.is_some() || matches!(sites[*id].presence, Presence::Offline | Presence::Unknown)
         };
@@ -180,10 +187,16 @@ impl<'a> Limits<'a> {
         for (network, vertex) in notable.filter_map(|id| terrain.targets[*id].vertex) {
             limits.notable[network].push(vertex);
         }
-        for id in Vec::from_iter(limits.holdings.keys().copied()) {
-            limits.count(id, true);
-        }
         limits
+    }
+
+    /// Works out whom the holders take down. That needs all their networks, and many rounds never ask.
+    fn tally(&mut self) {
+        if !std::mem::replace(&mut self.is_tallied, true) {
+            for id in Vec::from_iter(self.holdings.keys().copied()) {
+                self.count(id, true);
+            }
+        }
     }
 
     /// Whether the target may go down. Gives the first moment at which its step would no longer fit.
@@ -246,12 +259,14 @@ impl<'a> Limits<'a> {
 
     /// Makes a target a holder, after [`Limits::check`] has allowed it or the head of its group.
     pub fn take(&mut self, id: Id) {
+        self.tally();
         self.set_route(id, true);
         self.marks[id].is_holder = true;
         self.count(id, true);
     }
 
     pub fn release(&mut self, id: Id) {
+        self.tally();
         self.set_route(id, false);
         self.marks[id].is_holder = false;
         self.count(id, false);
@@ -266,7 +281,7 @@ impl<'a> Limits<'a> {
     fn mark(&mut self, id: Id, change: impl Fn(&mut Mark)) {
         let before = self.marks[id];
         change(&mut self.marks[id]);
-        if self.sites[id].presence != Presence::NeverJoined {
+        if !before.is_unjoined {
             self.loads.shift(self.terrain, id, before, self.marks[id]);
         }
     }
@@ -279,12 +294,14 @@ impl<'a> Limits<'a> {
         }
     }
 
-    pub fn is_down(&self, id: Id) -> bool {
+    pub fn is_down(&mut self, id: Id) -> bool {
+        self.tally();
         self.marks[id].is_down()
     }
 
     /// Whether a rollout has it down, or cut off.
-    pub fn is_taken(&self, id: Id) -> bool {
+    pub fn is_taken(&mut self, id: Id) -> bool {
+        self.tally();
         self.marks[id].taken > 0
     }
 }

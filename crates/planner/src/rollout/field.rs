@@ -83,14 +83,17 @@ impl<'a> Field<'a> {
                 }
             }
         }
-        let count = |state: State| seats.iter().filter(|seat| seat.state == state).count();
+        let [out, busy, failed] = seats.iter().fold([0; 3], |[out, busy, failed], Seat { state, .. }| {
+            let is = |other: State| usize::from(*state == other);
+            [out + is(State::Out), busy + is(State::Busy), failed + is(State::Failed)]
+        });
         let deleted = rollout.status.failures.keys().filter(|name| terrain.id(name).is_none()).count();
-        let total = seats.len() - count(State::Out) + deleted;
+        let total = seats.len() - out + deleted;
         let mut canaries = rollout.spec.canaries.iter().filter_map(|name| terrain.id(name));
         let mut keys = rollout.metadata.annotations.iter().flatten().map(|(key, _)| key);
         let mut field = Self {
-            busy: count(State::Busy),
-            failures: count(State::Failed) + deleted,
+            busy,
+            failures: failed + deleted,
             failed_canary: canaries.find(|id| seats[*id].state == State::Failed),
             concurrency: rules.concurrency.limit(total).min(MAX_GRANTS),
             has_waivers: keys.any(|key| key.starts_with(steer::OVERRIDE) || key.starts_with(steer::FORCE)),

@@ -21,11 +21,19 @@ pub struct Order {
     /// On the batches that the targets which were due need.
     pub lower_bound: usize,
     basis: (u64, usize, bool),
+    /// How many of the queue's first targets have a rank.
+    ranked: usize,
 }
 
 impl Order {
     pub(super) fn by_name(targets: usize) -> Self {
         Self { queue: (0..targets).collect(), rank: vec![0; targets], ..Self::default() }
+    }
+
+    fn is_outgrown(&self, field: &Field) -> bool {
+        let due = |ids: &[Id]| ids.iter().filter(|id| field.is_due(**id)).count();
+        let new = due(&self.queue[self.ranked..]);
+        new > 0 && 3 * new > due(&self.queue[..self.ranked])
     }
 
     pub fn is_before(&self, a: Id, b: Id) -> bool {
@@ -42,17 +50,15 @@ impl Field<'_> {
         );
         let known = survey.rosters().get(self.rollout.id()).and_then(|roster| roster.order.clone());
         self.order = match known.filter(|order| order.basis == basis) {
-            Some(order) if 4 * due.clone().filter(|id| order.rank[*id] == UNRANKED).count() <= due.clone().count() => {
-                order
-            }
+            Some(order) if !order.is_outgrown(self) => order,
             _ => {
                 let mut limits = Limits::new(survey, world, [], now);
                 limits.is_timeless = true;
                 let (mut queue, lower_bound) = Search::new(self, due.collect(), limits).run();
-                let mut rank = vec![UNRANKED; self.seats.len()];
+                let (mut rank, ranked) = (vec![UNRANKED; self.seats.len()], queue.len());
                 queue.iter().enumerate().for_each(|(index, id)| rank[*id] = index);
                 queue.extend((0..rank.len()).filter(|id| rank[*id] == UNRANKED));
-                Arc::new(Order { queue, rank, lower_bound, basis })
+                Arc::new(Order { queue, rank, lower_bound, basis, ranked })
             }
         };
         survey

@@ -180,7 +180,11 @@ impl Run<'_> {
     fn note_targets(&mut self) {
         let (rollout, ledger) = (self.field.rollout, self.scene.world.ledger);
         for id in 0..self.field.seats.len() {
-            let (seat, target) = (self.field.seats[id], self.field.terrain.name(id));
+            let seat = self.field.seats[id];
+            if !seat.is_news && seat.state != State::Busy {
+                continue;
+            }
+            let target = self.field.terrain.name(id);
             if seat.is_news && ledger.of(target).is_none_or(|(_, holder)| holder.rollout.uid != rollout.id()) {
                 let state = if seat.state == State::Unneeded { WorkState::Unneeded } else { WorkState::Unplaced };
                 self.record(target, Work { state, ..Work::default() });
@@ -195,7 +199,7 @@ impl Run<'_> {
 
     /// `None` once the stage's targets have been healthy together for its soak. One that stays unhealthy for as long
     /// as a step may take has failed.
-    fn soak(&mut self, limits: &Limits) -> Option<Note> {
+    fn soak(&mut self, limits: &mut Limits) -> Option<Note> {
         let (field, now) = (&self.field, self.now);
         let (soak, rules) = (Some(field.rules.stages[field.stage].soak).filter(|soak| *soak > 0)?, field.rules.clone());
         let watched = (0..field.seats.len())

@@ -97,7 +97,7 @@ impl<'a> Search<'a> {
     }
 
     /// The batches that the concurrency and the budgets alone call for.
-    fn floor(&self) -> usize {
+    fn floor(&mut self) -> usize {
         let (terrain, mut counts) = (self.limits.terrain, BTreeMap::<usize, usize>::new());
         let all = || self.parties.iter().flat_map(|(ask, members)| members.iter().map(move |id| (ask, *id)));
         let bound = all().filter(|(ask, id)| ask.waiver == Default::default() && !self.limits.is_down(*id));

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::json;
+use waveguide_api::Time;
 
 use crate::harness::*;
 
@@ -93,4 +94,23 @@ fn a_hub_from_an_old_backup_is_refused_until_its_epoch_is_raised() {
     hub.launch.args(["--min-epoch", "4"]);
     hub.restart();
     hub.is("sim-1", "Available");
+}
+
+#[test]
+fn an_outage_of_the_store_fails_no_target() {
+    if !has_kubernetes() {
+        return;
+    }
+    let mut hub = Hub::start(Store::Kubernetes);
+    let _fleet = hub.sim(1, "--delay 4s");
+    hub.apply(&(setting("p", "v") + &rollout("r", "p", "targetTimeout: 6s, onFailure: Rollback")));
+    let order = || hub.get("/apis/waveguide.dev/v1alpha1/assignments/sim-1")["spec"]["grant"]["deadline"].take();
+    until("the target has its order", || !order().is_null());
+    let deadline: Time = serde_json::from_value(order()).unwrap();
+
+    let store = hub.store.as_mut().unwrap();
+    store.process.kill();
+    until("the deadline has passed", || Time::now() > deadline.plus(1));
+    store.restart();
+    hub.waveguide("rollout status r --watch").says(0, "1 of 1 done");
 }
