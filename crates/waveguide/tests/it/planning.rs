@@ -79,7 +79,7 @@ fn a_plan_gives_times_windows_and_who_is_cut_off() {
     );
     assert_eq!(
         found["schedule"][1]["cutOff"],
-        json!([{"by": "b", "targets": ["c"], "from": "2026-07-01T21:25:00Z", "until": "2026-07-01T21:50:00Z"}])
+        json!([{"by": "b", "count": 1, "targets": ["c"], "from": "2026-07-01T21:25:00Z", "until": "2026-07-01T21:50:00Z"}])
     );
     plan(&(fleet.replacen("Europe/Oslo", "Asia/Tokyo", 1) + &image("")), "")
         .says(1, "a: Impossible: these windows never overlap");
