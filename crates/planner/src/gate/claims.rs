@@ -81,6 +81,8 @@ impl Sitting<'_> {
             let idle = world.presence(target) != Presence::Live && limits.terrain.targets[id].is_limited();
             let ask = ask(upgrade, id, target);
             match limits.check_claim(ask) {
+                // Its agent would decline it, again and again until the batch has timed out.
+                Ok(_) if claim.deadline.is_some_and(|deadline| deadline <= now) => {}
                 Ok(start_by) => {
                     let grant = self.issue(&claim.holder, id, limits);
                     (grant.deadline, grant.idle) = (claim.deadline, idle);

@@ -94,7 +94,8 @@ impl Limits<'_> {
         }
         for (budget, (needs, more)) in budgets {
             let (spread, allows) = (self.loads.spread[budget], self.terrain.budgets[budget].max_domains);
-            match (more > 0 && spread + more > allows, needs > allows, waiver) {
+            // A repair or an override may have gone beyond the limit. Nobody else follows it there.
+            match (spread + more > allows, needs > allows, waiver) {
                 (true, true, Waiver::None) => return Err(Block::NeverSpread { budget, needs }),
                 (true, true, _) if spread == 0 => {}
                 (true, ..) => in_use = in_use.or(Some(Block::Spread(budget))),

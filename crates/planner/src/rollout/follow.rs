@@ -122,7 +122,7 @@ impl Step<'_> {
             (Presence::Unknown, _) => Next::Stay(None),
             (Presence::Live, Some(left)) => self.end(WorkState::RolledBack, &left.join("; ")),
             (Presence::Live, None) if report.is_some_and(|report| !report.observed.undoes) => {
-                self.end(WorkState::RolledBack, "nothing: its agent is too old to record what it changes")
+                self.end(WorkState::RolledBack, "whatever was changed, as its agent is too old to record that")
             }
             (Presence::Live, None) => self.wait_or_fail("its agent has not finished undoing"),
             _ => self.wait_or_fail("it is silent"),
