@@ -117,7 +117,9 @@ fn turn(view: &Store, ledger: &Grants, name: &str) -> Option<String> {
         let cluster = view.clusters.get(&Key::global(canary));
         cluster.is_none_or(|it| spec.selector.as_ref().is_some_and(|selector| !selector.matches(it.label_map())))
     };
-    let own = grant.work.as_ref().map_or("", |work| &work.stage);
+    // One that has been changed before has been through its stage's approval.
+    let is_new = view.estate.outcome(name, rollout.id()).is_none_or(|earlier| !earlier.touched);
+    let own = grant.work.as_ref().filter(|_| is_new).map_or("", |work| &work.stage);
     let reached = spec
         .stages
         .iter()
