@@ -83,7 +83,10 @@ impl Sitting<'_> {
                 .for_each(|it| release::end(it, GrantState::Revoked, now));
         }
         // A rollout that only keeps a target as it is yields. The place is kept until its agent has stopped.
-        for (&id, awaits) in party.members.iter().zip(party.awaited(limits)).filter(|_| standing.is_empty()) {
+        if !standing.is_empty() {
+            return field.reserve(&party);
+        }
+        for (&id, awaits) in party.members.iter().zip(party.awaited(limits)) {
             let (seat, status) = (field.seats[id], &field.rollout.status);
             let earlier = self.scene.outcome(terrain.name(id), field.rollout.id()).cloned().unwrap_or_default();
             let grant = self.issue(holder, id, limits);

@@ -221,12 +221,17 @@ impl<'a> Field<'a> {
     }
 
     pub fn start(&mut self, party: &Party, limits: &mut Limits) {
+        self.reserve(party);
+        party.members.iter().for_each(|id| limits.take(*id));
+    }
+
+    /// Keeps the party's places in this rollout. In the limits it is still up, or cutting it off would pass as a repair.
+    pub fn reserve(&mut self, party: &Party) {
         for &id in &party.members {
             let seat = &mut self.seats[id];
             self.quota = self.quota.saturating_sub(usize::from(seat.started.is_none() && seat.reserved.is_none()));
             (seat.state, seat.started) = (State::Busy, seat.started.or(Some(self.stage as u16)));
             self.busy += 1;
-            limits.take(id);
         }
     }
 

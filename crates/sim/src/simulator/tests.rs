@@ -29,8 +29,9 @@ fn scenarios_match_their_transcripts() {
 
 #[test]
 fn random_runs_keep_every_promise() {
-    // The later seeds have a repair or an override beyond `maxDomains`, and a step that is due at its very deadline.
-    for seed in (1..=200).chain([4481, 19_335, 19_647]) {
+    // The later seeds have a repair or an override beyond `maxDomains`, a step that is due at its very deadline, and a
+    // standing grant that yields.
+    for seed in (1..=200).chain([4481, 19_335, 19_647, 114_641]) {
         let broken = seeded(seed, None).violations;
         assert!(broken.is_empty(), "seed {seed}: {broken:?}; `waveguide simulate --seed {seed}` shows the run");
     }
