@@ -42,3 +42,8 @@ pub fn digest(bytes: impl AsRef<[u8]>) -> String {
 pub fn clip(text: &str, max: usize) -> &str {
     &text[..text.floor_char_boundary(max)]
 }
+
+/// The words of an error's innermost source.
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

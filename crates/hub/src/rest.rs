@@ -45,10 +45,9 @@ pub fn unless<T>(expected: u16, result: Result<T>) -> Result<Option<T>> {
 
 /// An error as a person should read it.
 pub fn describe(error: &Error) -> String {
-    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
     match error {
         Error::Api(status) => status.message.clone(),
-        _ => causes.last().map(ToString::to_string).unwrap_or_default(),
+        _ => waveguide_api::root_cause(error),
     }
 }
 

@@ -108,10 +108,7 @@ impl Survey {
         Site {
             presence,
             since: report.and_then(|report| report.connection.since).unwrap_or_default(),
-            unwell: scene
-                .assignments
-                .get(&key)
-                .and_then(|it| Some(it.outcomes.values().find(|work| work.unwell)?.policy.clone())),
+            unwell: scene.assignments.get(&key).and_then(|it| Some(it.ailment()?.policy.clone())),
             hold: report.map(|report| report.observed.hold.clone()).filter(|why| !why.is_empty()),
             dead: alive
                 .map(|alive| self.terrain.neighbours(id).filter(|it| !alive.contains(it)).collect())

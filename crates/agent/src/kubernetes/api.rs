@@ -38,8 +38,7 @@ fn object(at: &Read) -> Result<String, ApiError> {
 
 fn classify(error: kube::Error) -> ApiError {
     let kube::Error::Api(status) = error else {
-        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-        return Failure::Unavailable.because(causes.last().map(ToString::to_string).unwrap_or_default());
+        return Failure::Unavailable.because(waveguide_api::root_cause(&error));
     };
     let failure = match status.code {
         400 => Failure::Malformed,

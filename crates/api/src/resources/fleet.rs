@@ -118,6 +118,13 @@ impl HubInfo {
     }
 }
 
+impl Grant {
+    /// When it should end, or else when it must. `None` once both have passed.
+    pub fn next_end(&self, now: Time) -> Option<Time> {
+        [self.until, self.deadline].into_iter().flatten().find(|end| *end >= now)
+    }
+}
+
 impl Grants {
     /// A target's grant and who holds it.
     pub fn of(&self, target: &str) -> Option<(&Grant, &Holder)> {

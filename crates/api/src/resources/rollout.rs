@@ -154,8 +154,6 @@ shapes! {
         pub lost: usize,
         /// The name of the running stage.
         pub stage: String,
-        /// Its place: 0 for the canaries, then from 1.
-        pub stage_index: usize,
         /// Since when the stage's targets have all been healthy.
         pub soaking_since: Option<Time>,
         /// Since when they have not.
@@ -213,6 +211,15 @@ impl RolloutPhase {
     }
 }
 
+impl RolloutSpec {
+    /// A step's timeout and expected duration in seconds: its own, or else the rollout's.
+    pub fn times_of(&self, step: &RolloutStep) -> (i64, Option<i64>) {
+        let first = |spans: [&Option<Span>; 2]| spans.into_iter().flatten().find_map(|span| span.seconds().ok());
+        let timeout = first([&step.target_timeout, &self.target_timeout]).unwrap_or(Rollout::DEFAULT_TIMEOUT);
+        (timeout, first([&step.expected_duration, &self.expected_duration]))
+    }
+}
+
 impl Rollout {
     /// In seconds, for each step.
     pub const DEFAULT_TIMEOUT: i64 = 30 * 60;
@@ -241,5 +248,15 @@ impl Rollout {
     /// The reason and message that sum it up.
     pub fn headline(&self) -> Option<&Condition> {
         Condition::find(&self.status.conditions, "Progressing")
+    }
+
+    /// Why it does not start, unless that is a pause.
+    pub fn objection(&self) -> Option<&Condition> {
+        self.headline().filter(|it| self.phase() == RolloutPhase::Preparing && it.reason != "Paused")
+    }
+
+    /// The limit that it can never meet, until it has ended.
+    pub fn infeasibility(&self) -> Option<&Condition> {
+        Condition::find(&self.status.conditions, "Feasible").filter(|it| !it.is_true() && !self.phase().has_ended())
     }
 }

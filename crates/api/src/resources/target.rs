@@ -307,6 +307,13 @@ shapes! {
     }
 }
 
+impl Assignment {
+    /// A failure from which the target has not recovered.
+    pub fn ailment(&self) -> Option<&Work> {
+        self.outcomes.values().find(|work| work.unwell)
+    }
+}
+
 impl TemplateReport {
     /// How many messages `history` keeps.
     pub const HISTORY: usize = 10;

@@ -114,9 +114,8 @@ fn steps(spec: &RolloutSpec, problems: &mut Problems) {
     }
     for (index, step) in spec.steps.iter().enumerate() {
         let path = format!("spec.steps[{index}]");
-        let seconds = |own: &Option<Span>, common: &Option<Span>| own.as_ref().or(common.as_ref())?.seconds().ok();
-        let timeout = seconds(&step.target_timeout, &spec.target_timeout).unwrap_or(Rollout::DEFAULT_TIMEOUT);
-        if timeout > 0 && seconds(&step.expected_duration, &spec.expected_duration) > Some(timeout) {
+        let (timeout, expected) = spec.times_of(step);
+        if timeout > 0 && expected > Some(timeout) {
             let message = format!(
                 "is expected to outlast its targetTimeout of {}, and would then fail; raise that",
                 brief(timeout)

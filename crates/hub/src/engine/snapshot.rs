@@ -108,11 +108,7 @@ impl Snapshot {
         let estate = &mut self.estate;
         new.assignments = new.names(&tables.assignments, &mut estate.assignments);
         for name in &new.assignments {
-            match estate
-                .assignments
-                .get(&Key::global(name))
-                .is_some_and(|it| it.outcomes.values().any(|work| work.unwell))
-            {
+            match estate.assignments.get(&Key::global(name)).is_some_and(|it| it.ailment().is_some()) {
                 true => self.unwell.insert(name.clone()),
                 false => self.unwell.remove(name),
             };

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use serde_json::Value;
+use waveguide_api::root_cause;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_ANSWER_BYTES: usize = 4 << 20;
@@ -14,10 +15,6 @@ const MAX_ANSWER_BYTES: usize = 4 << 20;
 /// all others.
 #[derive(Clone, Default)]
 pub struct Web(Arc<[OnceLock<Result<Client, String>>; 2]>);
-
-fn cause(error: &dyn std::error::Error) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().map(ToString::to_string).unwrap_or_default()
-}
 
 impl Web {
     pub fn address(text: &str) -> Result<Url> {
@@ -33,7 +30,7 @@ impl Web {
         };
         // A machine without CA certificates can still call plain HTTP.
         let build =
-            || builder().build().or_else(|_| builder().tls_certs_only([]).build()).map_err(|error| cause(&error));
+            || builder().build().or_else(|_| builder().tls_certs_only([]).build()).map_err(|error| root_cause(&error));
         self.0[usize::from(is_local)].get_or_init(build).as_ref().map_err(|why| anyhow!("{why}"))
     }
 
@@ -50,7 +47,7 @@ impl Web {
 }
 
 async fn send(request: RequestBuilder) -> Result<(StatusCode, Vec<u8>)> {
-    let plain = |error: reqwest::Error| anyhow!(cause(&error.without_url()));
+    let plain = |error: reqwest::Error| anyhow!(root_cause(&error.without_url()));
     let (mut response, mut body) = (request.send().await.map_err(plain)?, Vec::new());
     while let Some(chunk) = response.chunk().await.map_err(plain)? {
         body.extend(chunk);

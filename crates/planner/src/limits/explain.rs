@@ -242,10 +242,7 @@ impl Limits<'_> {
     /// Why a target is down, and when it should be back.
     fn user(&mut self, id: Id, ledger: &Grants) -> (String, Option<Time>) {
         let (name, now) = (self.terrain.name(id), self.now);
-        let end = |grant: &Grant| match grant.state {
-            GrantState::Active => [grant.until, grant.deadline].into_iter().flatten().find(|end| *end >= now),
-            _ => None,
-        };
+        let end = |grant: &Grant| grant.next_end(now).filter(|_| grant.state == GrantState::Active);
         let heads = self.place(id).map(|(shape, place)| Vec::from_iter(shape.above(place).map(|it| shape.targets[it])));
         let head =
             heads.into_iter().flatten().find(|head| self.marks[*head].is_holder).map(|head| self.terrain.name(head));

@@ -111,7 +111,7 @@ impl Field<'_> {
             state if state == State::Unplaced || phase.has_ended() => {
                 ("Skipped", "no step's policy is placed on it as inform".into())
             }
-            _ => match self.rollout.headline().filter(|it| phase == RolloutPhase::Preparing && it.reason != "Paused") {
+            _ => match self.rollout.objection() {
                 Some(objection) => return Standing::Waiting(Reason::Invalid.because(&objection.message).into()),
                 None => {
                     let mut cause = self.cause(id, scene, limits);
@@ -181,8 +181,7 @@ impl Field<'_> {
             Hindrance::Plain(reason) => (vec![], self.plainly(reason, id, scene, limits.now)),
         };
         let ends = users.iter().filter_map(|id| world.ledger.grants.get(terrain.name(*id)));
-        let clears_at =
-            ends.filter_map(|it| [it.until, it.deadline].into_iter().flatten().find(|at| *at >= limits.now)).min();
+        let clears_at = ends.filter_map(|it| it.next_end(limits.now)).min();
         let message = clears_at.map_or(message.clone(), |at| format!("{message}; that should clear by {at}"));
         let used_by = users.iter().take(100).map(|id| terrain.name(*id).into()).collect();
         Cause { used_by, clears_at, ..hindrance.reason().because(message).into() }

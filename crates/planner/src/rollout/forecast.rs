@@ -298,7 +298,7 @@ impl Run<'_> {
 
     fn conclude(mut self, scene: &Scene, stored: &Rollout, first_stage: usize, others: BTreeSet<String>) -> Forecast {
         let (field, out) = (&self.field, &mut self.out);
-        for id in field.having(|state| state.is_pending() || matches!(state, State::Deferred(_))) {
+        for id in field.having(State::is_waiting) {
             let cause = match field.hindrance(id, &mut self.limits) {
                 Hindrance::Plain(Reason::LaterStage) => {
                     Reason::LaterStage.because("an earlier stage cannot end").into()

@@ -53,10 +53,10 @@ impl Doctor<'_> {
         occasion: String,
         verdicts: impl IntoIterator<Item = &'r PolicyReport>,
     ) -> Health {
-        let Some(report) = self.scene.world.reports.get(&Key::global(target)) else {
+        let (presence, Some(report)) = self.scene.world.heard(target) else {
             return Health::Bad("it has not joined".into());
         };
-        match self.scene.world.presence(target) {
+        match presence {
             Presence::Live => {}
             Presence::Unknown => return Health::Unknown,
             _ if report.connection.connected => return Health::Bad("its agent cannot reach its API server".into()),

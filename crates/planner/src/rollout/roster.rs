@@ -48,6 +48,11 @@ impl State {
     pub fn is_pending(self) -> bool {
         matches!(self, Self::Ready | Self::Unsure(_))
     }
+
+    /// Pending, or deferred.
+    pub fn is_waiting(self) -> bool {
+        self.is_pending() || matches!(self, Self::Deferred(_))
+    }
 }
 
 /// What a target's next step is, from some step on.

@@ -61,13 +61,10 @@ impl Rules {
     pub(super) fn new(rollout: &Rollout) -> Self {
         let (spec, mut problems) = (&rollout.spec, Problems::default());
         plannable(rollout, &mut problems);
-        let step = |PinnedStep { step, policy }: &PinnedStep| StepRule {
-            policy: Some(policy.clone()).filter(|policy| !policy.name.is_empty()),
-            for_nodes: !step.image.is_empty(),
-            timeout: seconds(&step.target_timeout)
-                .or(seconds(&spec.target_timeout))
-                .unwrap_or(Rollout::DEFAULT_TIMEOUT),
-            expected: seconds(&step.expected_duration).or(seconds(&spec.expected_duration)),
+        let step = |PinnedStep { step, policy }: &PinnedStep| {
+            let (policy, (timeout, expected)) =
+                (Some(policy.clone()).filter(|it| !it.name.is_empty()), spec.times_of(step));
+            StepRule { policy, for_nodes: !step.image.is_empty(), timeout, expected }
         };
         let plain = |name: &str, takes| StageRule { name: name.into(), takes, soak: 0, needs_approval: false };
         let declared = spec.stages.iter().map(|stage| StageRule {

@@ -16,7 +16,7 @@ impl Field<'_> {
     pub(super) fn running_stage(&self) -> usize {
         let mut canaries =
             self.rollout.spec.canaries.iter().filter_map(|name| Some(self.seats[self.terrain.id(name)?].state));
-        if canaries.any(|state| state.is_pending() || matches!(state, State::Deferred(_) | State::Busy)) {
+        if canaries.any(|state| state.is_waiting() || state == State::Busy) {
             return 0;
         }
         let latest = || self.seats.iter().filter_map(|seat| seat.started).max().map_or(0, usize::from);
@@ -85,6 +85,6 @@ impl Field<'_> {
     }
 
     pub(super) fn has_work(&self) -> bool {
-        self.seats.iter().any(|seat| seat.state.is_pending() || matches!(seat.state, State::Deferred(_)))
+        self.seats.iter().any(|seat| seat.state.is_waiting())
     }
 }

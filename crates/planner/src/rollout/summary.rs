@@ -78,7 +78,7 @@ impl Summary<'_> {
         if is_usable && !phase.has_ended() && self.field.has_ready() {
             self.field.find_order(self.survey, &self.scene.world, now);
         }
-        let waiting = self.field.having(|state| state.is_pending() || matches!(state, State::Deferred(_)));
+        let waiting = self.field.having(State::is_waiting);
         let reasons = Vec::from_iter(waiting.iter().filter(|_| !phase.has_ended()).map(|id| match is_usable {
             true => (*id, self.field.hindrance(*id, limits).reason()),
             false => (*id, Reason::Invalid),
@@ -86,7 +86,7 @@ impl Summary<'_> {
         status.waiting = BTreeMap::new();
         reasons.iter().for_each(|(_, reason)| *status.waiting.entry(reason.to_string()).or_default() += 1);
         self.count(&mut status, waiting.len());
-        (status.stage, status.stage_index) = (self.field.rules.stages[self.field.stage].name.clone(), self.field.stage);
+        status.stage.clone_from(&self.field.rules.stages[self.field.stage].name);
         status.observed_generation = rollout.metadata.generation;
         if phase == Preparing {
             status.pinned.clear();

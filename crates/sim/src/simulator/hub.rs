@@ -48,7 +48,7 @@ struct Crash;
 
 impl Hub {
     pub fn new(store: &Store, bug: Option<Bug>) -> Self {
-        let is_unwell = |it: &&Arc<Assignment>| it.outcomes.values().any(|work| work.unwell);
+        let is_unwell = |it: &&Arc<Assignment>| it.ailment().is_some();
         let unwell = store.estate.assignments.values().filter(is_unwell).map(|it| it.name().to_owned()).collect();
         Self {
             view: store.clone(),
@@ -295,7 +295,7 @@ impl Simulation {
                 .into_iter()
                 .for_each(|it| self.object(it));
             let hub = &mut self.hub;
-            if next.outcomes.values().any(|work| work.unwell) {
+            if next.ailment().is_some() {
                 hub.unwell.insert(name.clone())
             } else {
                 hub.unwell.remove(&name)

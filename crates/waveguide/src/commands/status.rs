@@ -34,9 +34,10 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
     );
     let findings = soundness::findings(&view.scene(), &Survey::of(&view.scene()), Time::now());
     warnings.extend(findings.iter().map(ToString::to_string));
-    for rollout in view.estate.rollouts.values().filter(|it| is_shown(it.ns()) && !it.phase().has_ended()) {
-        let infeasible = Condition::find(&rollout.status.conditions, "Feasible").filter(|it| !it.is_true());
-        warnings.extend(infeasible.map(|condition| format!("Rollout {}: {}", rollout.key(), condition.message)));
+    for rollout in view.estate.rollouts.values().filter(|it| is_shown(it.ns())) {
+        warnings.extend(
+            rollout.infeasibility().map(|condition| format!("Rollout {}: {}", rollout.key(), condition.message)),
+        );
     }
     for upgrade in view.upgrades.values().filter(|it| is_shown(it.ns())) {
         let impossible = upgrade.annotation(cgu::IMPOSSIBLE);

@@ -22,9 +22,18 @@ pub const LULL: Duration = Duration::from_secs(3);
 /// A failed check may only mean that the objects it needs are still arriving.
 pub const INVALID_FOR: Duration = Duration::from_secs(10);
 
-/// Whether a watch should try again: the hub is away, and has refused nothing.
-pub fn is_passing(error: &anyhow::Error) -> bool {
-    error.downcast_ref().is_some_and(|error| !(400..500).contains(&rest::code(error)))
+/// Reads an object for a watch, and tries again while the hub is away and has refused nothing.
+pub async fn patiently<T: Object>(hub: &Hub, key: &Key) -> Result<T> {
+    let mut is_away = false;
+    loop {
+        match hub.need(key).await {
+            Err(error) if error.downcast_ref().is_some_and(|error| !(400..500).contains(&rest::code(error))) => {
+                (!std::mem::replace(&mut is_away, true)).then(|| note!("Cannot reach the hub; still trying."));
+            }
+            found => return found,
+        }
+        tokio::time::sleep(POLL).await;
+    }
 }
 
 pub async fn enable(hub: &Hub, key: &Key, on: bool, format: &Output) -> Result<()> {
@@ -84,48 +93,33 @@ pub async fn show(hub: &Hub, key: &Key, format: &Output) -> Result<bool> {
 /// Prints each change until the rollout ends or stays invalid. It outlasts a restart of the hub.
 pub async fn follow(hub: &Hub, key: &Key, quiet: bool) -> Result<()> {
     let (began, mut valid_at, mut busy_at) = (Instant::now(), Instant::now(), Instant::now());
-    let (mut last, mut last_batch, mut last_waits, mut is_away) = (String::new(), 0, Vec::new(), false);
+    let (mut last, mut last_batch, mut last_waits) = (String::new(), 0, Vec::new());
     let print = |text: &str| (!quiet).then(|| say!("{:>6}  {text}", brief(began.elapsed().as_secs() as i64)));
     loop {
-        match hub.need::<ClusterGroupUpgrade>(key).await {
-            Err(error) if is_passing(&error) => {
-                (!std::mem::replace(&mut is_away, true)).then(|| note!("Cannot reach the hub; still trying."));
-            }
-            found => {
-                let upgrade = found?;
-                let summary = Summary::of(&upgrade);
-                if summary.batch > last_batch {
-                    let members = upgrade.status.remediation_plan.get(summary.batch - 1).map_or(&[][..], Vec::as_slice);
-                    let is_canary = upgrade.spec.is_canary_batch(members);
-                    print(&format!(
-                        "batch {}{}: {}",
-                        summary.batch,
-                        if is_canary { " (canary)" } else { "" },
-                        some(members)
-                    ));
-                }
-                (last_batch, is_away) = (summary.batch, false);
-                let line = summary.line();
-                if line != last {
-                    print(&line);
-                    (last, busy_at) = (line, Instant::now());
-                }
-                if upgrade.status.objection().is_none() {
-                    valid_at = Instant::now();
-                }
-                if upgrade.status.phase().has_ended() || valid_at.elapsed() > INVALID_FOR {
-                    return Ok(());
-                }
-                ensure!(!upgrade.is_deleting(), "{key} is being deleted");
-                if !quiet && busy_at.elapsed() > LULL {
-                    let waits = detail(hub, &upgrade).await.map(|detail| detail.waits()).unwrap_or_default();
-                    waits
-                        .iter()
-                        .filter(|text| !last_waits.contains(*text))
-                        .for_each(|text| _ = print(&format!("  {text}")));
-                    (last_waits, busy_at) = (waits, Instant::now());
-                }
-            }
+        let upgrade: ClusterGroupUpgrade = patiently(hub, key).await?;
+        let summary = Summary::of(&upgrade);
+        if summary.batch > last_batch {
+            let members = upgrade.status.remediation_plan.get(summary.batch - 1).map_or(&[][..], Vec::as_slice);
+            let is_canary = upgrade.spec.is_canary_batch(members);
+            print(&format!("batch {}{}: {}", summary.batch, if is_canary { " (canary)" } else { "" }, some(members)));
+        }
+        last_batch = summary.batch;
+        let line = summary.line();
+        if line != last {
+            print(&line);
+            (last, busy_at) = (line, Instant::now());
+        }
+        if upgrade.status.objection().is_none() {
+            valid_at = Instant::now();
+        }
+        if upgrade.status.phase().has_ended() || valid_at.elapsed() > INVALID_FOR {
+            return Ok(());
+        }
+        ensure!(!upgrade.is_deleting(), "{key} is being deleted");
+        if !quiet && busy_at.elapsed() > LULL {
+            let waits = detail(hub, &upgrade).await.map(|detail| detail.waits()).unwrap_or_default();
+            waits.iter().filter(|text| !last_waits.contains(*text)).for_each(|text| _ = print(&format!("  {text}")));
+            (last_waits, busy_at) = (waits, Instant::now());
         }
         tokio::time::sleep(POLL).await;
     }

@@ -7,11 +7,11 @@ use anyhow::Result;
 use serde_json::json;
 use waveguide_api::resources::*;
 use waveguide_api::time::brief;
-use waveguide_api::{Condition, Key, Time};
+use waveguide_api::{Key, Time};
 use waveguide_planner::Survey;
 use waveguide_planner::rollout::standings;
 
-use super::upgrade::{INVALID_FOR, LULL, POLL, is_passing};
+use super::upgrade::{INVALID_FOR, LULL, POLL, patiently};
 use crate::cli::Output;
 use crate::connect::Hub;
 use crate::output::{self, indented, some};
@@ -44,17 +44,11 @@ fn lines(members: &BTreeMap<String, Member>) -> Vec<String> {
     lines.chain(more).collect()
 }
 
-/// It is not starting, and not because it is paused.
-fn is_invalid(rollout: &Rollout) -> bool {
-    rollout.phase() == RolloutPhase::Preparing && rollout.headline().is_some_and(|it| it.reason != "Paused")
-}
-
 /// Says whether the rollout is sound so far. A rollback that an operator asked for is, once it has undone everything.
 pub async fn show(hub: &Hub, key: &Key, format: &Output) -> Result<bool> {
     let rollout: Rollout = hub.need(key).await?;
     let (summary, members, status) = (Summary::of_rollout(&rollout), members(hub, &rollout).await?, &rollout.status);
-    let infeasible =
-        Condition::find(&status.conditions, "Feasible").filter(|it| !it.is_true() && !rollout.phase().has_ended());
+    let infeasible = rollout.infeasibility();
     let is_idle = |name: &&String| {
         members.get(*name).is_some_and(|it| it.state == "Skipped" || it.message.contains("complied already"))
     };
@@ -83,43 +77,34 @@ pub async fn show(hub: &Hub, key: &Key, format: &Output) -> Result<bool> {
     Ok(match rollout.phase() {
         RolloutPhase::RolledBack => summary.reason == "RolledBack" && rollout.is_told(steer::ROLLBACK),
         RolloutPhase::Halted | RolloutPhase::Failed | RolloutPhase::Aborted => false,
-        _ => !is_invalid(&rollout),
+        _ => rollout.objection().is_none(),
     })
 }
 
 /// Prints each change until the rollout ends, halts or stays invalid. It outlasts a restart of the hub.
 pub async fn follow(hub: &Hub, key: &Key, quiet: bool) -> Result<()> {
     let (began, mut valid_at, mut busy_at) = (Instant::now(), Instant::now(), Instant::now());
-    let (mut last, mut told, mut is_away) = (String::new(), Vec::new(), false);
+    let (mut last, mut told) = (String::new(), Vec::new());
     let print = |text: &str| (!quiet).then(|| say!("{:>6}  {text}", brief(began.elapsed().as_secs() as i64)));
     loop {
-        match hub.need::<Rollout>(key).await {
-            Err(error) if is_passing(&error) => {
-                _ = (!std::mem::replace(&mut is_away, true)).then(|| note!("Cannot reach the hub; still trying."))
-            }
-            found => {
-                let rollout = found?;
-                let line = Summary::of_rollout(&rollout).line();
-                if line != last {
-                    print(&line);
-                    (last, busy_at) = (line, Instant::now());
-                }
-                (valid_at, is_away) = (if is_invalid(&rollout) { valid_at } else { Instant::now() }, false);
-                if rollout.phase().has_ended()
-                    || rollout.phase() == RolloutPhase::Halted
-                    || valid_at.elapsed() > INVALID_FOR
-                {
-                    return Ok(());
-                } else if !quiet && busy_at.elapsed() > LULL {
-                    // The messages count down, so each target is told of once for each state.
-                    let (asked, mut members) = (Instant::now(), members(hub, &rollout).await.unwrap_or_default());
-                    let states =
-                        Vec::from_iter(members.iter().map(|(name, member)| (name.clone(), member.state.clone())));
-                    members.retain(|name, member| told.binary_search(&(name.clone(), member.state.clone())).is_err());
-                    lines(&members).iter().for_each(|text| _ = print(&format!("  {text}")));
-                    (told, busy_at) = (states, Instant::now() + (asked.elapsed() * 10).min(Duration::from_secs(60)));
-                }
-            }
+        let rollout: Rollout = patiently(hub, key).await?;
+        let line = Summary::of_rollout(&rollout).line();
+        if line != last {
+            print(&line);
+            (last, busy_at) = (line, Instant::now());
+        }
+        if rollout.objection().is_none() {
+            valid_at = Instant::now();
+        }
+        if rollout.phase().has_ended() || rollout.phase() == RolloutPhase::Halted || valid_at.elapsed() > INVALID_FOR {
+            return Ok(());
+        } else if !quiet && busy_at.elapsed() > LULL {
+            // The messages count down, so each target is told of once for each state.
+            let (asked, mut members) = (Instant::now(), members(hub, &rollout).await.unwrap_or_default());
+            let states = Vec::from_iter(members.iter().map(|(name, member)| (name.clone(), member.state.clone())));
+            members.retain(|name, member| told.binary_search(&(name.clone(), member.state.clone())).is_err());
+            lines(&members).iter().for_each(|text| _ = print(&format!("  {text}")));
+            (told, busy_at) = (states, Instant::now() + (asked.elapsed() * 10).min(Duration::from_secs(60)));
         }
         tokio::time::sleep(POLL).await;
     }
