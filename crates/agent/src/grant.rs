@@ -90,7 +90,8 @@ mod tests {
     use super::*;
 
     fn orders(epoch: u64, sequence: u64) -> Orders {
-        let policy = AssignedPolicy { name: "a.p".into(), content: "h".into(), revision: "r".into(), action: None };
+        let policy =
+            AssignedPolicy { name: "a.p".into(), content: "h".into(), revision: "r".into(), ..Default::default() };
         let (start_by, deadline) = (Some(Time(10)), Some(Time(20)));
         let grant =
             GrantOrder { id: "g".into(), enforce: vec!["a.p".into()], start_by, deadline, ..Default::default() };

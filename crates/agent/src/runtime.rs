@@ -47,6 +47,7 @@ impl Runtime<'_> {
                 .filter(|it| !it.is_empty())
                 .unwrap_or(cluster.hold.clone());
             self.take_orders(&mut state, !hold.is_empty()).await?;
+            state.evaluator.set_claims(&cluster.claims);
             let left = Box::pin(self.undo(site, &state)).await?;
             let is_undoing =
                 left.is_none() && state.inbox.in_force(&state.begun, self.clock.now()).is_some_and(|it| it.undo);
@@ -132,6 +133,7 @@ impl Runtime<'_> {
         if after_undo {
             evaluator.touch_all();
         }
+        evaluator.set_current(inbox.orders.grant.as_ref().map_or("", |grant| &grant.current));
         // Asked before each write: the recorded orders must allow it, and so must any that have arrived since.
         let granted = |policy: &str| {
             let recorded = inbox.enforced(policy, begun, self.clock.now());

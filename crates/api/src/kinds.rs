@@ -101,6 +101,12 @@ pub static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| {
             AGE,
             Column { wide: true, ..text("URL", ".spec.managedClusterClientConfigs[0].url") },
         ]),
+        kind::<ClusterInstance>(Declared, &["site", "sites"], &[
+            text("Cluster", ".spec.clusterName"),
+            text("Registered", r#".status.conditions[?(@.type=="Registered")].status"#),
+            AGE,
+            text("Details", r#".status.conditions[?(@.type=="Registered")].message"#),
+        ]),
         kind::<ManagedNode>(Declared, &["mnode", "node", "nodes"], &[text("Site", ".metadata.labels.site"), AGE]),
         kind::<Topology>(Declared, &["topo"], &[number("Targets", ".status.targets"), SOUND, AGE, PROBLEM]),
         kind::<DisruptionBudget>(Declared, &["budget", "budgets"], &[
@@ -148,6 +154,14 @@ pub static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| {
             text("Placement", ".placementRef.name"),
             text("Override", ".bindingOverrides.remediationAction"),
             AGE,
+        ]),
+        kind::<GitSource>(Declared, &["source", "sources"], &[
+            text("Synced", r#".status.conditions[?(@.type=="Synced")].status"#),
+            text("Commit", ".status.commit"),
+            number("Objects", ".status.objects"),
+            AGE,
+            text("Details", r#".status.conditions[?(@.type=="Synced")].message"#),
+            Column { wide: true, ..text("Repository", ".spec.repository") },
         ]),
         kind::<ClusterGroupUpgrade>(Declared, &["cgu"], &[
             AGE,

@@ -101,14 +101,14 @@ pub enum FromAgent {
 
 /// Every message to an agent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Envelope {
+pub struct Envelope<B = FromHub> {
     /// The sender's epoch. An agent leaves a hub whose epoch is older than one it has seen.
     pub epoch: u64,
     /// Rises with each message of a connection.
     pub sequence: u64,
     /// The hub's clock. Grant times are on that clock, whatever the agent's own says.
     pub now: Time,
-    pub body: FromHub,
+    pub body: B,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

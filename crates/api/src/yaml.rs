@@ -46,6 +46,15 @@ struct Lines {
 impl Document {
     /// The line of a field such as `spec.clusters[2]`, or of its nearest parent that is present.
     pub fn line_of(&self, path: &str) -> u64 {
+        self.follow(path).0
+    }
+
+    /// Whether the field is present.
+    pub fn has(&self, path: &str) -> bool {
+        self.follow(path).1
+    }
+
+    fn follow(&self, path: &str) -> (u64, bool) {
         let path = format!(".{path}");
         let (mut at, mut rest) = (&self.lines, path.as_str());
         loop {
@@ -53,7 +62,7 @@ impl Document {
             let whole = steps.filter(|(_, tail)| tail.is_empty() || tail.starts_with(['.', '[']));
             match whole.min_by_key(|(_, tail)| tail.len()) {
                 Some(step) => (at, rest) = step,
-                None => return at.line.max(1),
+                None => return (at.line.max(1), rest.is_empty()),
             }
         }
     }
@@ -79,29 +88,41 @@ impl Document {
 
 /// Every object in a file. Empty documents are skipped and lists are opened.
 pub fn read(bytes: &[u8]) -> Result<Vec<Document>, Error> {
+    read_with(bytes, false)
+}
+
+/// Like [`read`], but `yes`, `no`, `on` and `off` are strings, as Kustomize and the policy generators have it.
+pub fn read_as_kustomize(bytes: &[u8]) -> Result<Vec<Document>, Error> {
+    read_with(bytes, true)
+}
+
+fn read_with(bytes: &[u8], strict_booleans: bool) -> Result<Vec<Document>, Error> {
     let mut documents = Vec::new();
     let text = decode(bytes)?;
-    let parsed = parse_in_halves(&text).map_or_else(|| parse(&text), Ok)?;
+    let parsed = parse_in_halves(&text, strict_booleans).map_or_else(|| parse(&text, strict_booleans), Ok)?;
     parsed.into_iter().for_each(|document| document.flatten(&mut documents));
     Ok(documents)
 }
 
 /// Reads a large file on two threads. `None` leaves it to one, which also words any error and limits aliases.
-fn parse_in_halves(text: &str) -> Option<Vec<Document>> {
+fn parse_in_halves(text: &str, strict_booleans: bool) -> Option<Vec<Document>> {
     let middle =
         Some(text.floor_char_boundary(text.len() / 2)).filter(|_| text.len() > LARGE_BYTES && !text.contains('*'))?;
     let (first, second) = text.split_at(middle + text[middle..].find("\n---\n")? + 1);
     // Blank lines stand for the first half, so that line numbers hold.
     let second = "\n".repeat(first.matches('\n').count()) + second;
     std::thread::scope(|scope| {
-        let other = std::thread::Builder::new().stack_size(8 << 20).spawn_scoped(scope, || parse(&second)).ok()?;
-        Some(parse(first).ok()?.into_iter().chain(other.join().ok()?.ok()?).collect())
+        let other = std::thread::Builder::new()
+            .stack_size(8 << 20)
+            .spawn_scoped(scope, || parse(&second, strict_booleans))
+            .ok()?;
+        Some(parse(first, strict_booleans).ok()?.into_iter().chain(other.join().ok()?.ok()?).collect())
     })
 }
 
 /// The single value in a text; null if there is none.
 pub fn parse_value(text: &str) -> Result<Value, Error> {
-    let mut documents = parse(text)?.into_iter();
+    let mut documents = parse(text, false)?.into_iter();
     match (documents.next(), documents.next()) {
         (_, Some(extra)) => Err(Error { line: extra.lines.line, message: "only one document is allowed here".into() }),
         (first, None) => Ok(first.map_or(Value::Null, |document| document.value)),
@@ -114,7 +135,8 @@ pub fn write(value: &impl serde::Serialize) -> String {
     serde_saphyr::to_string_with_options(value, options).unwrap_or_default()
 }
 
-fn decode(bytes: &[u8]) -> Result<String, Error> {
+/// A file as text, without byte-order marks.
+pub fn decode(bytes: &[u8]) -> Result<String, Error> {
     if bytes.len() > MAX_INPUT_BYTES {
         return Err(Error { line: 0, message: "is larger than 64 MiB; split it into several files".into() });
     }
@@ -135,9 +157,10 @@ fn decode(bytes: &[u8]) -> Result<String, Error> {
     Ok(text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n"))
 }
 
-fn parse(text: &str) -> Result<Vec<Document>, Error> {
+fn parse(text: &str, strict_booleans: bool) -> Result<Vec<Document>, Error> {
     let mut options = serde_saphyr::options! {
         legacy_octal_numbers: true,
+        strict_booleans: strict_booleans,
         with_snippet: false,
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
@@ -275,7 +298,7 @@ mod tests {
     #[test]
     fn a_large_file_keeps_its_order_and_its_lines() {
         let text = String::from_iter((0..1100).map(|number| format!("---\n# {}\na: {number}\n", "x".repeat(1000))));
-        let documents = parse_in_halves(&text).unwrap();
+        let documents = parse_in_halves(&text, false).unwrap();
         assert_eq!(
             (documents.len(), &documents[1099].value, documents[1099].line_of("a")),
             (1100, &json!({"a": 1099}), 3300)

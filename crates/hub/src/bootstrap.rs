@@ -56,6 +56,7 @@ pub async fn take_charge(client: &Client, tables: &Tables, info: HubInfo, min_ep
     if tables.ledgers.get(&key).is_none() {
         first_objects(client).await?;
     }
+    ensure_exists(client, Namespace::at(&Key::global(ZTP_NAMESPACE))).await?;
     let ledger = loop {
         let mut ledger = tables.ledgers.fetch(&key).await?.map_or_else(|| Ledger::at(&key), Arc::unwrap_or_clone);
         ledger.spec.epoch = (ledger.spec.epoch + 1).max(min_epoch);

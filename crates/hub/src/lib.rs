@@ -5,14 +5,17 @@
 pub mod access;
 mod audit;
 mod bootstrap;
+mod content;
 mod engine;
 pub mod folder;
 mod gateway;
+mod git;
 mod metrics;
 mod pki;
 pub mod rest;
 mod routes;
 mod server;
+mod slim;
 mod table;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -49,11 +52,15 @@ pub struct Options {
     pub certificate_lifetime: Duration,
     /// The lowest epoch to take.
     pub min_epoch: u64,
+    /// The source CRs for GitSources that name none.
+    pub source_crs: Option<PathBuf>,
 }
 
 /// What all parts of a running hub share.
 struct Shared {
     tables: Tables,
+    contents: content::Contents,
+    git: git::Git,
     seats: Arc<gateway::Seats>,
     authority: Authority,
     audit: Audit,
@@ -111,6 +118,8 @@ impl Hub {
         };
         let ledger = bootstrap::take_charge(&client, &tables, info, options.min_epoch).await?;
         let shared = Arc::new(Shared {
+            contents: content::Contents::new(client.clone(), tables.contents.clone()),
+            git: git::Git::new(options.source_crs),
             tables,
             seats,
             authority,
@@ -122,6 +131,7 @@ impl Hub {
             tasks: TaskTracker::new(),
         });
         let engine = engine::start(shared.clone(), client.clone(), ledger).await?;
+        shared.tasks.spawn(git::follow_all(shared.clone(), client.clone()));
         shared.tasks.spawn(gateway::sweep(shared.clone()));
         shared.tasks.spawn(server::serve(listener, tls, shared.clone()));
         if let Some((folder, store)) = embedded {

@@ -19,6 +19,9 @@ pub struct Metrics {
     pub refusals: Labelled<Counter>,
     pub requests: Labelled<Counter>,
     pub write_errors: Counter,
+    pub renders: Counter,
+    pub deliveries: Counter,
+    pub syncs: Labelled<Counter>,
     pub rounds: Histogram,
 }
 
@@ -43,6 +46,9 @@ impl Metrics {
             refusals: add(&mut all, "agent_refusals", "Agents turned away, by reason"),
             requests: add(&mut all, "api_requests", "Requests to the embedded API, by status"),
             write_errors: add(&mut all, "store_write_errors", "Writes by the engine that failed, conflicts aside"),
+            renders: add(&mut all, "template_renders", "Renderings of a policy's hub templates"),
+            deliveries: add(&mut all, "content_deliveries", "Policies sent to agents"),
+            syncs: add(&mut all, "git_syncs", "Syncs of GitSources, by result"),
             rounds,
             registry: all,
         }

@@ -5,6 +5,7 @@ use kube::{Client, Error, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use waveguide_api::kinds::Kind;
+use waveguide_api::resources::Namespace;
 use waveguide_api::{Key, Object};
 
 /// A PATCH is a merge patch.
@@ -61,6 +62,23 @@ pub async fn save<T: Object>(client: &Client, object: &T) -> Result<T> {
         Some(_) => call(client, Method::PUT, &path::<T>(&object.key()), object).await,
         None => call(client, Method::POST, &Kind::of::<T>().path(object.ns(), ""), object).await,
     }
+}
+
+pub async fn ensure_namespace(client: &Client, name: &str) -> Result<()> {
+    let namespace = Namespace::at(&Key::global(name));
+    if get::<Namespace>(client, &namespace.key()).await?.is_none() {
+        unless(409, save(client, &namespace).await)?;
+    }
+    Ok(())
+}
+
+/// Creates an object, and first its namespace if that is missing.
+pub async fn create_with_namespace<T: Object>(client: &Client, object: &T) -> Result<T> {
+    if let Some(created) = unless(404, save(client, object).await)? {
+        return Ok(created);
+    }
+    ensure_namespace(client, object.ns()).await?;
+    save(client, object).await
 }
 
 #[derive(Deserialize)]

@@ -20,12 +20,14 @@ use waveguide_api::{Key, Object, ObjectMeta};
 use waveguide_planner::Objects;
 
 use crate::gateway::Seats;
-use crate::rest;
+use crate::{rest, slim};
 
 const WATCH_SECONDS: u64 = 290;
 
 pub struct Table<T> {
     client: Client,
+    /// Empty for all.
+    namespace: String,
     state: Mutex<State<T>>,
     on_change: Box<dyn Fn(&Key) + Send + Sync>,
     is_current: AtomicBool,
@@ -88,7 +90,9 @@ impl<T: Object> Table<T> {
         revision(meta) > held.max(state.mark)
     }
 
-    fn absorb(&self, object: T) -> Arc<T> {
+    /// Takes in an object that the store has just given.
+    pub fn absorb(&self, mut object: T) -> Arc<T> {
+        slim::trim(&mut object);
         // A clone sheds the spare capacity that parsing leaves in every list, which is most of a report.
         let (object, mut state) = (Arc::new(object.clone()), self.state.lock());
         if Self::is_news(&state, object.meta()) {
@@ -130,6 +134,11 @@ impl<T: Object> Table<T> {
         Ok(self.absorb(rest::call(&self.client, Method::PATCH, &rest::path::<T>(key), patch).await?))
     }
 
+    pub async fn patch_status(&self, key: &Key, patch: &Value) -> Result<()> {
+        let path = format!("{}/status", rest::path::<T>(key));
+        rest::call(&self.client, Method::PATCH, &path, patch).await.map(|object| _ = self.absorb(object))
+    }
+
     /// Patches the object only if it has not changed since `of` was read.
     pub async fn amend(&self, of: &T, mut patch: Value) -> Result<Arc<T>> {
         patch["metadata"]["resourceVersion"] = json!(of.meta().resource_version);
@@ -148,7 +157,7 @@ impl<T: Object> Table<T> {
 
     /// Catches up with everything that the store has acknowledged so far.
     pub async fn refresh(&self) -> Result<()> {
-        let list = rest::list::<Box<RawValue>>(&self.client, &Kind::of::<T>().path("", "")).await?;
+        let list = rest::list::<Box<RawValue>>(&self.client, &Kind::of::<T>().path(&self.namespace, "")).await?;
         let (listed_at, mut present) = (list.metadata.resource_version.parse().unwrap_or(0), BTreeSet::new());
         for text in &list.items {
             let Head { metadata } = serde_json::from_str(text.get()).map_err(kube::Error::SerdeError)?;
@@ -174,7 +183,7 @@ impl<T: Object> Table<T> {
             #[serde(borrow)]
             object: &'a RawValue,
         }
-        let (all, mark) = (Kind::of::<T>().path("", ""), self.state.lock().mark);
+        let (all, mark) = (Kind::of::<T>().path(&self.namespace, ""), self.state.lock().mark);
         let path =
             format!("{all}?watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={mark}");
         let mut lines =
@@ -219,22 +228,32 @@ impl<T: Object> Table<T> {
         }
     }
 
+    /// Lists a namespace, or all, and follows it until `stop`.
+    pub async fn open(
+        client: &Client,
+        namespace: &str,
+        on_change: impl Fn(&Key) + Send + Sync + 'static,
+        stop: &CancellationToken,
+    ) -> Result<Arc<Self>> {
+        let (state, on_change, namespace) = (Mutex::default(), Box::new(on_change), namespace.into());
+        let table = Arc::new(Self { client: client.clone(), namespace, state, on_change, is_current: true.into() });
+        table.refresh().await?;
+        tokio::spawn(stop.clone().run_until_cancelled_owned(table.clone().follow()));
+        Ok(table)
+    }
+
     async fn load(
         client: &Client,
         on_change: impl Fn(&Key) + Send + Sync + 'static,
         stop: &CancellationToken,
     ) -> anyhow::Result<Arc<Self>> {
-        let (state, on_change) = (Mutex::default(), Box::new(on_change));
-        let table = Arc::new(Self { client: client.clone(), state, on_change, is_current: true.into() });
-        table.refresh().await.map_err(|error| match rest::code(&error) {
+        Self::open(client, "", on_change, stop).await.map_err(|error| match rest::code(&error) {
             404 => anyhow::anyhow!(
                 "the API server has no kind {}; run `waveguide crds | kubectl apply -f -` against it",
                 T::KIND
             ),
             _ => anyhow::anyhow!("cannot list {}: {}", T::PLURAL, rest::describe(&error)),
-        })?;
-        tokio::spawn(stop.clone().run_until_cancelled_owned(table.clone().follow()));
-        Ok(table)
+        })
     }
 }
 
@@ -291,6 +310,8 @@ tables! {
     budgets: DisruptionBudget, for_agents: false;
     windows: MaintenanceWindow, for_agents: false;
     rollouts: Rollout, for_agents: false;
+    sites: ClusterInstance, for_agents: false;
+    sources: GitSource, for_agents: false;
     tokens: JoinToken, for_agents: false;
     ledgers: Ledger, for_agents: false;
     fleets: Fleet, for_agents: false;

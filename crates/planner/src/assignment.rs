@@ -1,6 +1,7 @@
 //! What a target's Assignment should hold, given its policies and the ledger.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use waveguide_api::Object;
 use waveguide_api::resources::*;
@@ -15,19 +16,62 @@ pub type Outcomes = BTreeMap<String, BTreeMap<String, Work>>;
 
 /// The policies that are bound to the target. While a Rollout changes it, that one's steps are as it pinned them.
 pub fn policies(scene: &Scene, target: &str) -> Vec<AssignedPolicy> {
-    let mut policies = scene.world.policies_of(target).to_vec();
+    with_pins(scene.world.policies_of(target).to_vec(), scene, target)
+}
+
+fn with_pins(mut policies: Vec<AssignedPolicy>, scene: &Scene, target: &str) -> Vec<AssignedPolicy> {
     let Some((grant, holder)) = scene.world.ledger.of(target) else { return policies };
     if grant.state == GrantState::Active && grant.work.as_ref().is_some_and(|work| !work.undoing) && grant.turn > 0 {
         for (step, pin) in holder.pins.iter().enumerate() {
+            let Some(own) = scene.pin_for(target, &holder.rollout.uid, pin) else { continue };
+            let own = AssignedPolicy { action: pin.action, ..own.clone() };
             match policies.iter_mut().find(|bound| bound.name == pin.name) {
                 // What the user marked `enforce` stays theirs.
                 Some(bound) if bound.action == Some(Action::Enforce) => {}
-                Some(bound) => bound.clone_from(pin),
-                None => policies.extend(grant.steps.contains(&step).then(|| pin.clone())),
+                Some(bound) => *bound = own,
+                None => policies.extend(grant.steps.contains(&step).then_some(own)),
             }
         }
     }
     policies
+}
+
+/// Writes the target's policies, and keeps what their hub templates gave before for each Rollout that pinned that.
+///
+/// A policy that is not ready stays as it was, and is returned: no grant but a Rollout's may enforce it meanwhile.
+pub fn set_policies(
+    assignment: &mut Assignment,
+    scene: &Scene,
+    is_ready: impl Fn(&AssignedPolicy) -> bool,
+) -> Vec<String> {
+    let (target, mut unready) = (assignment.name().to_owned(), Vec::new());
+    let latest = Vec::from_iter(scene.world.policies_of(&target).iter().filter_map(|bound| {
+        if is_ready(bound) {
+            return Some(bound.clone());
+        }
+        unready.push(bound.name.clone());
+        // A policy that has just become `enforce` must not enforce what it said before.
+        assignment.latest(&bound.name).map(|old| AssignedPolicy {
+            action: if old.action == bound.action { old.action } else { Some(Action::Inform) },
+            ..old.clone()
+        })
+    }));
+    let mut pinned = if scene.is_partial { assignment.pinned.clone() } else { BTreeMap::new() };
+    let may_run = |it: &&Arc<Rollout>| {
+        it.status.started_at.is_some() && ![RolloutPhase::Complete, RolloutPhase::RolledBack].contains(&it.phase())
+    };
+    for rollout in scene.rollouts.values().filter(may_run) {
+        let pins = rollout.status.pinned.iter().map(|step| &step.policy).filter(|pin| !pin.source.is_empty());
+        let own = pins.filter_map(|pin| assignment.rendering_of(rollout.id(), pin));
+        let kept = Vec::from_iter(
+            own.filter(|own| latest.iter().all(|it| (&it.content, &it.source) != (&own.content, &own.source))).cloned(),
+        );
+        pinned.extend((!kept.is_empty()).then(|| (rollout.id().into(), kept)));
+    }
+    let policies = with_pins(latest.clone(), scene, &target);
+    assignment.displaced = latest.into_iter().filter(|it| !it.source.is_empty() && !policies.contains(it)).collect();
+    (assignment.spec.policies, assignment.pinned) = (policies, pinned);
+    unready
 }
 
 /// Writes the target's grant and outcomes. A grant's outcome and its revocation are thus stored together.

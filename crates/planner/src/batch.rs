@@ -119,7 +119,8 @@ impl Run {
             log.extend((!was_done).then_some(Happened::BatchFinished(self.batch)));
             if is_last {
                 // Success is announced only once the agents have stopped, so that no drift after it gets fixed.
-                let at_rest = plan.stands || !gate::is_winding_down(world, plan.rollout);
+                let at_rest =
+                    plan.stands || !gate::is_winding_down_on(world, plan.rollout, plan.batches.iter().flatten());
                 return (at_rest && plan.lapsed(world, self.batch).next().is_none()).then_some(End::Done);
             }
             self.next_batch(plan, now, log);

@@ -57,6 +57,16 @@ impl Estate {
         !(self.topologies.is_empty() && self.budgets.is_empty() && self.windows.is_empty())
     }
 
+    /// What a Rollout's pin is for one target. With hub templates, that is what they gave when the Rollout started, or
+    /// when the target first got that revision. `None` if it never did.
+    pub fn pin_for<'a>(&'a self, target: &str, rollout: &str, pin: &'a AssignedPolicy) -> Option<&'a AssignedPolicy> {
+        if pin.source.is_empty() {
+            Some(pin)
+        } else {
+            self.assignments.get(&Key::global(target))?.rendering_of(rollout, pin)
+        }
+    }
+
     /// How a Rollout last left a target.
     pub fn outcome(&self, target: &str, rollout: &str) -> Option<&Work> {
         self.assignments.get(&Key::global(target))?.outcomes.get(rollout)

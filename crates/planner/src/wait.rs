@@ -48,6 +48,8 @@ pub enum Reason {
     Halted,
     Unhealthy,
     Undoing,
+    /// It is not yet known which policies a new site gets.
+    AwaitingPolicies,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -13,7 +13,7 @@ use waveguide_api::validate::{Problems, configuration_policy};
 use waveguide_api::{Time, digest};
 
 use crate::cluster::{Cluster, Read, group_of};
-use crate::slot::Slot;
+use crate::slot::{Setting, Slot};
 
 /// A fix is followed by a check, which may release a dependent template, and so on. Templates run in dependency
 /// order, so only a cycle or a fight needs more rounds than this.
@@ -68,6 +68,11 @@ pub struct Evaluator {
     order: Vec<usize>,
     #[serde(skip)]
     revisions: BTreeMap<String, String>,
+    /// The policy at which a rollout is.
+    #[serde(skip)]
+    current: String,
+    #[serde(skip)]
+    claims: Vec<ClusterClaim>,
 }
 
 impl Evaluator {
@@ -82,7 +87,8 @@ impl Evaluator {
                         .map(|at| from.remove(at))
                 };
                 let mut slot = take(&mut old).or_else(|| take(&mut self.withdrawn)).unwrap_or_default();
-                let definition = copy.errors.get(&index.to_string()).cloned().map_or_else(|| read(template), Err);
+                let error = copy.errors.get(&index.to_string()).filter(|error| *error != PolicyCopy::NEEDS_TEMPLATES);
+                let definition = error.cloned().map_or_else(|| read(template), Err);
                 (slot.policy, slot.report.template_meta) = (copy.name.clone(), template.meta());
                 configure(&mut slot, template, &definition, *action);
                 self.slots.push(slot);
@@ -147,6 +153,19 @@ impl Evaluator {
                 left.iter().copied().find(|at| needs[*at].iter().all(|need| !left.contains(need))).unwrap_or(first);
             left.remove(&next);
             self.order.push(next);
+        }
+    }
+
+    /// Says at which policy a rollout is, if any. Only that one's InstallPlans are approved.
+    pub fn set_current(&mut self, policy: &str) {
+        policy.clone_into(&mut self.current);
+    }
+
+    /// Gives templates the claims for which the cluster has no ClusterClaim objects.
+    pub fn set_claims(&mut self, claims: &[ClusterClaim]) {
+        if self.claims != claims {
+            self.claims = claims.into();
+            self.slots.iter_mut().for_each(|slot| slot.live.fresh = false);
         }
     }
 
@@ -223,9 +242,11 @@ impl Evaluator {
             }
         };
         let gate = self.gate(&job.dependencies, cluster).await;
+        let subscriptions = (self.slots[at].policy == self.current).then(|| self.subscriptions(leave));
+        let setting = Setting { approves: subscriptions.as_deref(), claims: &self.claims, now };
         let slot = &mut self.slots[at];
         let moved = if gate.unmet.is_empty() {
-            slot.run(definition, cluster, leave, now, pass).await
+            slot.run(definition, cluster, leave, setting, pass).await
         } else {
             let count = if gate.unmet.len() == 1 { "1 is".into() } else { format!("{} are", gate.unmet.len()) };
             let names = Vec::from_iter(gate.unmet).join(", ");
@@ -246,6 +267,12 @@ impl Evaluator {
         };
         slot.live.reads.extend(gate.reads);
         moved
+    }
+
+    /// Those of all the policies that a grant enforces.
+    fn subscriptions(&self, leave: &Leave) -> Vec<ObjectId> {
+        let granted = self.slots.iter().filter(|slot| (leave.granted)(&slot.policy)).flat_map(|slot| &slot.tracked);
+        granted.filter(|it| it.object.kind == "Subscription").map(|it| it.object.clone()).collect()
     }
 
     async fn gate(&self, dependencies: &[Dependency], cluster: &mut impl Cluster) -> Gate {

@@ -11,7 +11,9 @@ mod memory;
 pub mod place;
 mod prune;
 mod quantity;
+mod secrecy;
 mod slot;
+pub mod template;
 mod undo;
 
 pub use cluster::{ApiError, Cluster, Failure, Read, Resource};

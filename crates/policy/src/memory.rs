@@ -31,7 +31,7 @@ fn place(at: &Read) -> Place {
 }
 
 /// Whether a well-known kind is namespaced.
-fn known_scope(group: &str, kind: &str) -> Option<bool> {
+pub(crate) fn known_scope(group: &str, kind: &str) -> Option<bool> {
     let listed = |kinds: &str| kinds.split_whitespace().any(|known| known == kind);
     let built_in = !group.contains('.') || group.ends_with(".k8s.io");
     if listed(CLUSTER_SCOPED) { Some(false) } else { (built_in && listed(NAMESPACED)).then_some(true) }
@@ -126,15 +126,18 @@ impl Cluster for MemoryCluster {
     }
 
     async fn list(&mut self, at: &Read) -> Result<Vec<Value>, ApiError> {
-        let of_kind =
-            self.of_kind(at.resource.group(), &at.resource.kind).filter(|(place, _)| place[2] == at.namespace);
-        let mut found: BTreeMap<&str, Value> =
-            of_kind.map(|(place, object)| (place[3].as_str(), object.clone())).collect();
+        let of_kind = self
+            .of_kind(at.resource.group(), &at.resource.kind)
+            .filter(|(place, _)| ["", &place[2]].contains(&at.namespace.as_str()));
+        let mut found: BTreeMap<(&str, &str), Value> =
+            of_kind.map(|(place, object)| ((place[2].as_str(), place[3].as_str()), object.clone())).collect();
         if at.resource.is_core("Namespace") {
             // An object shows that its namespace exists.
             for name in self.objects.keys().map(|place| place[2].as_str()).filter(|name| !name.is_empty()) {
                 let metadata = json!({"name": name, "labels": {"kubernetes.io/metadata.name": name}});
-                found.entry(name).or_insert(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}));
+                found
+                    .entry(("", name))
+                    .or_insert(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}));
             }
         }
         Ok(found.into_values().collect())

@@ -9,7 +9,7 @@ use waveguide_api::time::parse_duration;
 
 use crate::cluster::{Cluster, Read, Resource};
 use crate::evaluator::{Leave, Pass};
-use crate::judge::{Evaluation, bounded, evaluate, selected_namespaces};
+use crate::judge::{Evaluation, Terms, bounded, evaluate, selected_namespaces};
 use crate::prune::{Tracked, prune};
 
 /// The longest wait before a failed request, or a kind that is not served, is tried again.
@@ -43,6 +43,14 @@ pub struct Slot {
     pub live: Live,
 }
 
+/// What the evaluator knows beyond one slot. See [`Terms`].
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    pub approves: Option<&'a [ObjectId]>,
+    pub claims: &'a [ClusterClaim],
+    pub now: Time,
+}
+
 /// What is not kept over a restart.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Live {
@@ -51,6 +59,8 @@ pub struct Live {
     pub fresh: bool,
     /// The last verdict came from a failed request, and says nothing of the cluster.
     pub unsound: bool,
+    /// Whether the last evaluation approved InstallPlans.
+    approved: bool,
     failures: u32,
     fixes: u32,
     last_fix: Time,
@@ -132,11 +142,17 @@ impl Slot {
         policy: &ConfigurationPolicy,
         cluster: &mut impl Cluster,
         leave: &Leave<'_>,
-        now: Time,
+        Setting { approves, claims, now }: Setting<'_>,
         pass: &mut Pass,
     ) -> bool {
         let may_enforce = self.may_enforce(leave);
-        let mut due = !self.running || self.enforced != may_enforce() || self.wake().is_some_and(|wake| wake <= now);
+        let approves = approves.filter(|_| may_enforce());
+        let has_subscription = self.tracked.iter().any(|tracked| tracked.object.kind == "Subscription");
+        let begins_approving = !std::mem::replace(&mut self.live.approved, approves.is_some()) && approves.is_some();
+        let mut due = !self.running
+            || self.enforced != may_enforce()
+            || self.wake().is_some_and(|wake| wake <= now)
+            || begins_approving && has_subscription;
         if !due && !self.watching && !self.live.fresh {
             self.live.fresh = true;
             if self.namespaces.is_some() {
@@ -150,7 +166,9 @@ impl Slot {
         (self.running, self.enforced) = (true, may_enforce());
         // In a fight it rests from fixing, and still tells the truth.
         let rest_until = Some(self.live.rest_until).filter(|until| now < *until);
-        let mut evaluation = evaluate(cluster, policy, &|| rest_until.is_none() && may_enforce(), &self.tracked).await;
+        let may_fix = || rest_until.is_none() && may_enforce();
+        let terms = Terms { may_enforce: &may_fix, known: &self.tracked, approves, claims, now };
+        let mut evaluation = evaluate(cluster, policy, terms).await;
         let mut dropped = std::mem::replace(&mut self.tracked, std::mem::take(&mut evaluation.tracked));
         dropped.retain(|old| !self.tracked.iter().any(|new| new.is(old)));
         if evaluation.partial {
@@ -159,7 +177,7 @@ impl Slot {
             (evaluation.compliant, evaluation.retry) = (false, true);
             evaluation.messages = vec![bounded(format!("NonCompliant; violation - {fault}"))];
         }
-        self.schedule(policy, &mut evaluation, now);
+        self.schedule(policy, &mut evaluation, approves.is_some(), now);
         if let Some(until) = rest_until.filter(|_| !evaluation.compliant) {
             self.due = Some(until);
             pass.logs.push(format!("something keeps undoing the fixes of {}; the next is at {until}", self.name()));
@@ -175,9 +193,10 @@ impl Slot {
         true
     }
 
-    fn schedule(&mut self, policy: &ConfigurationPolicy, evaluation: &mut Evaluation, now: Time) {
+    /// While a rollout waits for the policy, it is watched whatever its interval.
+    fn schedule(&mut self, policy: &ConfigurationPolicy, evaluation: &mut Evaluation, is_awaited: bool, now: Time) {
         let interval = policy.spec.evaluation_interval.pick(evaluation.compliant);
-        self.watching = ["", "watch"].contains(&interval);
+        self.watching = ["", "watch"].contains(&interval) || is_awaited && interval != "never";
         self.due = parse_duration(interval).ok().map(|every| now.plus(every.as_secs().max(1) as i64));
         self.namespaces = evaluation.namespaces.take();
         self.live.reads = std::mem::take(&mut evaluation.reads);

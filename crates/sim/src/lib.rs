@@ -21,11 +21,12 @@ pub struct Simulated {
     pub delay: Duration,
     /// Whether it refuses every write.
     pub stuck: bool,
+    /// What it holds from the start.
+    pub objects: MemoryCluster,
 }
 
 struct Running {
     spec: Simulated,
-    objects: MemoryCluster,
 }
 
 /// Runs until every agent has been refused, and gives the last one's error. Each gets `shared` with its own name, and
@@ -35,9 +36,7 @@ pub async fn run(fleet: Vec<Simulated>, shared: Options) -> Result<()> {
     for spec in fleet {
         let (name, state_dir) = (spec.name.clone(), shared.state_dir.as_ref().map(|folder| folder.join(&spec.name)));
         let options = Options { name: Some(name.clone()), state_dir, ..shared.clone() };
-        agents.spawn(async move {
-            waveguide_agent::run(options, Running { spec, objects: MemoryCluster::default() }).await.context(name)
-        });
+        agents.spawn(async move { waveguide_agent::run(options, Running { spec }).await.context(name) });
     }
     while let Some(ended) = agents.join_next().await {
         match ended? {
@@ -55,7 +54,7 @@ impl Running {
         }
         match self.spec.stuck {
             true => Err(Failure::Forbidden.because("this simulated cluster is stuck")),
-            false => Ok(&mut self.objects),
+            false => Ok(&mut self.spec.objects),
         }
     }
 }
@@ -80,27 +79,27 @@ impl Cluster for Running {
         kind: &str,
         namespaced: bool,
     ) -> Result<Option<Resource>, ApiError> {
-        self.objects.resource(api_version, kind, namespaced).await
+        self.spec.objects.resource(api_version, kind, namespaced).await
     }
 
     async fn namespaced_kinds(&mut self) -> Result<Vec<Resource>, ApiError> {
-        self.objects.namespaced_kinds().await
+        self.spec.objects.namespaced_kinds().await
     }
 
     async fn get(&mut self, at: &Read) -> Result<Option<Value>, ApiError> {
-        self.objects.get(at).await
+        self.spec.objects.get(at).await
     }
 
     async fn list(&mut self, at: &Read) -> Result<Vec<Value>, ApiError> {
-        self.objects.list(at).await
+        self.spec.objects.list(at).await
     }
 
     async fn try_update(&mut self, at: &Read, object: &Value) -> Result<Option<Value>, ApiError> {
-        self.objects.try_update(at, object).await
+        self.spec.objects.try_update(at, object).await
     }
 
     async fn try_create(&mut self, at: &Read, object: &Value) -> Result<(), ApiError> {
-        self.objects.try_create(at, object).await
+        self.spec.objects.try_create(at, object).await
     }
 
     async fn create(&mut self, at: &Read, object: &Value) -> Result<Value, ApiError> {

@@ -15,13 +15,6 @@ const NAMES: [&str; 5] = ["p1", "p2", "p3", "p4", "p5"];
 const MOST_SECONDS: f64 = 20.0;
 const MOST_MEGABYTES: f64 = 300.0;
 
-fn peak_megabytes(process: &Process) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-    let kibibytes =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<f64>().ok());
-    kibibytes.unwrap() * 1024.0 / 1e6
-}
-
 fn main() -> ExitCode {
     let (hub, began) = (Hub::start(Store::Embedded), Instant::now());
     let _fleet = hub.sim(FLEET_SIZE, "");
@@ -36,7 +29,7 @@ fn main() -> ExitCode {
     assert_eq!([&end["complete"], &end["batches"]], [FLEET_SIZE, FLEET_SIZE / 100]);
     NAMES.iter().for_each(|name| hub.shows(&format!("{POLICIES}/{name}"), "/status/counts/compliant", FLEET_SIZE));
 
-    let megabytes = peak_megabytes(&hub.process);
+    let megabytes = hub.process.peak_megabytes();
     println!("the rollout took {seconds:.1} s (target: {MOST_SECONDS} s)");
     println!("the hub's memory peaked at {megabytes:.0} MB (target: {MOST_MEGABYTES} MB)");
     ExitCode::from(u8::from(seconds > MOST_SECONDS || megabytes >= MOST_MEGABYTES))

@@ -4,43 +4,16 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::Value;
-use waveguide_api::kinds::Kind;
-use waveguide_api::validate::{Problems, Severity};
-use waveguide_api::yaml::{self, Document, MAX_INPUT_BYTES};
 
-use crate::cli::Files;
+use waveguide_api::validate::{Problems, Severity};
+use waveguide_api::yaml::{self, MAX_INPUT_BYTES};
+pub use waveguide_gitops::Source;
+use waveguide_gitops::{Options, admit, is_generator, is_kustomization};
+
+use crate::cli::{Building, Files};
 
 const MAX_FOLDER_DEPTH: usize = 32;
 const MAX_SHOWN: usize = 100;
-
-pub struct Source {
-    pub file: String,
-    pub document: Document,
-}
-
-impl Source {
-    pub fn text(&self, pointer: &str) -> &str {
-        self.document.value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
-    }
-
-    /// `file:line`.
-    pub fn place(&self, path: &str) -> String {
-        format!("{}:{}", self.file, self.document.line_of(path))
-    }
-
-    /// The kind that the hub stores it as.
-    pub fn kind(&self, problems: &mut Problems) -> Option<&'static Kind> {
-        let found = match self.text("/kind") {
-            _ if !self.document.value.is_object() => {
-                Err(("", "a document must be an object with apiVersion and kind".into()))
-            }
-            "" => Err(("kind", "is required; add it".into())),
-            kind => Kind::of_document(self.text("/apiVersion"), kind).map_err(|why| ("kind", why)),
-        };
-        found.map_err(|(path, why)| problems.error(path, why)).ok()
-    }
-}
 
 /// Prints what is wrong with documents, and counts the errors.
 #[derive(Default)]
@@ -53,9 +26,7 @@ pub struct Findings {
 
 impl Findings {
     pub fn add(&mut self, source: &Source, problems: &Problems) {
-        let what = format!("{} {}", source.text("/kind"), source.text("/metadata/name"));
-        let what =
-            if what.trim().is_empty() { String::new() } else { format!("{}: ", waveguide_api::clip(what.trim(), 120)) };
+        let what = Some(source.title()).filter(|title| !title.is_empty()).map(|title| title + ": ").unwrap_or_default();
         for problem in &problems.0 {
             let (word, count) = match problem.severity {
                 Severity::Warning if !self.strict => ("warning", &mut self.warnings),
@@ -74,6 +45,16 @@ impl Findings {
         self.add(source, &problems);
     }
 
+    /// Checks documents for a hub, and lists those that it skips.
+    pub fn admit<'a>(&mut self, sources: &'a [Source], terms: &admit::Terms) -> admit::Admitted<'a> {
+        let admitted = admit::all(sources, terms);
+        admitted.problems.iter().for_each(|(source, problems)| self.add(source, problems));
+        admitted.skipped.iter().for_each(|source| {
+            note!("skipped: {}: {}: Waveguide installs no clusters", source.place(""), source.title())
+        });
+        admitted
+    }
+
     /// `outcome` says what the errors prevented.
     pub fn conclude(&self, outcome: &str) -> Result<()> {
         ensure!(
@@ -88,16 +69,35 @@ impl Findings {
 
 /// Every document, in the order of the paths. A folder gives its `.yaml`, `.yml` and `.json` files by name.
 pub fn read(files: &Files) -> Result<Vec<Source>> {
-    let mut sources = Vec::new();
-    for path in &files.paths {
-        read_path(path, if files.recursive { MAX_FOLDER_DEPTH } else { 1 }, &mut sources)?;
-    }
-    Ok(sources)
+    read_all(files, None)
 }
 
 /// Like [`read`], where nothing at all is surely a mistake.
 pub fn read_some(files: &Files) -> Result<Vec<Source>> {
-    let (sources, names) = (read(files)?, Vec::from_iter(files.paths.iter().map(|path| path.display().to_string())));
+    require(files, read(files)?)
+}
+
+/// Like [`read_some`], with kustomizations built and generators run.
+pub fn objects(files: &Files, building: &Building) -> Result<Vec<Source>> {
+    require(files, read_all(files, Some(building))?)
+}
+
+pub fn built(path: &Path, building: &Building) -> Result<Vec<Source>> {
+    let built = waveguide_gitops::build(path, &Options { root: None, source_crs: building.source_crs.clone() })?;
+    built.warnings.iter().for_each(|warning| note!("warning: {warning}"));
+    Ok(built.objects)
+}
+
+fn read_all(files: &Files, building: Option<&Building>) -> Result<Vec<Source>> {
+    let mut sources = Vec::new();
+    for path in &files.paths {
+        read_path(path, if files.recursive { MAX_FOLDER_DEPTH } else { 1 }, building, &mut sources)?;
+    }
+    Ok(sources)
+}
+
+fn require(files: &Files, sources: Vec<Source>) -> Result<Vec<Source>> {
+    let names = Vec::from_iter(files.paths.iter().map(|path| path.display().to_string()));
     let hint = if files.paths.iter().any(|path| path.is_dir()) && !files.recursive {
         "; -R also reads inner folders"
     } else {
@@ -107,11 +107,13 @@ pub fn read_some(files: &Files) -> Result<Vec<Source>> {
     Ok(sources)
 }
 
-fn read_path(path: &Path, levels: usize, into: &mut Vec<Source>) -> Result<()> {
+fn read_path(path: &Path, levels: usize, building: Option<&Building>, into: &mut Vec<Source>) -> Result<()> {
     let is_input = path == Path::new("-");
     let file = if is_input { "standard input".into() } else { path.display().to_string() };
     let unreadable = || format!("cannot read {file}");
-    if !is_input && path.is_dir() {
+    if let Some(building) = building.filter(|_| is_kustomization(path)) {
+        return built(path, building).map(|objects| into.extend(objects));
+    } else if !is_input && path.is_dir() {
         let entries = std::fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
         let mut entries: Vec<_> = entries.with_context(unreadable)?;
         entries.retain(|entry| !entry.file_name().is_some_and(|name| name.to_string_lossy().starts_with('.')));
@@ -121,7 +123,7 @@ fn read_path(path: &Path, levels: usize, into: &mut Vec<Source>) -> Result<()> {
                 .extension()
                 .is_some_and(|end| ["yaml", "yml", "json"].iter().any(|known| end.eq_ignore_ascii_case(known)));
             if if entry.is_dir() { levels > 1 && !entry.is_symlink() } else { is_data } {
-                read_path(&entry, levels - 1, into)?;
+                read_path(&entry, levels - 1, building, into)?;
             }
         }
         return Ok(());
@@ -133,10 +135,13 @@ fn read_path(path: &Path, levels: usize, into: &mut Vec<Source>) -> Result<()> {
     };
     let mut bytes = Vec::new();
     reader.take(MAX_INPUT_BYTES as u64 + 1).read_to_end(&mut bytes).with_context(unreadable)?;
-    match yaml::read(&bytes) {
-        Ok(documents) => into.extend(documents.into_iter().map(|document| Source { file: file.clone(), document })),
-        Err(yaml::Error { line: 0, message }) => bail!("{file}: {message}"),
-        Err(yaml::Error { line, message }) => bail!("{file}:{line}: {message}"),
+    let documents = yaml::read(&bytes).map_err(|error| waveguide_gitops::Error::of_yaml(&file, error))?;
+    match building.filter(|_| documents.iter().any(|document| is_generator(&document.value))) {
+        Some(_) if is_input => {
+            bail!("a generator names other files, so it cannot come from standard input; give its path")
+        }
+        Some(building) => into.extend(built(path, building)?),
+        None => into.extend(documents.into_iter().map(|document| Source::new(&file, document))),
     }
     Ok(())
 }

@@ -7,10 +7,12 @@ mod changes;
 mod cli;
 mod commands;
 mod connect;
+mod context;
 mod files;
 mod forecast;
 mod import;
 mod merge;
+mod preview;
 mod progress;
 mod view;
 

@@ -35,6 +35,16 @@ pub fn json(value: &impl Serialize) {
     say!("{}", serde_json::to_string_pretty(value).unwrap_or_default());
 }
 
+/// Objects as YAML documents, or as a JSON list.
+pub fn documents(objects: &[serde_json::Value], format: &crate::cli::Output) {
+    if format.is_json() {
+        return json(&serde_json::json!({"apiVersion": "v1", "kind": "List", "items": objects}));
+    }
+    for text in objects.iter().map(waveguide_api::yaml::write) {
+        say!("---\n{}", text.strip_suffix('\n').unwrap_or(&text));
+    }
+}
+
 /// Aligned columns under a header. Without rows it prints nothing.
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
     let header = Vec::from_iter(header.iter().map(|title| title.to_uppercase()));

@@ -8,7 +8,8 @@ use serde::Serialize;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
 use waveguide_hub::rest;
-use waveguide_planner::{Estate, Objects, Presence, Scene, World, gate};
+use waveguide_planner::cgu::first_contact::{self, Contact};
+use waveguide_planner::{Estate, Objects, Presence, Reason, Scene, Wait, World, gate};
 
 use crate::connect::Hub;
 
@@ -60,7 +61,7 @@ async fn load<T: Object>(hub: &Hub, names: Option<&[String]>) -> Result<Objects<
 }
 
 /// An older hub has no such kind, and a credential that it issued on Kubernetes may not read it.
-async fn newer<T: Object>(hub: &Hub) -> Result<Objects<T>> {
+pub async fn newer<T: Object>(hub: &Hub) -> Result<Objects<T>> {
     load(hub, None).await.or_else(|error| match error.downcast_ref().map(rest::code) {
         Some(404) => Ok(Objects::new()),
         Some(403) => {
@@ -128,6 +129,22 @@ impl View {
             });
         }
         all
+    }
+
+    /// Why a site's first contact has not begun.
+    pub fn first_contact(
+        &self,
+        cluster: &ManagedCluster,
+        sources: &Objects<GitSource>,
+        running: usize,
+    ) -> Option<Wait> {
+        match first_contact::consider(cluster, &self.world(), sources.values().map(|it| &**it), running) {
+            Contact::Waits(wait) => Some(wait),
+            Contact::Begins(_) | Contact::Replaces => {
+                Some(Reason::Starting.because("the hub is making sure that it has the latest policies"))
+            }
+            Contact::Nothing => None,
+        }
     }
 
     /// A word, and a sentence.

@@ -49,6 +49,8 @@ shapes! {
         pub name: String,
         /// Whether it may take over that name from an agent that has joined.
         pub replace: bool,
+        /// Whether what joins with it is a new site, to be configured at once.
+        pub ztp: bool,
     }
 
     pub struct JoinTokenStatus {

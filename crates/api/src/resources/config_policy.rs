@@ -1,8 +1,12 @@
 //! The ConfigurationPolicy that a Policy wraps. It is no object of its own on the hub or on a cluster.
 
-use super::{Opaque, POLICY_GROUP};
-use crate::Labels;
+use super::{DISABLE_TEMPLATES, Opaque, POLICY_GROUP};
 use crate::selector::{Requirement, Selector};
+use crate::{Labels, Object};
+
+/// The hub sets this annotation on a ConfigurationPolicy into which a template put a secret. Its value comes from the
+/// Secrets' UIDs, so that the content's hash, which viewers see, cannot be used to test guesses.
+pub const CONFIDENTIAL: &str = "waveguide.dev/confidential";
 
 resource! {
     /// Objects that a cluster must or must not have.
@@ -93,6 +97,18 @@ shapes! {
     pub struct PerVerdict {
         pub compliant: String,
         pub noncompliant: String,
+    }
+}
+
+impl ConfigurationPolicy {
+    /// Whether its `{{ }}` are templates.
+    pub fn renders(&self) -> bool {
+        super::renders(self.annotation(DISABLE_TEMPLATES))
+    }
+
+    /// Whether a hub template put a secret into it.
+    pub fn is_confidential(&self) -> bool {
+        self.annotation(CONFIDENTIAL).is_some()
     }
 }
 

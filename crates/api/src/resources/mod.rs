@@ -6,10 +6,12 @@ mod cgu;
 mod cluster;
 mod config_policy;
 mod fleet;
+pub mod git;
 mod limits;
 mod placement;
 mod policy;
 mod rollout;
+mod site;
 pub mod steer;
 mod target;
 mod work;
@@ -20,10 +22,12 @@ pub use cgu::*;
 pub use cluster::*;
 pub use config_policy::*;
 pub use fleet::*;
+pub use git::GitSource;
 pub use limits::*;
 pub use placement::*;
 pub use policy::*;
 pub use rollout::*;
+pub use site::*;
 pub use target::*;
 pub use work::*;
 
@@ -32,5 +36,6 @@ pub const POLICY_GROUP: &str = "policy.open-cluster-management.io";
 pub const CLUSTER_GROUP: &str = "cluster.open-cluster-management.io";
 pub const APPS_GROUP: &str = "apps.open-cluster-management.io";
 
-/// Holds the hub's CA and the accounts behind credentials, on the Kubernetes store.
+/// Holds rendered content that has a secret in it. On the Kubernetes store, also the hub's CA and the accounts behind
+/// credentials.
 pub const SYSTEM_NAMESPACE: &str = "waveguide-system";

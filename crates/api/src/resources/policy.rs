@@ -14,6 +14,11 @@ pub type Opaque = Map<String, Value>;
 pub const DISABLE_TEMPLATES: &str = "policy.open-cluster-management.io/disable-templates";
 pub const SOAK_SECONDS: &str = "ran.openshift.io/soak-seconds";
 
+/// Whether templates are rendered, given the annotation [`DISABLE_TEMPLATES`].
+pub fn renders(disabled: Option<&str>) -> bool {
+    !disabled.is_some_and(|value| value.eq_ignore_ascii_case("true"))
+}
+
 resource! {
     /// What a cluster should be. It reports drift under inform, and fixes it under enforce or during a rollout.
     #[schemars(extend("required" = ["spec"]))]

@@ -160,6 +160,8 @@ shapes! {
         pub lapsed_since: Option<Time>,
         /// The steps as they were at the start.
         pub pinned: Vec<PinnedStep>,
+        /// By GitSource, its commit at the start.
+        pub commits: BTreeMap<String, String>,
         /// By step, the median of the seconds that it has taken so far; 0 if that is not known.
         pub step_seconds: Vec<i64>,
         /// Whether a rollback has begun. That is final.

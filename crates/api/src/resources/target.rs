@@ -15,6 +15,10 @@ resource! {
         pub chosen_by: Vec<String>,
         /// By the UID of a Rollout, how it left the target.
         pub outcomes: BTreeMap<String, Work>,
+        /// By the UID of a Rollout, its templated policies as they were rendered at its start, once that differs.
+        pub pinned: BTreeMap<String, Vec<AssignedPolicy>>,
+        /// The latest renderings whose place in the orders a Rollout's pins have taken.
+        pub displaced: Vec<AssignedPolicy>,
     }
 }
 
@@ -35,6 +39,8 @@ resource! {
     pub struct PolicyContent(WAVEGUIDE_GROUP, "v1alpha1", "policycontents", Cluster) {
         /// The copy.
         pub spec: PolicyCopy,
+        /// The copy holds a secret, so all but its name and revision is in a Secret of `waveguide-system`.
+        pub in_secret: bool,
     }
 }
 
@@ -97,6 +103,10 @@ shapes! {
         pub revision: String,
         /// The policy's action after binding overrides. Absent: each template's own.
         pub action: Option<Action>,
+        /// For a policy with hub templates, its revision before they are rendered.
+        pub source: String,
+        /// Whether one of its hub templates failed for the target.
+        pub is_faulty: bool,
     }
 
     /// A rollout's leave to change the target.
@@ -119,6 +129,8 @@ shapes! {
         pub journal: String,
         /// The agent undoes what that journal holds, and enforces nothing.
         pub undo: bool,
+        /// The policy at which the rollout is. The agent approves the InstallPlans of its Subscriptions.
+        pub current: String,
     }
 
     pub struct PolicyCopy {
@@ -141,6 +153,8 @@ shapes! {
         pub keys: Vec<String>,
         /// When the agent joined.
         pub joined_at: Option<Time>,
+        /// Present if it joined as a new site. It tells that join from an earlier one.
+        pub new_site: String,
     }
 
     pub struct Connection {
@@ -308,6 +322,21 @@ shapes! {
 }
 
 impl Assignment {
+    /// The policy as it was last bound, whatever a Rollout has put in its place.
+    pub fn latest(&self, policy: &str) -> Option<&AssignedPolicy> {
+        self.displaced.iter().chain(&self.spec.policies).find(|it| it.name == policy)
+    }
+
+    /// The target's rendering of a Rollout's pin that has hub templates. `None` if it never had that revision.
+    pub fn rendering_of(&self, rollout: &str, pin: &AssignedPolicy) -> Option<&AssignedPolicy> {
+        let kept = self.pinned.get(rollout).into_iter().flatten().find(|it| it.name == pin.name);
+        kept.or(self.latest(&pin.name)).filter(|it| it.source == pin.source)
+    }
+
+    /// The hashes of all the content that it names.
+    pub fn contents(&self) -> impl Iterator<Item = &String> {
+        self.spec.policies.iter().chain(&self.displaced).chain(self.pinned.values().flatten()).map(|it| &it.content)
+    }
     /// A failure from which the target has not recovered.
     pub fn ailment(&self) -> Option<&Work> {
         self.outcomes.values().find(|work| work.unwell)
@@ -334,7 +363,31 @@ impl Observed {
     }
 }
 
+impl AssignedPolicy {
+    /// The revision of a policy whose hub templates have yet to be rendered for the target. No report names it.
+    pub const UNRENDERED: &str = "unrendered";
+
+    pub fn is_rendered(&self) -> bool {
+        self.revision != Self::UNRENDERED
+    }
+}
+
 impl PolicyCopy {
+    /// The error of each template that has `{{ }}` or a secret. An agent from before templates would write the braces
+    /// to its cluster and show the secret; this makes it stand down. Agents that know this text pass over it.
+    pub const NEEDS_TEMPLATES: &str = "this agent is too old for templates; upgrade it";
+
+    pub fn is_faulty(&self) -> bool {
+        self.errors.values().any(|error| error != Self::NEEDS_TEMPLATES)
+    }
+
+    /// Whether a hub template put a secret into it.
+    pub fn is_confidential(&self) -> bool {
+        self.templates
+            .iter()
+            .filter_map(|it| it.object_definition.get("metadata"))
+            .any(|it| it["annotations"][super::CONFIDENTIAL].is_string())
+    }
     /// The name under which this copy is stored and sent.
     pub fn hash(&self) -> String {
         crate::digest(serde_json::to_vec(self).unwrap_or_default())[..32].into()

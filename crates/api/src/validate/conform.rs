@@ -43,7 +43,7 @@ impl Walk<'_> {
                     self.fail("must be a whole number, or a percentage such as \"10%\"".into());
                 }
             }
-            ("object", Value::Object(_)) if schema.open => {}
+            ("object", Value::Object(_)) if schema.open && schema.properties.is_empty() => {}
             ("object", Value::Object(fields)) => self.object(schema, fields),
             ("array", Value::Array(items)) => {
                 let length = self.path.len();
@@ -85,6 +85,15 @@ impl Walk<'_> {
             match known {
                 Some(_) if value.is_null() => return false,
                 Some(known) => self.inside(name, |walk| walk.value(known, value)),
+                // An open object takes any field, but a slip in one that is read would go unnoticed.
+                None if schema.open
+                    && schema
+                        .properties
+                        .keys()
+                        .all(|known| strsim::damerau_levenshtein(crate::clip(name, 80), known) > 1) =>
+                {
+                    return true;
+                }
                 None => self.inside(crate::clip(name, 253), |walk| walk.stranger(schema, name)),
             }
             known.is_some()

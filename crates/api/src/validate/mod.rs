@@ -1,6 +1,7 @@
 //! Checks on objects, shared by the embedded store, the command line and the controllers.
 
 mod conform;
+mod gitops;
 mod limits;
 mod policy;
 mod rollout;

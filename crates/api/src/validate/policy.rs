@@ -37,13 +37,14 @@ impl Check for Policy {
             }
             let definition = Value::Object(template.object_definition.clone());
             has_action |= definition["spec"]["remediationAction"].is_string();
-            if let Some(field) = template_use(self.annotation(DISABLE_TEMPLATES), &definition) {
-                problems.error(format!("{path}.{field}"), Self::NO_TEMPLATES);
-                continue;
+            // What a hub template stands for is checked once it is rendered.
+            let mut open = Vec::new();
+            if renders(self.annotation(DISABLE_TEMPLATES)) {
+                find("{{hub", &definition, &path, &mut open);
             }
             let mut inner = Problems::default();
             configuration_policy(definition, &path, &mut inner);
-            for problem in inner.0 {
+            for problem in inner.0.into_iter().filter(|problem| !open.contains(&problem.path)) {
                 problems.add(problem.severity.min(Severity::Fault), problem.path, problem.message);
             }
         }
@@ -54,35 +55,37 @@ impl Check for Policy {
 }
 
 impl Policy {
-    pub const NO_TEMPLATES: &str = "templates ({{ }}) are not supported yet; if the braces are plain text, annotate the \
-        ConfigurationPolicy, and for {{hub also the Policy, with policy.open-cluster-management.io/disable-templates: \"true\"";
+    #[deprecated = "templates are supported, and nothing says this"]
+    pub const NO_TEMPLATES: &str = "templates ({{ }}) are not supported yet";
 }
 
 /// The first field of a ConfigurationPolicy that uses a hub or a cluster template. `disabled` is the Policy's
 /// `disable-templates` annotation.
 pub fn template_use(disabled: Option<&str>, definition: &Value) -> Option<String> {
-    let on = |annotation: Option<&str>| !annotation.is_some_and(|value| value.eq_ignore_ascii_case("true"));
-    let hub = on(disabled).then(|| find("{{hub", definition)).flatten();
-    let cluster = || {
-        ["object-templates", "object-templates-raw"]
-            .into_iter()
-            .filter(|_| on(definition["metadata"]["annotations"][DISABLE_TEMPLATES].as_str()))
-            .find_map(|field| Some(format!(".spec.{field}{}", find("{{", &definition["spec"][field])?)))
-    };
-    hub.or_else(cluster).map(|path| path[1..].into())
+    let mut found = Vec::new();
+    if renders(disabled) {
+        find("{{hub", definition, "", &mut found);
+    }
+    if renders(definition["metadata"]["annotations"][DISABLE_TEMPLATES].as_str()) {
+        for field in ["object-templates", "object-templates-raw"] {
+            find("{{", &definition["spec"][field], &format!(".spec.{field}"), &mut found);
+        }
+    }
+    found.first().map(|path| path[1..].into())
 }
 
-fn find(needle: &str, value: &Value) -> Option<String> {
+/// Adds the path of each key and string that holds the needle.
+fn find(needle: &str, value: &Value, path: &str, found: &mut Vec<String>) {
     match value {
-        Value::String(text) => text.contains(needle).then(String::new),
+        Value::String(text) if text.contains(needle) => found.push(path.into()),
         Value::Array(items) => {
-            items.iter().enumerate().find_map(|(i, item)| Some(format!("[{i}]{}", find(needle, item)?)))
+            items.iter().enumerate().for_each(|(index, item)| find(needle, item, &format!("{path}[{index}]"), found))
         }
-        Value::Object(fields) => fields.iter().find_map(|(key, field)| {
-            let below = if key.contains(needle) { String::new() } else { find(needle, field)? };
-            Some(format!(".{key}{below}"))
+        Value::Object(fields) => fields.iter().for_each(|(key, field)| match format!("{path}.{key}") {
+            path if key.contains(needle) => found.push(path),
+            path => find(needle, field, &path, found),
         }),
-        _ => None,
+        _ => {}
     }
 }
 

@@ -1,5 +1,6 @@
 //! Keeps each target's Assignment, and the content that it names, in step with the bindings and the ledger.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
@@ -14,20 +15,34 @@ const WRITES_PER_ROUND: usize = 512;
 
 impl Engine {
     /// Says whether every write worked.
-    pub(super) async fn store_contents(&self) -> bool {
-        let (shared, mut failed) = (&self.shared, false);
-        for (hash, copy) in
-            self.binder.copies.values().filter(|(hash, _)| shared.tables.contents.get(&Key::global(hash)).is_none())
-        {
-            let content = PolicyContent { spec: copy.clone(), ..PolicyContent::at(&Key::global(hash)) };
-            failed |= written(shared, "a policy's content", shared.tables.contents.save(&content).await).is_none();
-        }
-        !failed
+    pub(super) async fn store_contents(&mut self) -> bool {
+        let (shared, binder) = (&self.shared, &self.binder);
+        let plain = binder.copies.iter().filter(|(key, _)| !binder.renderer.is_templated(key));
+        let plain = plain
+            .map(|(_, (hash, copy))| (hash, copy))
+            .filter(|(hash, _)| shared.tables.contents.get(&Key::global(*hash)).is_none());
+        let stores = plain.chain(&binder.renderer.unsaved).map(|(hash, copy)| async move {
+            written(shared, "a policy's content", shared.contents.store(hash, copy).await)
+                .is_none()
+                .then(|| hash.clone())
+        });
+        let failed: Vec<_> = stream::iter(Vec::from_iter(stores)).buffer_unordered(128).collect().await;
+        let failed = BTreeSet::from_iter(failed.into_iter().flatten());
+        let used = BTreeSet::from_iter(binder.renderer.hashes().filter(|hash| failed.contains(*hash)).cloned());
+        self.binder.renderer.unsaved.retain(|hash, _| used.contains(hash));
+        failed.is_empty()
     }
 
     pub(super) async fn assign(&mut self) {
         let (shared, failed) = (self.shared.clone(), !self.store_contents().await);
-        let mut saves = Vec::new();
+        // Those that wait for content are looked at again, once it may be stored.
+        let waiting = self
+            .binder
+            .bound
+            .iter()
+            .take_while(|_| failed)
+            .filter(|(_, all)| all.iter().any(|it| self.binder.renderer.unsaved.contains_key(&it.content)));
+        let (waiting, mut saves) = (Vec::from_iter(waiting.map(|(name, _)| name.clone())), Vec::new());
         while saves.len() < WRITES_PER_ROUND
             && let Some(name) = self.urgent.pop_first().or_else(|| self.unassigned.pop_first())
         {
@@ -48,7 +63,7 @@ impl Engine {
         }
         let unsaved: Vec<_> = stream::iter(saves).buffer_unordered(128).filter_map(std::future::ready).collect().await;
         if failed || !unsaved.is_empty() {
-            self.unassigned.extend(unsaved);
+            self.unassigned.extend(unsaved.into_iter().chain(waiting));
             self.wake_in(RETRY);
         }
     }
@@ -63,7 +78,9 @@ impl Engine {
         }
         let mut next = stored.as_deref().cloned().unwrap_or_else(|| Assignment::at(&key));
         let scene = self.view.scene(&self.binder, &self.ledger);
-        let mut earlier = std::mem::replace(&mut next.spec.policies, assignment::policies(&scene, name));
+        let (mut earlier, unsaved) = (next.spec.policies.clone(), &self.binder.renderer.unsaved);
+        let unready =
+            assignment::set_policies(&mut next, &scene, |it| it.is_rendered() && !unsaved.contains_key(&it.content));
         if self.shared.tables.have_unreadable() {
             // What cannot be read may be what binds these.
             earlier.retain(|old| next.spec.policies.iter().all(|new| new.name != old.name));
@@ -74,6 +91,9 @@ impl Engine {
             next.outcomes.clear();
         }
         assignment::update(&mut next, &scene, &self.outcomes);
+        if let Some(grant) = next.spec.grant.as_mut().filter(|grant| grant.journal.is_empty()) {
+            grant.enforce.retain(|policy| !unready.contains(policy));
+        }
         next.chosen_by = self.binder.chosen_by(name);
         next.metadata.owner_references = Some(vec![cluster.as_owner()]);
         (stored.as_deref() != Some(&next)).then_some(next)

@@ -7,19 +7,22 @@ use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
 use waveguide_policy::place::{self, Fit, Links, Placed, Placer, placer_id};
 
+use super::renderer::Renderer;
 use super::snapshot::{Changes, Snapshot};
 
 #[derive(Default)]
 pub struct Binder {
     pub placers: BTreeMap<String, Placer>,
     pub links: Links,
-    /// Each policy that is in force and has a binding, as its clusters get it, with the hash of that.
+    /// Each policy that is in force and has a binding, as its clusters get it unless it has hub templates,
+    /// with the hash of that.
     pub copies: BTreeMap<Key, (String, PolicyCopy)>,
     /// By policy, its clusters.
     pub members: BTreeMap<Key, BTreeMap<String, Fit>>,
     /// By cluster, its policies.
     pub bound: BTreeMap<String, Vec<AssignedPolicy>>,
     pub placed: BTreeSet<String>,
+    pub renderer: Renderer,
     /// What placements chose under an earlier hub.
     inherited: Option<BTreeMap<String, BTreeMap<String, Fit>>>,
 }
@@ -41,11 +44,23 @@ impl Binder {
                 (policy.key(), (copy.hash(), copy))
             });
             self.copies = copies.collect();
+            self.renderer.set_policies(self.copies.iter().map(|(key, (_, copy))| (&*view.policies[key], copy)));
             self.members.clear();
             moved.extend(self.bound.keys().cloned().chain(view.clusters.keys().map(|key| key.name.clone())));
         }
+        moved.extend(self.renderer.invalidate(view, changes));
         if changes.policies || !moved.is_empty() {
             self.rebind(view, &moved);
+        }
+        let is_member =
+            |policy: &Key, cluster: &str| self.members.get(policy).is_some_and(|it| it.contains_key(cluster));
+        if changes.policies {
+            self.renderer.retain(is_member);
+        }
+        let rendered = self.renderer.work(view, is_member, now);
+        if !rendered.is_empty() {
+            self.rebind(view, &rendered);
+            moved.extend(rendered);
         }
         moved
     }
@@ -103,12 +118,17 @@ impl Binder {
                 let fit = |id: &str| self.placers.get(id)?.fits.get(&cluster).copied();
                 if let Some(placed) = Placed::by(links, &cluster, fit) {
                     members.insert(cluster.clone(), placed.fit);
-                    self.bound.entry(cluster).or_default().push(AssignedPolicy {
+                    let mut assigned = AssignedPolicy {
                         name: copy.name.clone(),
                         content: hash.clone(),
                         revision: copy.revision.clone(),
                         action: placed.action(&view.policies[key]),
-                    });
+                        ..AssignedPolicy::default()
+                    };
+                    self.renderer.fill(key, &cluster, &mut assigned);
+                    self.bound.entry(cluster).or_default().push(assigned);
+                } else {
+                    self.renderer.forget(key, &cluster);
                 }
             }
         }

@@ -43,9 +43,11 @@ impl Events {
 
     pub fn emit<T: Object>(&mut self, rollout: &T, notice: Notice, clusters: &Objects<ManagedCluster>) {
         if notice.repeats() {
-            self.repeated.retain(|_, at| at.elapsed() < REPEAT_AFTER);
-            if self.repeated.contains_key(rollout.id()) {
+            if self.repeated.get(rollout.id()).is_some_and(|at| at.elapsed() < REPEAT_AFTER) {
                 return;
+            }
+            if self.repeated.len() == self.repeated.capacity() {
+                self.repeated.retain(|_, at| at.elapsed() < REPEAT_AFTER);
             }
             self.repeated.insert(rollout.id().into(), Instant::now());
         }

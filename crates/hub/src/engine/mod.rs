@@ -8,10 +8,13 @@ mod events;
 mod health;
 mod probes;
 mod publish;
+mod renderer;
 mod rollouts;
+mod sites;
 mod snapshot;
 mod statuses;
 mod upgrades;
+mod values;
 mod web;
 mod webhooks;
 
@@ -35,6 +38,8 @@ const RETRY: Duration = Duration::from_secs(1);
 
 struct Engine {
     shared: Arc<Shared>,
+    client: kube::Client,
+    sites: sites::Sites,
     view: snapshot::Snapshot,
     binder: binder::Binder,
     ledger: Arc<Ledger>,
@@ -62,8 +67,10 @@ struct Engine {
 /// Returns once every target's orders agree with the ledger.
 pub async fn start(shared: Arc<Shared>, client: kube::Client, ledger: Arc<Ledger>) -> Result<JoinHandle<Result<()>>> {
     let mut engine = Engine {
-        events: events::Events::start(&shared, client),
+        events: events::Events::start(&shared, client.clone()),
         shared,
+        client,
+        sites: Default::default(),
         view: Default::default(),
         binder: Default::default(),
         ledger,
@@ -84,7 +91,7 @@ pub async fn start(shared: Arc<Shared>, client: kube::Client, ledger: Arc<Ledger
     let stop = engine.shared.stop.clone();
     engine.round().await?;
     for _ in 0..30 {
-        if !engine.unassigned.is_empty() && !stop.is_cancelled() {
+        if (!engine.unassigned.is_empty() || engine.binder.renderer.is_busy()) && !stop.is_cancelled() {
             engine.rest().await;
             engine.round().await?;
         }
@@ -125,6 +132,7 @@ async fn refresh(shared: &Shared) -> kube::Result<()> {
         tables.topologies.refresh(),
         tables.budgets.refresh(),
         tables.windows.refresh(),
+        tables.sources.refresh(),
     )
     .map(drop)
 }
@@ -150,6 +158,12 @@ impl Engine {
     async fn round(&mut self) -> Result<()> {
         let began = Instant::now();
         self.look()?;
+        if self.view.values.load(&self.shared, &self.client).await {
+            self.binder.renderer.unpark();
+            self.look()?;
+        }
+        self.register_sites().await;
+        self.meet_sites().await?;
         self.run_upgrades().await?;
         self.look()?;
         self.take_answers();
@@ -158,14 +172,28 @@ impl Engine {
         self.assign().await;
         self.publish();
         self.binder.wake().into_iter().for_each(|wake| self.wake_in(wake.from_now()));
+        let rendering = self.binder.renderer.is_busy().then_some(Duration::ZERO);
+        rendering.into_iter().chain(self.view.values.wake()).for_each(|delay| self.wake_in(delay));
         self.shared.metrics.rounds.observe(began.elapsed().as_secs_f64());
         Ok(())
+    }
+
+    /// Takes in all that the store has acknowledged of what a rollout starts from. False if it could not be asked.
+    async fn catch_up(&mut self, what: &str) -> Result<bool> {
+        let result = tokio::try_join!(refresh(&self.shared), self.view.values.refresh());
+        let is_fresh = written(&self.shared, what, result).is_some();
+        self.look().map(|()| is_fresh)
     }
 
     /// Takes in what has changed in the store.
     fn look(&mut self) -> Result<()> {
         let changes = self.view.update(&self.shared.tables);
         let moved = self.binder.update(&self.view, &changes, Time::now());
+        self.shared.metrics.renders.inc_by(std::mem::take(&mut self.binder.renderer.renders));
+        if changes.policies {
+            self.view.values.retain(|namespace| self.binder.renderer.reads_in(namespace));
+        }
+        self.sites.note(&changes, &self.view);
         self.publisher.note(changes.any || !moved.is_empty(), &changes.targets);
         self.schedule.note(changes.any || !moved.is_empty(), changes.upgrades);
         if changes.terrain {

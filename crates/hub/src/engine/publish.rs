@@ -128,8 +128,8 @@ impl Engine {
             (of.fleet(), tables.fleets.all().into_iter().map(|fleet| (fleet.key(), fleet)).collect());
         self.measure(&totals);
         let removals = of.unused_content(self.pinned_content()).filter(|_| !view.estate.is_partial).map(|content| {
-            let (table, content) = (tables.contents.clone(), content.clone());
-            async move { table.delete(&content).await }.boxed()
+            let (shared, content) = (self.shared.clone(), content.clone());
+            async move { shared.contents.remove(&content).await }.boxed()
         });
         let jobs = [
             status_jobs(&tables.policies, &view.policies, |it| &it.status, |it| of.policy(it)),

@@ -9,7 +9,7 @@ use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
 use waveguide_planner::rollout::{self, Review};
 
-use super::{Engine, RETRY, refresh, written};
+use super::{Engine, RETRY, written};
 
 /// The least time between two statuses that differ only in their counts.
 const RECOUNT: Duration = Duration::from_millis(200);
@@ -27,17 +27,16 @@ impl Engine {
             if stored.status.started_at.is_none() && review.status.started_at.is_some() {
                 // Starting pins the steps. What was stored just before the Rollout must count, though its watch may
                 // lag behind.
-                let is_fresh = written(&self.shared, "a rollout's steps", refresh(&self.shared).await).is_some();
-                self.look()?;
+                let is_fresh = self.catch_up("a rollout's steps").await?;
                 self.store_contents().await;
                 let Some(again) = self.review(&key) else { continue };
-                let is_kept =
-                    |step: &PinnedStep| self.shared.tables.contents.get(&Key::global(&step.policy.content)).is_some();
-                if !is_fresh || !again.1.status.pinned.iter().all(is_kept) {
+                if !is_fresh || !again.1.status.pinned.iter().all(|step| self.is_kept(&step.policy)) {
                     self.wake_in(RETRY);
                     continue;
                 }
                 (stored, review) = again;
+                let synced = self.view.sources.values().filter(|source| !source.in_force().is_empty());
+                review.status.commits = synced.map(|source| (source.name().into(), source.in_force().into())).collect();
             }
             review.wake.into_iter().for_each(|wake| self.wake_in(wake.from_now()));
             probes.append(&mut review.probes);
@@ -49,6 +48,17 @@ impl Engine {
         self.outcomes = outcomes;
         self.probe(probes);
         Ok(())
+    }
+
+    /// Whether the store has all that a pin stands for. With hub templates, that is each cluster's latest rendering.
+    fn is_kept(&self, pin: &AssignedPolicy) -> bool {
+        if pin.source.is_empty() {
+            return self.shared.tables.contents.get(&Key::global(&pin.content)).is_some();
+        }
+        self.binder.bound.iter().all(|(cluster, policies)| {
+            let stored = self.view.estate.assignments.get(&Key::global(cluster)).and_then(|it| it.latest(&pin.name));
+            policies.iter().find(|bound| bound.name == pin.name).is_none_or(|bound| stored == Some(bound))
+        })
     }
 
     fn review(&mut self, key: &Key) -> Option<(Arc<Rollout>, Review)> {

@@ -1,12 +1,15 @@
 //! The engine's own view of the store, which holds still while it decides.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object};
+use waveguide_gitops::site::cluster_name;
 use waveguide_planner::{Estate, Objects, Scene, World};
 
 use super::binder::Binder;
+use super::values::{Scope, Values};
 use crate::table::{Table, Tables};
 
 #[derive(Default)]
@@ -23,6 +26,11 @@ pub struct Snapshot {
     pub policy_sets: Objects<PolicySet>,
     pub bindings: Objects<PlacementBinding>,
     pub upgrades: Objects<ClusterGroupUpgrade>,
+    pub sources: Objects<GitSource>,
+    sites: Objects<ClusterInstance>,
+    /// The keys of the sites, by the cluster that they register.
+    site_keys: BTreeSet<(String, Key)>,
+    pub values: Values,
     pub estate: Estate,
     /// The targets on which a Rollout failed, and that have not recovered.
     pub unwell: BTreeSet<String>,
@@ -42,6 +50,13 @@ pub struct Changes {
     pub upgrades: BTreeSet<Key>,
     /// A limit has changed, or what limits know of a target.
     pub terrain: bool,
+    /// The clusters that a changed ClusterInstance names, or named.
+    pub sites: BTreeSet<String>,
+    /// What hub templates can read: objects, and whole kinds that the store has begun or ceased to refuse.
+    pub values: Vec<(Scope, String)>,
+    pub scopes: BTreeSet<Scope>,
+    /// Hashes of content that has gone from the store.
+    pub lost_content: BTreeSet<String>,
 }
 
 impl Changes {
@@ -86,6 +101,13 @@ impl Snapshot {
         Scene { world, estate }
     }
 
+    /// The ClusterInstances that register a cluster.
+    pub fn sites_of(&self, cluster: &str) -> Vec<&Arc<ClusterInstance>> {
+        let named =
+            self.site_keys.range((cluster.to_owned(), Key::default())..).take_while(|(name, _)| name == cluster);
+        named.filter_map(|(_, key)| self.sites.get(key)).collect()
+    }
+
     pub fn update(&mut self, tables: &Tables) -> Changes {
         let mut new = Changes::default();
         for (key, is_declared) in new.take(&tables.clusters, &mut self.clusters) {
@@ -125,7 +147,21 @@ impl Snapshot {
             && tables.budgets.is_whole()
             && tables.windows.is_whole()
             && tables.rollouts.is_whole());
-        new.take(&tables.contents, &mut self.contents);
+        new.lost_content = new.names(&tables.contents, &mut self.contents);
+        new.lost_content.retain(|hash| !self.contents.contains_key(&Key::global(hash)));
+        new.take(&tables.sources, &mut self.sources);
+        (new.values, new.scopes) = (self.values.update(), std::mem::take(&mut self.values.turned));
+        for (key, site) in tables.sites.drain() {
+            let old = match site.clone() {
+                Some(site) => self.sites.insert(key.clone(), site),
+                None => self.sites.remove(&key),
+            };
+            let entry = |site: Option<Arc<ClusterInstance>>| Some((cluster_name(&*site?)?.to_owned(), key.clone()));
+            let (old, site) = (entry(old), entry(site));
+            new.sites.extend(old.iter().chain(&site).map(|(name, _)| name.clone()));
+            old.into_iter().for_each(|old| _ = self.site_keys.remove(&old));
+            self.site_keys.extend(site);
+        }
         new.sets |= !new.declared(&tables.cluster_sets, &mut self.cluster_sets).is_empty();
         new.sets |= !new.declared(&tables.set_bindings, &mut self.set_bindings).is_empty();
         new.placers =

@@ -1,6 +1,6 @@
 //! The statuses that add up the fleet. They are for people: no decision reads them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use waveguide_api::resources::*;
 use waveguide_api::{Condition, Key, MAX_LISTED_CLUSTERS, Object, Time};
@@ -28,7 +28,10 @@ impl Statuses<'_> {
         let both = self.binder.members.get(policy).zip(self.binder.copies.get(policy));
         both.into_iter().flat_map(move |(members, (_, copy))| {
             let chosen = members.iter().filter(|(_, fit)| **fit == Fit::Chosen);
-            chosen.map(move |(cluster, _)| (cluster, self.verdict(cluster, &copy.name, &copy.revision)))
+            chosen.map(move |(cluster, _)| {
+                let bound = self.binder.bound.get(cluster).into_iter().flatten().find(|bound| bound.name == copy.name);
+                (cluster, bound.and_then(|bound| self.verdict(cluster, &bound.name, &bound.revision)))
+            })
         })
     }
 
@@ -133,9 +136,9 @@ impl Statuses<'_> {
         &'s self,
         pinned: BTreeSet<&'s String>,
     ) -> impl Iterator<Item = &'s std::sync::Arc<PolicyContent>> {
-        let assigned = self.view.estate.assignments.values().flat_map(|assignment| &assignment.spec.policies);
-        let current = self.binder.copies.values().map(|(hash, _)| hash);
-        let used: BTreeSet<&String> = assigned.map(|policy| &policy.content).chain(current).chain(pinned).collect();
+        let assigned = self.view.estate.assignments.values().flat_map(|assignment| assignment.contents());
+        let current = self.binder.copies.values().map(|(hash, _)| hash).chain(self.binder.renderer.hashes());
+        let used: HashSet<&String> = assigned.chain(current).chain(pinned).collect();
         self.view.contents.iter().filter(move |(key, _)| !used.contains(&key.name)).map(|(_, content)| content)
     }
 }

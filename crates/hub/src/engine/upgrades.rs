@@ -9,13 +9,16 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
+use waveguide_planner::Objects;
 use waveguide_planner::cgu::{self, Decision};
 
-use super::{Engine, RETRY, refresh, written};
+use super::{Engine, RETRY, written};
 use crate::{Shared, rest};
 
 /// Planning reads every selected cluster, so the fleet's changes cause it at most this often.
 const REPLAN: Duration = Duration::from_millis(500);
+
+const MAX_COMMITS: usize = 10;
 
 /// When upgrades that are not running get evaluated.
 #[derive(Default)]
@@ -46,8 +49,7 @@ impl Engine {
         if decided.iter().any(starts) {
             // Starting freezes the plan. A policy edit that was stored just before the upgrade must be in it, though
             // its watch may lag behind.
-            if written(&self.shared, "a rollout's plan", refresh(&self.shared).await).is_some() {
-                self.look()?;
+            if self.catch_up("a rollout's plan").await? {
                 decided = self.decide(replan);
             } else {
                 decided.retain(|one| !starts(one));
@@ -61,7 +63,7 @@ impl Engine {
             let shared = shared.clone();
             async move { (written(&shared, "a ClusterGroupUpgrade", save(&shared, old.clone(), &new).await), old, new) }
         });
-        for (saved, old, new) in stream::iter(Vec::from_iter(saves)).buffer_unordered(16).collect::<Vec<_>>().await {
+        for (saved, old, new) in stream::iter(Vec::from_iter(saves)).buffer_unordered(128).collect::<Vec<_>>().await {
             self.schedule.wakes.remove(&old.key());
             if saved.is_some() {
                 self.schedule.wakes.extend(new.wake.map(|wake| (old.key(), wake)));
@@ -97,6 +99,10 @@ impl Engine {
             if replan || upgrade.status.phase() != Phase::InProgress || decision.status.phase().has_ended() {
                 decision.note_impossible(upgrade, &scene, &mut self.survey, now);
             }
+            let is_running = [upgrade.status.phase(), decision.status.phase()].contains(&Phase::InProgress);
+            decision.annotations.extend(
+                commits(upgrade, &self.view.sources).filter(|_| is_running).map(|text| (git::COMMITS, Some(text))),
+            );
             (upgrade.clone(), decision)
         };
         due.map(decide).collect()
@@ -116,6 +122,24 @@ impl Engine {
             }
         }
     }
+}
+
+/// The annotation that lists, by source, the commits that were in force while the upgrade ran. `None` if it is current.
+fn commits(upgrade: &ClusterGroupUpgrade, sources: &Objects<GitSource>) -> Option<String> {
+    let stored = upgrade.annotation(git::COMMITS).filter(|_| upgrade.status.phase() != Phase::Preparing);
+    let old: BTreeMap<&str, Vec<&str>> = stored.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let mut new = old.clone();
+    for source in sources.values().filter(|source| !source.in_force().is_empty()) {
+        let commits = new.entry(source.name()).or_default();
+        if commits.last() != Some(&source.in_force()) {
+            // The first stays, as what it started from.
+            if commits.len() >= MAX_COMMITS {
+                commits.remove(1);
+            }
+            commits.push(source.in_force());
+        }
+    }
+    serde_json::to_string(&new).ok().filter(|_| new != old)
 }
 
 async fn save(shared: &Shared, mut upgrade: Arc<ClusterGroupUpgrade>, decision: &Decision) -> kube::Result<()> {

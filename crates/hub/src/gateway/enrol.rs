@@ -102,11 +102,13 @@ async fn register(shared: &Shared, request: &JoinRequest, key: String) -> Result
         spend(shared, request, &key).await?;
     }
 
-    let cluster = adopt(tables, &at, cluster, joined.is_none()).await.map_err(unavailable)?;
+    let cluster = adopt(tables, &at, cluster, joined.is_none(), token.spec.ztp).await.map_err(unavailable)?;
     let mut report = joined.cloned().unwrap_or_else(|| TargetReport::at(&at));
     report.metadata.resource_version = stored.as_ref().and_then(|stored| stored.metadata.resource_version.clone());
     report.metadata.owner_references = Some(vec![cluster.as_owner()]);
-    report.identity = Identity { keys: vec![key], joined_at: Some(now) };
+    // A new agent on the same installation carries on with the first contact that the old one was at.
+    let new_site = if token.spec.ztp { key[..16].into() } else { report.identity.new_site };
+    report.identity = Identity { keys: vec![key], joined_at: Some(now), new_site };
     // Under no hub's epoch it counts as unknown until its first report.
     report.connection = Connection { connected: true, since: Some(now), epoch: 0 };
     // The history stays, but the old agent's verdicts say nothing about the new cluster.
@@ -136,18 +138,27 @@ async fn adopt(
     at: &Key,
     declared: Option<Arc<ManagedCluster>>,
     is_first: bool,
+    is_new_site: bool,
 ) -> kube::Result<Arc<ManagedCluster>> {
     let mut labels = Labels::from([("name".into(), at.name.clone())]);
-    if is_first {
-        labels.extend([("ztp-done".into(), String::new()), (CLUSTER_SET_LABEL.into(), "default".into())]);
-    }
+    labels.extend(is_first.then(|| (CLUSTER_SET_LABEL.into(), "default".into())));
+    labels.extend((is_first && !is_new_site).then(|| (ZTP_DONE.into(), String::new())));
+    let state = if is_new_site { Some(SiteState::New) } else { is_first.then_some(SiteState::Adopted) };
+    let annotations = Labels::from_iter(state.map(|state| (SITE_STATE.into(), state.to_string())));
     let Some(declared) = declared else {
         let mut cluster = ManagedCluster::at(at);
-        (cluster.metadata.labels, cluster.spec.hub_accepts_client) = (Some(labels), Some(true));
+        (cluster.metadata.labels, cluster.metadata.annotations) = (Some(labels), Some(annotations));
+        cluster.spec.hub_accepts_client = Some(true);
         return tables.clusters.save(&cluster).await;
     };
     labels.retain(|key, _| !declared.label_map().contains_key(key));
-    tables.clusters.amend(&declared, json!({"metadata": {"labels": labels}, "spec": {"hubAcceptsClient": true}})).await
+    let mut patch =
+        json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": {"hubAcceptsClient": true}});
+    if is_new_site && !is_first {
+        // The site was installed afresh.
+        patch["metadata"]["labels"][ZTP_DONE] = json!(null);
+    }
+    tables.clusters.amend(&declared, patch).await
 }
 
 /// An expired certificate may still do this, so that a site that was dark for months comes back without a visit.

@@ -20,7 +20,7 @@ pub fn merge(stored: &TargetReport, mut observed: Observed, key: &str, epoch: u6
     let keys = stored.identity.keys.iter().skip_while(|older| *older != key).cloned().collect();
     TargetReport {
         metadata: stored.metadata.clone(),
-        identity: Identity { keys, ..stored.identity },
+        identity: Identity { keys, ..stored.identity.clone() },
         connection: Connection { connected: true, since, epoch },
         observed,
         ..TargetReport::default()

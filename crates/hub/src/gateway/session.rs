@@ -10,11 +10,13 @@ use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::extract::ws::{Message, WebSocket};
 use axum::extract::{State, WebSocketUpgrade};
 use axum::response::Response;
+use serde::Serialize;
+use serde_json::value::RawValue;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout};
 use waveguide_api::protocol::*;
 use waveguide_api::resources::*;
-use waveguide_api::{Key, Object, Time};
+use waveguide_api::{Object, Time};
 
 use super::identity::{self, Target};
 use super::{refuse, report, unavailable};
@@ -26,6 +28,14 @@ use crate::server::Peer;
 const MESSAGE_INTERVAL: Duration = Duration::from_millis(100);
 const BURST: u32 = 50;
 const RETRY: Duration = Duration::from_millis(500);
+
+/// [`FromHub::Content`], with the policy as the store has it.
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "content")]
+struct Content<'a> {
+    hash: &'a str,
+    policy: &'a RawValue,
+}
 
 struct Session {
     shared: Arc<Shared>,
@@ -165,8 +175,9 @@ impl Session {
         }
         for AssignedPolicy { content: hash, .. } in &orders.policies {
             if !self.content.contains(hash) {
-                let Some(content) = self.shared.tables.contents.get(&Key::global(hash)) else { return Ok(false) };
-                self.send(FromHub::Content { hash: hash.clone(), policy: content.spec.clone() }).await?;
+                let Ok(Some(policy)) = Box::pin(self.shared.contents.fetch(hash)).await else { return Ok(false) };
+                self.send(Content { hash, policy: &policy }).await?;
+                self.shared.metrics.deliveries.inc();
                 self.content.insert(hash.clone());
             }
         }
@@ -176,7 +187,7 @@ impl Session {
         Ok(true)
     }
 
-    async fn send(&mut self, body: FromHub) -> Result<()> {
+    async fn send(&mut self, body: impl Serialize) -> Result<()> {
         self.sequence += 1;
         let text = serde_json::to_string(&Envelope {
             epoch: self.shared.epoch,

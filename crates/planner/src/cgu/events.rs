@@ -27,7 +27,10 @@ impl Notice {
     }
 
     pub fn is_warning(&self) -> bool {
-        matches!(self.reason, "CguTimedout" | "CguValidationFailure" | "Halted" | "TargetFailed" | "Failed")
+        matches!(
+            self.reason,
+            "CguTimedout" | "CguValidationFailure" | "Halted" | "TargetFailed" | "Failed" | "PoliciesWithoutWave"
+        )
     }
 
     /// Whether every evaluation gives this notice again while the upgrade is blocked.
@@ -60,6 +63,11 @@ impl Notice {
 pub(super) fn created(cgu: &ClusterGroupUpgrade) -> Notice {
     let note = format!("New ClusterGroupUpgrade found: {}", cgu.name());
     Notice { note, ..Notice::new("CguCreated", "BuildingRemediationPlan", cgu, "") }.with("event-type", "global")
+}
+
+/// Not one of TALM's.
+pub(super) fn without_wave(cgu: &ClusterGroupUpgrade, text: &str) -> Notice {
+    Notice::new("PoliciesWithoutWave", "BuildingRemediationPlan", cgu, text)
 }
 
 pub(super) fn on_hold(cgu: &ClusterGroupUpgrade, what: &str, names: &[String]) -> Notice {

@@ -2,6 +2,7 @@
 
 mod events;
 mod explain;
+pub mod first_contact;
 mod forecast;
 mod prepare;
 mod run;

@@ -55,11 +55,13 @@ pub fn validate(cgu: &ClusterGroupUpgrade, selected: &[String], world: &World) -
             missing.push(name.clone());
             continue;
         };
-        let Some(templates) = object_templates(policy) else {
+        let dotted = policy.key().dotted();
+        let has_failed =
+            |cluster: &String| world.policies_of(cluster).iter().any(|it| it.is_faulty && it.name == dotted);
+        let Some(templates) = object_templates(policy).filter(|_| !selected.iter().any(has_failed)) else {
             invalid.push(name.clone());
             continue;
         };
-        let dotted = policy.key().dotted();
         let is_met =
             selected.iter().all(|cluster| matches!(world.verdict(cluster, &dotted), Verdict::Compliant { .. }));
         // A check on status is the gate for the policies before it, which may break it for a while.
@@ -87,13 +89,24 @@ fn object_templates(policy: &Policy) -> Option<Vec<Value>> {
     let mut all = Vec::new();
     for template in &policy.spec.templates {
         let definition = Value::Object(template.object_definition.clone());
-        if !definition["metadata"].is_object()
-            || template_use(policy.annotation(DISABLE_TEMPLATES), &definition).is_some()
-        {
+        if !definition["metadata"].is_object() {
             return None;
         }
+        let is_templated = template_use(policy.annotation(DISABLE_TEMPLATES), &definition).is_some();
         let items = match (&definition["spec"]["object-templates"], &definition["spec"]["object-templates-raw"]) {
             (Value::Array(items), Value::Null) => items.clone(),
+            // What a template gives is not known here. It may check a status, so it is never skipped.
+            (Value::String(_), Value::Null) | (Value::Null, Value::String(_)) if is_templated => {
+                let sketch = definition["spec"]["object-templates-raw"]
+                    .as_str()
+                    .and_then(|raw| yaml::parse_value(&without_actions(raw)).ok());
+                let known = sketch
+                    .iter()
+                    .filter_map(Value::as_array)
+                    .flatten()
+                    .filter(|item| item["objectDefinition"].is_object());
+                known.cloned().chain([serde_json::json!({"objectDefinition": {"status": {}}})]).collect()
+            }
             (Value::Null, Value::String(raw)) => match yaml::parse_value(raw).ok()? {
                 Value::Array(items) => items,
                 other => other.is_null().then(Vec::new)?,
@@ -102,7 +115,23 @@ fn object_templates(policy: &Policy) -> Option<Vec<Value>> {
         };
         all.extend(items);
     }
-    all.iter().all(|item| item["objectDefinition"].is_object()).then_some(all)
+    all.iter()
+        .all(|item| {
+            item["objectDefinition"].is_object()
+                || item["objectDefinition"].as_str().is_some_and(|it| it.contains("{{hub"))
+        })
+        .then_some(all)
+}
+
+/// As TALM reads a raw template: a variable or a field becomes the word `placeholder`, and other actions go.
+fn without_actions(raw: &str) -> String {
+    let mut parts = raw.split("{{");
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |text, part| {
+        let (action, rest) = part.split_once("}}").unwrap_or((part, ""));
+        let action = action.trim_matches(['-', ' ']);
+        text + if action.starts_with(['$', '.']) && !action.contains(' ') { "placeholder" } else { "" } + rest
+    })
 }
 
 fn subscriptions(templates: &[Value]) -> Option<String> {

@@ -8,6 +8,7 @@ use waveguide_api::{Object, Time};
 
 use super::{Claim, Heard, Sitting, Steps, Want, absence, release};
 use crate::Presence;
+use crate::cgu::first_contact;
 use crate::limits::{Ask, Block, Limits, Waiver};
 use crate::terrain::Id;
 
@@ -20,7 +21,13 @@ impl Claim {
 /// What an upgrade asks of the limits for one cluster.
 pub fn ask(upgrade: Option<&ClusterGroupUpgrade>, id: Id, target: &str) -> Ask {
     let seconds = upgrade.and_then(|it| Span(it.annotation(EXPECTED_DURATION)?.into()).seconds().ok());
-    Ask { id, seconds: seconds.unwrap_or(0), waiver: upgrade.map_or(Waiver::None, |it| Waiver::of(it, target, false)) }
+    let is_first_contact = upgrade.is_some_and(|it| first_contact::is_of(it, target));
+    Ask {
+        id,
+        seconds: seconds.unwrap_or(0),
+        waiver: upgrade.map_or(Waiver::None, |it| Waiver::of(it, target, false)),
+        is_first_contact,
+    }
 }
 
 fn begin(grant: &mut Grant, step: usize, ask: Ask, start_by: Option<Time>, now: Time) {
@@ -30,12 +37,14 @@ fn begin(grant: &mut Grant, step: usize, ask: Ask, start_by: Option<Time>, now: 
 }
 
 impl Sitting<'_> {
-    /// Ends the grants that the claim no longer wants.
-    pub(super) fn follow_claim(&mut self, claim: &Claim, key: &str, sought: &BTreeSet<&String>) -> Steps {
+    /// Ends the grants that the claim no longer wants. `held` are the targets of its grants.
+    pub(super) fn follow_claim(&mut self, claim: &Claim, held: &[&String], sought: &BTreeSet<&String>) -> Steps {
         let (world, now, mut steps) = (&self.scene.world, self.now, Steps::new());
-        let own =
-            self.out.ledger.grants.iter_mut().filter(|(_, it)| it.holder == key && it.state != GrantState::Revoked);
-        for (target, grant) in own {
+        for &target in held {
+            let Some(grant) = self.out.ledger.grants.get_mut(target).filter(|it| it.state != GrantState::Revoked)
+            else {
+                continue;
+            };
             // A cluster that was offline took nothing down. Now that it is back, it must pass the limits.
             let is_back = grant.idle && world.presence(target) == Presence::Live;
             match claim.wants.get(target) {

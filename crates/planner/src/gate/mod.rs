@@ -65,6 +65,8 @@ struct Sitting<'a> {
     survey: &'a Survey,
     now: Time,
     out: Settlement,
+    /// By a rollout's UID, its key among the ledger's holders.
+    keys: BTreeMap<String, String>,
 }
 
 /// The next ledger of a fleet without topology, budgets or windows. `claims` are those of every rollout, oldest first.
@@ -91,7 +93,9 @@ pub fn sit(scene: &Scene, survey: &mut Survey, now: Time) -> Settlement {
 
 fn sit_with(scene: &Scene, survey: &Survey, suitors: &[Suitor], now: Time) -> Settlement {
     let out = Settlement { ledger: scene.world.ledger.clone(), ..Settlement::default() };
-    let mut sitting = Sitting { scene, survey, now, out };
+    let keys = out.ledger.holders.iter().map(|(key, holder)| (holder.rollout.uid.clone(), key.clone())).collect();
+    let (mut sitting, mut held) = (Sitting { scene, survey, now, out, keys }, BTreeMap::<_, Vec<_>>::new());
+    scene.world.ledger.grants.iter().for_each(|(target, grant)| held.entry(&grant.holder).or_default().push(target));
     let (mut unclaimed, mut steps) = (BTreeSet::from_iter(scene.world.ledger.holders.keys().cloned()), Vec::new());
     let claims =
         suitors.iter().filter_map(|suitor| if let Suitor::Claim(claim) = suitor { Some(*claim) } else { None });
@@ -99,7 +103,7 @@ fn sit_with(scene: &Scene, survey: &Survey, suitors: &[Suitor], now: Time) -> Se
     for suitor in suitors {
         let key = sitting.key_of(suitor.uid()).inspect(|key| _ = unclaimed.remove(key)).unwrap_or_default();
         steps.push(match suitor {
-            Suitor::Claim(claim) => sitting.follow_claim(claim, &key, &sought),
+            Suitor::Claim(claim) => sitting.follow_claim(claim, held.get(&key).map_or(&[], Vec::as_slice), &sought),
             Suitor::Rollout(rollout) => sitting.follow_rollout(rollout, &key),
         });
     }
@@ -140,7 +144,7 @@ type Steps = Vec<(String, usize)>;
 
 impl Sitting<'_> {
     fn key_of(&self, uid: &str) -> Option<String> {
-        self.out.ledger.holders.iter().find(|(_, holder)| holder.rollout.uid == uid).map(|(key, _)| key.clone())
+        self.keys.get(uid).cloned()
     }
 
     fn wake_at(&mut self, time: Option<Time>) {
@@ -153,6 +157,7 @@ impl Sitting<'_> {
         let ledger = &mut self.out.ledger;
         ledger.issued += 1;
         let key = key.unwrap_or_else(|| ledger.issued.to_string());
+        self.keys.insert(holder.rollout.uid.clone(), key.clone());
         ledger.holders.entry(key.clone()).or_insert_with(|| holder.clone());
         ledger.grants.entry(target.name.clone()).or_insert(Grant {
             id: format!("{}-{}", ledger.epoch, ledger.issued),
@@ -209,9 +214,18 @@ pub fn obstacle(world: &World, target: &str, rollout: &str) -> Option<Wait> {
 
 /// Whether a rollout may still be enforcing on a target whose agent can be expected to answer.
 pub fn is_winding_down(world: &World, rollout: &str) -> bool {
-    let own = |grant: &Grant| world.ledger.holders.get(&grant.holder).is_some_and(|held| held.rollout.uid == rollout);
-    let mut held = world.ledger.grants.iter().filter(|(_, grant)| own(grant));
-    held.any(|(target, _)| matches!(world.presence(target), Presence::Live | Presence::Unknown))
+    is_winding_down_on(world, rollout, world.ledger.grants.keys())
+}
+
+/// Like [`is_winding_down`], for a rollout whose targets are known.
+pub(crate) fn is_winding_down_on<'a>(
+    world: &World,
+    rollout: &str,
+    targets: impl IntoIterator<Item = &'a String>,
+) -> bool {
+    let mut held =
+        targets.into_iter().filter(|target| world.ledger.of(target).is_some_and(|(_, it)| it.rollout.uid == rollout));
+    held.any(|target| matches!(world.presence(target), Presence::Live | Presence::Unknown))
 }
 
 /// A target's grant as its agent gets it. One that has enforced nothing is not worth a message.
@@ -228,5 +242,11 @@ pub fn order(ledger: &Grants, target: &str) -> Option<GrantOrder> {
         turn: grant.turn,
         journal: grant.work.as_ref().map(|_| holder.rollout.uid.clone()).unwrap_or_default(),
         undo,
+        current: grant
+            .steps
+            .last()
+            .filter(|_| !undo && grant.state == GrantState::Active)
+            .and_then(|step| holder.steps.get(*step).cloned())
+            .unwrap_or_default(),
     })
 }

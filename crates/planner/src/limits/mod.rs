@@ -44,6 +44,8 @@ pub struct Ask {
     /// How long the step should take.
     pub seconds: i64,
     pub waiver: Waiver,
+    /// Whether it is for the first contact of this target.
+    pub is_first_contact: bool,
 }
 
 /// The rule in the way. Budgets and domains are indexes into the terrain's.
@@ -201,6 +203,9 @@ impl<'a> Limits<'a> {
 
     /// Whether the target may go down. Gives the first moment at which its step would no longer fit.
     pub fn check(&mut self, ask: Ask) -> Result<Option<Time>, Block> {
+        if self.is_exempt(ask) {
+            return self.check_step(ask);
+        }
         self.check_holds(ask, &[ask.id])?;
         let until = self.check_times(ask)?;
         self.check_route(ask.id)?;
@@ -216,6 +221,9 @@ impl<'a> Limits<'a> {
 
     /// Whether a holder may start another step.
     pub fn check_step(&mut self, ask: Ask) -> Result<Option<Time>, Block> {
+        if self.is_exempt(ask) {
+            return if self.is_held(ask.id) { Err(Block::Hold(ask.id)) } else { Ok(None) };
+        }
         let affected = self.affected(ask.id);
         self.check_holds(ask, &affected)?;
         self.check_times(ask)
@@ -223,12 +231,17 @@ impl<'a> Limits<'a> {
 
     /// The limit that the target could not meet even if nothing else were down.
     pub fn impossible(&mut self, ask: Ask) -> Option<Block> {
-        if self.terrain.budgets.is_empty() && self.terrain.calendars.is_empty() {
+        if self.terrain.budgets.is_empty() && self.terrain.calendars.is_empty() || self.is_exempt(ask) {
             return None;
         }
         let affected = self.affected(ask.id);
         let blocks = [self.check_budgets(ask.waiver, &affected).err(), self.check_times(ask).err()];
         blocks.into_iter().flatten().find(|block| block.reason() == Reason::Impossible)
+    }
+
+    /// A new site serves nobody yet, so only a hold stops its first contact.
+    fn is_exempt(&self, ask: Ask) -> bool {
+        ask.is_first_contact && self.terrain.targets[ask.id].is_new
     }
 
     fn check_holds(&self, ask: Ask, affected: &[Id]) -> Result<(), Block> {

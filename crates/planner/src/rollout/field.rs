@@ -148,7 +148,7 @@ impl<'a> Field<'a> {
             true => Waiver::of(self.rollout, self.terrain.name(id), self.is_undoing()),
             false => Waiver::None,
         };
-        Ask { id, seconds: self.expected(step).unwrap_or(0), waiver }
+        Ask { id, seconds: self.expected(step).unwrap_or(0), waiver, is_first_contact: false }
     }
 
     pub(super) fn next_ask(&self, id: Id) -> Ask {

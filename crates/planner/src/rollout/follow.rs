@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use waveguide_api::resources::*;
 use waveguide_api::time::brief;
-use waveguide_api::{Time, clip};
+use waveguide_api::{Object, Time, clip};
 
 use super::health::{Doctor, Health, MAX_MESSAGE_BYTES, complaint};
 use super::roster::{Need, need};
@@ -32,6 +32,7 @@ impl Doctor<'_> {
     /// Only a report that names this grant and the pinned revision counts.
     pub(super) fn at_step(&mut self, rules: &Rules, target: &str, grant: &Grant, heard: Heard) -> Health {
         let pin = grant.steps.last().and_then(|step| rules.steps.get(*step)?.policy.as_ref());
+        let pin = pin.and_then(|pin| self.scene.estate.pin_for(target, self.rollout.id(), pin));
         match pin.and_then(|pin| heard.report?.observed.on(&pin.name, &pin.revision)) {
             _ if heard.is_live() && heard.answer.is_none_or(|answer| answer.unbegun) => {
                 Health::Bad("its agent has not reported on this step yet".into())
@@ -103,10 +104,10 @@ impl Step<'_> {
             self.work.healthy_since = Some(since);
             return Next::Stay(Some(since.plus(self.rules.soak + 1)));
         }
-        let (step, world) = (self.work.step, &self.scene.world);
+        let step = self.work.step;
         self.work.took.resize(self.work.took.len().max(step + 1), 0);
         self.work.took[step] = self.work.since.map_or(0, |began| since.since(began).max(1));
-        match need(self.rules, world, self.target, false, step + 1) {
+        match need(self.rollout, self.rules, self.scene, self.target, false, step + 1) {
             Need::Step(next) | Need::Unjudged(next) => Next::Step(next),
             Need::Withdrawn(next) => {
                 self.work.step = next;

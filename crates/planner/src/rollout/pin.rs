@@ -66,7 +66,12 @@ fn content(name: &str, namespace: &str, world: &World) -> Result<AssignedPolicy,
     let bound = world.bound.values().flatten().find(|bound| bound.name == dotted && world.placed.contains(&dotted));
     let unplaced =
         || ("PolicyUnplaced", format!("the Policy {key} is disabled, or placed on no cluster; bind it to a placement"));
-    bound.map(|bound| AssignedPolicy { action: policy.spec.remediation_action, ..bound.clone() }).ok_or_else(unplaced)
+    let mut pin = AssignedPolicy { action: policy.spec.remediation_action, ..bound.ok_or_else(unplaced)?.clone() };
+    if !pin.source.is_empty() {
+        // Each target's Assignment keeps its own rendering.
+        (pin.content, pin.revision, pin.is_faulty) = (String::new(), pin.source.clone(), false);
+    }
+    Ok(pin)
 }
 
 /// What is wrong with the targets of a rollout whose steps are pinned.

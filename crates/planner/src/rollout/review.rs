@@ -212,7 +212,8 @@ impl Run<'_> {
                 .scene
                 .outcome(target, field.rollout.id())
                 .and_then(|work| rules.steps.get(work.step)?.policy.as_ref());
-            let verdict = pin.and_then(|pin| self.scene.world.observed(target)?.on(&pin.name, &pin.revision));
+            let own = pin.and_then(|pin| self.scene.estate.pin_for(target, field.rollout.id(), pin));
+            let verdict = own.and_then(|pin| self.scene.world.observed(target)?.on(&pin.name, &pin.revision));
             match doctor.examine(target, format!("stage {}", self.status.stage), verdict) {
                 Health::Good { last_lapse, shown_at } => {
                     (lapse, shown) = (lapse.max(last_lapse), Some(shown.unwrap_or(now).min(shown_at)))

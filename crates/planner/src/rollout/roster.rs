@@ -8,7 +8,7 @@ use waveguide_api::{Key, Labels, Object};
 
 use super::rules::{Rules, Takes};
 use crate::terrain::{Id, labels};
-use crate::{Presence, Reason, Scene, Survey, World};
+use crate::{Presence, Reason, Scene, Survey};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum State {
@@ -68,14 +68,20 @@ pub(super) enum Need {
     },
 }
 
-pub(super) fn need(rules: &Rules, world: &World, target: &str, is_node: bool, from: usize) -> Need {
-    let mut is_placed = false;
+pub(super) fn need(rollout: &Rollout, rules: &Rules, scene: &Scene, target: &str, is_node: bool, from: usize) -> Need {
+    let (world, mut is_placed) = (&scene.world, false);
     for (index, step) in rules.steps.iter().enumerate().skip(from).filter(|(_, step)| step.for_nodes == is_node) {
         let Some(pin) = &step.policy else { return Need::Step(index) };
         let bound = match world.policies_of(target).iter().find(|bound| bound.name == pin.name) {
             None if !world.placed.contains(&pin.name) => return Need::Withdrawn(index),
             Some(bound) if bound.action != Some(Action::Enforce) => bound,
             _ => continue,
+        };
+        let pin = match scene.pin_for(target, rollout.id(), pin) {
+            Some(pin) => pin,
+            None if bound.source == pin.source => return Need::Unjudged(index),
+            // The policy reached the target only after it was edited, so what was pinned was never rendered for it.
+            None => continue,
         };
         match world.observed(target).and_then(|observed| observed.on(&pin.name, &pin.revision)?.compliant) {
             Some(Compliance::Compliant) => is_placed = true,
@@ -193,7 +199,14 @@ impl<'a> Usher<'a> {
             _ => Ok(
                 match (
                     touched,
-                    need(self.rules, &self.scene.world, &target.name, target.is_node, work.map_or(0, |it| it.step)),
+                    need(
+                        self.rollout,
+                        self.rules,
+                        self.scene,
+                        &target.name,
+                        target.is_node,
+                        work.map_or(0, |it| it.step),
+                    ),
                 ) {
                     (Some(work), Need::Withdrawn(step)) if step == work.step => Need::Withdrawn(step),
                     (Some(work), _) => Need::Step(work.step),

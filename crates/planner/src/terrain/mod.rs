@@ -26,6 +26,8 @@ pub type Id = usize;
 pub struct Target {
     pub name: String,
     pub is_node: bool,
+    /// A site that has joined as new, and is not done.
+    pub is_new: bool,
     /// Its network, and its vertex there.
     pub vertex: Option<(usize, usize)>,
     pub domains: Vec<usize>,
@@ -102,7 +104,9 @@ impl Terrain {
         }
         for (id, (name, (meta, is_node))) in all.iter().enumerate() {
             let hold = annotation(meta, HOLD).filter(|why| *why != "false").cloned();
-            terrain.targets.push(Target { name: (*name).into(), is_node: *is_node, hold, ..Target::default() });
+            let is_new = annotation(meta, SITE_STATE).is_some_and(|it| *it == SiteState::New.to_string())
+                && !labels(meta).contains_key(ZTP_DONE);
+            terrain.targets.push(Target { name: (*name).into(), is_node: *is_node, is_new, hold, ..Target::default() });
             terrain.ids.insert((*name).into(), id);
             terrain.aliases.extend(annotation(meta, ORIGINAL_NAME).map(|original| (original.clone(), id)));
         }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use base64::Engine;
 use serde_json::Value;
 use waveguide_api::{Key, clip, yaml};
 
@@ -13,6 +12,9 @@ pub const REDACTED: &str = "# The difference is redacted because it contains sen
     spec[\"object-templates\"][].recordDiff field must be set to \"InStatus\" for the difference to be recorded in the \
     policy status. Consider existing access to the ConfigurationPolicy objects and the etcd encryption configuration \
     before you proceed with an override.";
+
+/// Stands in for the diff of an object in which a template put a secret. No setting shows that.
+pub const WITHHELD: &str = "# The difference is withheld because a template put a secret into this object.";
 
 /// Fifty lines and the header.
 const MAX_LINES: usize = 53;
@@ -85,20 +87,4 @@ pub fn changed_fields(before: &Value, after: &Value) -> Vec<String> {
     let mut found = Vec::new();
     walk("", before, after, &mut found);
     found
-}
-
-/// Takes a wanted Secret's values out of an error, in case the server or a webhook quoted them.
-pub fn scrub(text: &str, wanted: &Value) -> String {
-    if wanted["kind"] != "Secret" {
-        return text.into();
-    }
-    let base64 = base64::engine::general_purpose::STANDARD;
-    let entries = ["data", "stringData"].into_iter().filter_map(|field| wanted[field].as_object()).flatten();
-    let values = entries.map(|(_, value)| value.as_str().map_or_else(|| value.to_string(), String::from));
-    let spellings = values.flat_map(|value| {
-        let decoded = base64.decode(&value).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-        [base64.encode(&value), decoded.unwrap_or_default(), value]
-    });
-    // Shorter values would match ordinary words.
-    spellings.filter(|value| value.len() > 3).fold(text.into(), |text: String, value| text.replace(&value, "***"))
 }

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use waveguide_api::clip;
 use waveguide_api::resources::*;
+use waveguide_api::{Time, clip};
 
-use super::{Evaluation, custom};
+use super::Evaluation;
 use crate::cluster::Read;
+use crate::template::{Failure, Program};
 
 const MAX_MESSAGE_BYTES: usize = 4096;
 
@@ -89,7 +90,7 @@ fn compliance(passes: bool) -> Compliance {
 }
 
 /// Fills in an evaluation's verdict, details, related objects and messages. `outcomes` has one list per template.
-pub fn sum_up(policy: &ConfigurationPolicy, outcomes: &[Vec<Judged>], into: &mut Evaluation) {
+pub fn sum_up(policy: &ConfigurationPolicy, outcomes: &[Vec<Judged>], now: Time, into: &mut Evaluation) {
     let objects = outcomes.iter().flatten().filter(|judged| judged.at.is_some());
     into.related = Vec::from_iter(objects.map(|judged| RelatedObject {
         object: judged.id(),
@@ -103,7 +104,7 @@ pub fn sum_up(policy: &ConfigurationPolicy, outcomes: &[Vec<Judged>], into: &mut
     for earlier in [true, false].into_iter().filter(|earlier| fixed || !earlier) {
         into.details = outcomes.iter().map(|judged| detail(judged, earlier)).collect();
         into.compliant = into.details.iter().all(|detail| detail.compliant == Some(Compliance::Compliant));
-        into.messages.push(message(policy, into));
+        into.messages.push(message(policy, into, now));
     }
 }
 
@@ -152,7 +153,17 @@ fn sentences(verdict: &Verdict, objects: &[&Read]) -> Vec<String> {
     groups.into_iter().map(sentence).collect()
 }
 
-fn message(policy: &ConfigurationPolicy, evaluation: &Evaluation) -> String {
+/// `customMessage`: a template that may look nothing up.
+fn custom(source: &str, context: serde_json::Value, now: Time) -> Result<String, String> {
+    let (program, context) = (Program::of_text(source).map_err(|fault| fault.message)?, std::sync::Arc::new(context));
+    let (text, _) = program.text(
+        &mut |query| query.is_context().then(|| context.clone()).ok_or("a message can look nothing up".into()),
+        now,
+    );
+    text.map_err(|failure| if let Failure::Fault(fault) = failure { fault.message } else { String::new() })
+}
+
+fn message(policy: &ConfigurationPolicy, evaluation: &Evaluation, now: Time) -> String {
     let state = compliance(evaluation.compliant);
     let findings = evaluation.details.iter().flat_map(|detail| &detail.conditions);
     let mut text =
@@ -160,10 +171,13 @@ fn message(policy: &ConfigurationPolicy, evaluation: &Evaluation) -> String {
     let template = policy.spec.custom_message.pick(evaluation.compliant);
     if !template.is_empty() {
         let mut object = serde_json::json!(policy);
+        if policy.is_confidential() {
+            object["spec"].take();
+        }
         object["status"] = serde_json::json!({
             "compliant": state, "compliancyDetails": evaluation.details, "relatedObjects": evaluation.related,
         });
-        text = match custom::render(template, &serde_json::json!({"DefaultMessage": text, "Policy": object})) {
+        text = match custom(template, serde_json::json!({"DefaultMessage": text, "Policy": object}), now) {
             Ok(custom) if custom.starts_with(&format!("{state};")) => custom,
             Ok(custom) => format!("{state}; {custom}"),
             Err(error) => format!("{text} (failure processing the custom message: {error})"),

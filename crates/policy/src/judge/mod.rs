@@ -1,10 +1,11 @@
 //! One evaluation of one ConfigurationPolicy: which objects its templates address, and what becomes of each.
 
-mod custom;
+mod approve;
 mod diff;
 mod message;
 mod namespaces;
 mod object;
+mod render;
 
 use std::collections::BTreeSet;
 
@@ -12,14 +13,15 @@ pub use diff::REDACTED;
 pub use message::bounded;
 pub use namespaces::selected_namespaces;
 use serde_json::Value;
-use waveguide_api::Object;
 use waveguide_api::resources::*;
-use waveguide_api::validate::object_templates;
+use waveguide_api::{Object, Time};
 
 use self::message::{Judged, Verdict};
 use crate::cluster::{ApiError, Cluster, Read, Resource, labels_of, meta};
 use crate::compare::{Rules, compare};
 use crate::prune::Tracked;
+use crate::secrecy;
+use crate::template::Side;
 
 #[derive(Debug, Default)]
 pub struct Evaluation {
@@ -42,12 +44,26 @@ pub struct Evaluation {
     pub logs: Vec<String>,
 }
 
+/// What one evaluation may do, and what it knows beforehand.
+#[derive(Clone, Copy)]
+pub struct Terms<'a> {
+    /// Asked again before each write, because leave can end at any moment.
+    pub may_enforce: &'a (dyn Fn() -> bool + Sync),
+    pub known: &'a [Tracked],
+    /// Present while a rollout is at this policy: the Subscriptions of all that the rollout enforces.
+    pub approves: Option<&'a [ObjectId]>,
+    /// The claims that the agent makes for its cluster.
+    pub claims: &'a [ClusterClaim],
+    pub now: Time,
+}
+
 struct Judge<'a, C> {
     cluster: &'a mut C,
     policy: &'a ConfigurationPolicy,
-    /// Asked again before each write, because leave can end at any moment.
-    may_enforce: &'a (dyn Fn() -> bool + Sync),
-    known: &'a [Tracked],
+    terms: Terms<'a>,
+    subscribed: Vec<approve::Subscribed>,
+    /// Values that must reach no message.
+    secrets: BTreeSet<String>,
     result: Evaluation,
 }
 
@@ -59,38 +75,31 @@ struct Wanted<'a> {
     object: Value,
     forbidden: bool,
     rules: Rules,
+    /// A template put a secret into it.
+    is_secret: bool,
 }
 
-pub async fn evaluate(
-    cluster: &mut impl Cluster,
-    policy: &ConfigurationPolicy,
-    may_enforce: &(dyn Fn() -> bool + Sync),
-    known: &[Tracked],
-) -> Evaluation {
-    let mut judge = Judge { cluster, policy, may_enforce, known, result: Evaluation::default() };
-    let templates = match &policy.spec.object_templates_raw {
-        Some(raw) => object_templates(raw),
-        None => Ok(policy.spec.object_templates.clone().unwrap_or_default()),
-    };
-    let mut outcomes = Vec::new();
-    match &templates {
-        Err(error) => {
-            let text = format!("Error parsing object-templates-raw YAML: {error}");
-            outcomes.push(vec![Judged::general(judge.unknown("Error parsing the raw templates", text))]);
-        }
-        Ok(templates) if templates.is_empty() => {
-            let text = format!("{} contains no object templates to check, and thus has no violations", policy.name());
-            outcomes.push(vec![Judged::general(Verdict::Fine("No object templates", text))]);
-        }
-        Ok(templates) => {
-            for (index, template) in templates.iter().enumerate() {
-                let judged = judge.template(index, template).await;
-                outcomes.push(judged.unwrap_or_else(|verdict| vec![Judged::general(verdict)]));
-            }
+pub async fn evaluate(cluster: &mut impl Cluster, policy: &ConfigurationPolicy, terms: Terms<'_>) -> Evaluation {
+    let (subscribed, secrets, result) = Default::default();
+    let mut judge = Judge { cluster, policy, terms, subscribed, secrets, result };
+    let mut outcomes = judge.all().await.unwrap_or_else(|verdict| vec![vec![Judged::general(verdict)]]);
+    Box::pin(judge.approve(&mut outcomes)).await;
+    for judged in outcomes.iter_mut().flatten() {
+        if let Verdict::Fault(_, text) = &mut judged.verdict {
+            *text = secrecy::without(text, judge.secrets.iter().cloned());
         }
     }
-    message::sum_up(policy, &outcomes, &mut judge.result);
+    message::sum_up(policy, &outcomes, terms.now, &mut judge.result);
     judge.result
+}
+
+fn not_selected(field: &str, selector: &str) -> String {
+    format!("The object definition's {field} must match the result from the {selector} after template resolution")
+}
+
+fn no_namespace(resource: &Resource, name: &str, place: &str) -> String {
+    let object = format!("namespaced object {name}");
+    format!("{} of kind {} has no namespace specified {place}", object.trim_end(), resource.kind)
 }
 
 impl<C: Cluster> Judge<'_, C> {
@@ -105,46 +114,90 @@ impl<C: Cluster> Judge<'_, C> {
         self.unknown("api error", format!("Error retrieving an object for object-template at index [{index}]: {error}"))
     }
 
-    async fn template(&mut self, index: usize, template: &ObjectTemplate) -> Result<Vec<Judged>, Verdict> {
-        let wanted = self.prepare(index, template).await?;
-        let name = meta(&wanted.object, "name");
-        let mut judged = Vec::new();
-        for namespace in self.namespaces(&wanted).await? {
-            let at = Read::new(&wanted.resource, &namespace, name);
-            self.result.reads.insert(at.clone());
-            if !name.is_empty() {
-                judged.push(self.named(&wanted, &at, None).await);
-                continue;
-            }
-            match self.cluster.list(&at).await {
-                Ok(objects) => judged.extend(self.nameless(&wanted, &at, objects).await),
-                Err(error) => judged.push(Judged::general(self.unreadable(index, &error))),
+    /// One list for each object template.
+    async fn all(&mut self) -> Result<Vec<Vec<Judged>>, Verdict> {
+        let (policy, mut outcomes) = (self.policy, Vec::new());
+        let raw = match &policy.spec.object_templates_raw {
+            Some(raw) => Some(Box::pin(self.raw(raw)).await?),
+            None => None,
+        };
+        let (templates, is_secret) = match &raw {
+            Some((templates, is_secret)) => (&templates[..], *is_secret),
+            None => (policy.spec.object_templates.as_deref().unwrap_or_default(), policy.is_confidential()),
+        };
+        if templates.is_empty() {
+            let text = format!("{} contains no object templates to check, and thus has no violations", policy.name());
+            return Err(Verdict::Fine("No object templates", text));
+        }
+        for (index, template) in templates.iter().enumerate() {
+            let judged = self.template(index, template, raw.is_none() && policy.renders(), is_secret).await;
+            outcomes.push(judged.unwrap_or_else(|verdict| vec![Judged::general(verdict)]));
+        }
+        Ok(outcomes)
+    }
+
+    async fn template(
+        &mut self,
+        index: usize,
+        template: &ObjectTemplate,
+        renders: bool,
+        is_secret: bool,
+    ) -> Result<Vec<Judged>, Verdict> {
+        let mut wanted = Wanted { is_secret, ..self.prepare(index, template).await? };
+        let (kind, mut judged) = (wanted.resource.kind.clone(), Vec::new());
+        if renders && Side::Cluster.is_used_in(&wanted.object) {
+            judged = Box::pin(self.rendered(wanted)).await?;
+        } else {
+            self.vet(&mut wanted)?;
+            let name = meta(&wanted.object, "name");
+            for namespace in self.namespaces(&wanted.resource, meta(&wanted.object, "namespace"), name).await? {
+                judged.extend(self.at(&wanted, Read::new(&wanted.resource, &namespace, name)).await);
             }
         }
         if judged.is_empty() {
-            let text =
-                format!("No objects of kind {} were matched from the policy objectSelector", wanted.resource.kind);
+            let text = format!("No objects of kind {kind} were matched from the policy objectSelector");
             judged.push(Judged::general(Verdict::Fine("No objects selected", text)));
         }
         Ok(judged)
     }
 
+    /// Judges the object of that name, or with none those of that namespace.
+    async fn at(&mut self, wanted: &Wanted<'_>, at: Read) -> Vec<Judged> {
+        self.result.reads.insert(at.clone());
+        if !at.name.is_empty() {
+            return vec![self.named(wanted, &at, None).await];
+        }
+        match self.cluster.list(&at).await {
+            Ok(objects) => self.nameless(wanted, &at, objects).await,
+            Err(error) => vec![Judged::general(self.unreadable(wanted.index, &error))],
+        }
+    }
+
+    /// Checks an object as it will be compared, and notes its secrets.
+    fn vet(&mut self, wanted: &mut Wanted) -> Result<(), Verdict> {
+        trim(&mut wanted.object);
+        if wanted.is_secret {
+            self.secrets.extend(secrecy::suspects(&wanted.object));
+        }
+        if wanted.resource.kind == "Secret" {
+            self.secrets.extend(secrecy::values_of(&wanted.object));
+        }
+        let fault = match wanted.object.is_object() {
+            true => metadata_fault(&wanted.object["metadata"]),
+            false => Some("the object definition is no map after template resolution".into()),
+        };
+        fault.map_or(Ok(()), |text| Err(self.unknown("K8s decode object definition error", text)))
+    }
+
     async fn prepare<'t>(&mut self, index: usize, template: &'t ObjectTemplate) -> Result<Wanted<'t>, Verdict> {
         let mut object = Value::Object(template.object_definition.clone());
-        for pointer in ["/kind", "/metadata/name", "/metadata/namespace"] {
-            if let Some(Value::String(text)) = object.pointer_mut(pointer) {
-                *text = text.trim().into();
-            }
-        }
+        trim(&mut object);
         let [api_version, kind] = ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
         if api_version.is_empty() || kind.is_empty() {
             let text = format!(
                 "The kind and apiVersion fields are required on the object template at index {index} in policy {}",
                 self.policy.name()
             );
-            return Err(self.unknown("K8s decode object definition error", text));
-        }
-        if let Some(text) = metadata_fault(&object["metadata"]) {
             return Err(self.unknown("K8s decode object definition error", text));
         }
         let placed = !meta(&object, "namespace").is_empty() || self.policy.spec.namespace_selector.is_set();
@@ -173,16 +226,16 @@ impl<C: Cluster> Judge<'_, C> {
             object,
             forbidden: compliance == Some(ComplianceType::MustNotHave),
             rules,
+            is_secret: false,
         })
     }
 
     /// Where a template applies. Cluster scope is the empty namespace.
-    async fn namespaces(&mut self, wanted: &Wanted<'_>) -> Result<Vec<String>, Verdict> {
-        let (selector, stated) = (&self.policy.spec.namespace_selector, meta(&wanted.object, "namespace"));
-        match (wanted.resource.namespaced, stated.is_empty()) {
+    async fn namespaces(&mut self, resource: &Resource, stated: &str, name: &str) -> Result<Vec<String>, Verdict> {
+        let selector = &self.policy.spec.namespace_selector;
+        match (resource.namespaced, stated.is_empty()) {
             (false, false) if selector.is_set() => {
-                let text = "The object definition's namespace must match the result from the namespace selector after template resolution";
-                return Err(self.unknown("Error processing template", text.into()));
+                return Err(self.unknown("Error processing template", not_selected("namespace", "namespace selector")));
             }
             (false, _) => return Ok(vec![String::new()]),
             (true, false) => return Ok(vec![stated.into()]),
@@ -200,12 +253,7 @@ impl<C: Cluster> Judge<'_, C> {
             }
         }
         self.result.namespaces.clone().filter(|selected| !selected.is_empty()).ok_or_else(|| {
-            let object = format!("namespaced object {}", meta(&wanted.object, "name"));
-            let text = format!(
-                "{} of kind {} has no namespace specified from the policy namespaceSelector nor the object metadata",
-                object.trim_end(),
-                wanted.resource.kind
-            );
+            let text = no_namespace(resource, name, "from the policy namespaceSelector nor the object metadata");
             if selector.is_set() {
                 Verdict::Fault("K8s missing namespace", text)
             } else {
@@ -242,6 +290,16 @@ impl<C: Cluster> Judge<'_, C> {
             ));
         }
         judged
+    }
+}
+
+fn trim(object: &mut Value) {
+    for pointer in ["/kind", "/metadata/name", "/metadata/namespace"] {
+        if let Some(Value::String(text)) =
+            object.pointer_mut(pointer).filter(|it| it.as_str().is_some_and(|it| it.trim() != it))
+        {
+            *text = text.trim().into();
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use serde_json::Value;
 use waveguide_api::resources::{Change, Properties, RecordDiff, Recreate};
 
 use super::message::{Judged, Verdict};
-use super::{Judge, Wanted, diff};
+use super::{Judge, Wanted, approve, diff};
 use crate::cluster::{ApiError, Cluster, Failure, Read, meta};
 use crate::compare::{as_stored, compare, essence, identical};
 use crate::prune::Tracked;
@@ -43,8 +43,9 @@ impl<C: Cluster> Judge<'_, C> {
                 }
             }
         };
-        if let Verdict::Fault(_, text) = &mut judged.verdict {
-            *text = diff::scrub(text, &wanted.object);
+        if at.resource.kind == "Subscription" && !wanted.forbidden && self.terms.approves.is_some() {
+            let version = approve::wanted_version(&wanted.object);
+            self.subscribed.push(approve::Subscribed { index: wanted.index, at: at.clone(), version });
         }
         if !wanted.forbidden && !judged.properties.uid.is_empty() {
             let created = judged.properties.created_by_policy.unwrap_or_else(|| self.created(&judged.properties.uid));
@@ -55,7 +56,7 @@ impl<C: Cluster> Judge<'_, C> {
     }
 
     fn created(&self, uid: &str) -> bool {
-        self.known.iter().chain(&self.result.tracked).any(|known| known.created && known.uid == uid)
+        self.terms.known.iter().chain(&self.result.tracked).any(|known| known.created && known.uid == uid)
     }
 
     fn failed(&mut self, reason: &'static str, text: String) -> Verdict {
@@ -66,7 +67,7 @@ impl<C: Cluster> Judge<'_, C> {
     async fn absent(&mut self, wanted: &Wanted<'_>, at: &Read) -> Result<Judged, Raced> {
         let mut judged = Judged::new(at, Verdict::NotFound);
         judged.properties.change = Some(Change::Create);
-        if !(self.may_enforce)() {
+        if !(self.terms.may_enforce)() {
             return Ok(judged);
         }
         match self.cluster.create(at, &fresh(wanted, at)).await {
@@ -85,7 +86,7 @@ impl<C: Cluster> Judge<'_, C> {
     async fn unwanted(&mut self, at: &Read, live: &Value) -> Result<Judged, Raced> {
         let mut judged = Judged::new(at, Verdict::Found);
         judged.properties = Properties { change: Some(Change::Delete), ..identity(live) };
-        if !meta(live, "deletionTimestamp").is_empty() || !(self.may_enforce)() {
+        if !meta(live, "deletionTimestamp").is_empty() || !(self.terms.may_enforce)() {
             return Ok(judged);
         }
         match self.cluster.delete(at, meta(live, "uid")).await {
@@ -158,10 +159,10 @@ impl<C: Cluster> Judge<'_, C> {
             after = essence(&as_stored(fresh(wanted, at)));
         }
         self.record_diff(wanted, at, &before, &after, &mut judged.properties);
-        if recreates && !(self.may_enforce)() && self.unfit(wanted, at).await.is_some() {
+        if recreates && !(self.terms.may_enforce)() && self.unfit(wanted, at).await.is_some() {
             judged.properties.change = None;
         }
-        if !changes || !(self.may_enforce)() {
+        if !changes || !(self.terms.may_enforce)() {
             return Ok(judged);
         }
         let written = match judged.properties.change {
@@ -204,7 +205,7 @@ impl<C: Cluster> Judge<'_, C> {
             return Ok(Err(format!("Error validating the object {}, the error is `{error}`", at.name)));
         }
         let object = fresh(wanted, at);
-        if !(self.may_enforce)() {
+        if !(self.terms.may_enforce)() {
             return Ok(Err(format!("{} was not recreated, as the grant ended", named(at))));
         }
         match self.cluster.delete(at, meta(live, "uid")).await {
@@ -217,6 +218,8 @@ impl<C: Cluster> Judge<'_, C> {
     fn record_diff(&mut self, wanted: &Wanted<'_>, at: &Read, before: &Value, after: &Value, into: &mut Properties) {
         match wanted.template.record_diff {
             Some(RecordDiff::None) => return,
+            None if wanted.is_secret => into.diff = diff::REDACTED.into(),
+            Some(_) if wanted.is_secret => into.diff = diff::WITHHELD.into(),
             Some(RecordDiff::Log) => self.result.logs.push(diff::unified(at, before, after)),
             None if diff::is_sensitive(&at.resource) => into.diff = diff::REDACTED.into(),
             None | Some(RecordDiff::InStatus) => into.diff = diff::truncated(diff::unified(at, before, after)),

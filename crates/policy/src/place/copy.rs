@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
 use waveguide_api::meta::LAST_APPLIED;
 use waveguide_api::resources::*;
-use waveguide_api::validate::template_use;
 use waveguide_api::{Key, Labels, Object, digest};
 
 use crate::cluster::group_of;
+use crate::template::Side;
 
 /// `members` gives the policies of a PolicySet.
 pub fn copy(policy: &Policy, members: impl Fn(&Key) -> Option<Vec<String>>) -> PolicyCopy {
@@ -27,21 +26,42 @@ pub fn copy(policy: &Policy, members: impl Fn(&Key) -> Option<Vec<String>>) -> P
             }
         }
         template.extra_dependencies = wanted.into_values().collect();
-        errors.extend(fault(policy, template).or(clash).map(|error| (index.to_string(), error)));
+        let error = fault(policy, template).or(clash).or_else(|| guard(template));
+        errors.extend(error.map(|error| (index.to_string(), error)));
     }
     let copied = |entries: &Option<Labels>| -> Labels {
         let all = policy.spec.copy_policy_metadata != Some(false);
-        let kept = |key: &str| key != LAST_APPLIED && (all || key.starts_with("policy.open-cluster-management.io/"));
+        let kept = |key: &str| {
+            ![LAST_APPLIED, git::RECORD, git::COMMIT, git::FILE].contains(&key)
+                && (all || key.starts_with("policy.open-cluster-management.io/"))
+        };
         entries.clone().into_iter().flatten().filter(|(key, _)| kept(key)).collect()
     };
     PolicyCopy {
         name: policy.key().dotted(),
-        revision: digest(serde_json::to_vec(&(&templates, &errors)).unwrap_or_default())[..16].into(),
+        revision: revision(&templates, &errors),
         labels: copied(&policy.metadata.labels),
         annotations: copied(&policy.metadata.annotations),
         templates,
         errors,
     }
+}
+
+pub(super) fn revision(templates: &[PolicyTemplate], errors: &Labels) -> String {
+    digest(serde_json::to_vec(&(templates, errors)).unwrap_or_default())[..16].into()
+}
+
+/// See [`PolicyCopy::NEEDS_TEMPLATES`].
+pub(super) fn guard(template: &PolicyTemplate) -> Option<String> {
+    let (annotations, spec) = (
+        template.object_definition.get("metadata").map(|it| &it["annotations"]),
+        template.object_definition.get("spec")?,
+    );
+    let annotation = |key: &str| annotations?[key].as_str();
+    let has_actions =
+        ["object-templates", "object-templates-raw"].iter().any(|field| Side::Cluster.is_used_in(&spec[field]));
+    (has_actions && renders(annotation(DISABLE_TEMPLATES)) || annotation(CONFIDENTIAL).is_some())
+        .then(|| PolicyCopy::NEEDS_TEMPLATES.into())
 }
 
 fn fault(policy: &Policy, template: &PolicyTemplate) -> Option<String> {
@@ -54,11 +74,8 @@ fn fault(policy: &Policy, template: &PolicyTemplate) -> Option<String> {
             template.kind()
         ));
     }
-    if !policy.spec.hub_template_options.is_empty() {
-        return Some("spec.hubTemplateOptions: is not supported yet; remove it".into());
-    }
-    let field = template_use(policy.annotation(DISABLE_TEMPLATES), &Value::Object(template.object_definition.clone()))?;
-    Some(format!("{field}: {}", Policy::NO_TEMPLATES))
+    (!policy.spec.hub_template_options.is_empty())
+        .then(|| "spec.hubTemplateOptions: is not supported yet; remove it".into())
 }
 
 /// Names policies as clusters know them. A set that does not exist stays as it is, and is never met.

@@ -4,10 +4,14 @@ mod binding;
 mod cel;
 mod copy;
 mod placement;
+mod render;
 mod roll_up;
+mod whole;
 
 pub use binding::{Link, Links, Placed};
 pub use cel::cel_fault;
 pub use copy::copy;
 pub use placement::{Clusters, Fit, Placer, in_set, placer_id};
+pub use render::{Basis, Pattern, READABLE, Reader, Rendering, Shelf, template_faults};
 pub use roll_up::{Member, set_status};
+pub use whole::Declared;

@@ -15,6 +15,7 @@ use serde_json::Value;
 use waveguide_api::resources::{ObjectId, ObjectName};
 
 use crate::cluster::{ApiError, Cluster, Failure, Read, group_of, meta};
+use crate::secrecy;
 use revert::revert;
 
 const MAX_JOURNAL_BYTES: usize = 16 << 20;
@@ -121,7 +122,10 @@ impl Journal {
                 Err(error) if entry.object.kind == "Secret" => {
                     Rest::Kept(format!("the API server refused it ({:?})", error.failure))
                 }
-                Err(error) => Rest::Kept(format!("the API server refused it: {error}")),
+                Err(error) => {
+                    let suspects = entry.before.iter().flat_map(secrecy::suspects);
+                    Rest::Kept(format!("the API server refused it: {}", secrecy::without(&error.message, suspects)))
+                }
                 Ok(rest) => rest,
             };
             match rest {

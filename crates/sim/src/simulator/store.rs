@@ -44,6 +44,7 @@ pub fn assigned(policy: &str, revision: u32) -> AssignedPolicy {
         content: format!("{policy}@{revision}"),
         revision: revision.to_string(),
         action: None,
+        ..Default::default()
     }
 }
 

@@ -1,5 +1,6 @@
 //! The commands and their flags. Doc comments are the help text.
 
+mod gitops;
 mod rollouts;
 mod values;
 
@@ -12,6 +13,7 @@ use waveguide_api::resources::Role;
 use waveguide_api::selector::Selector;
 use waveguide_api::time::parse_duration;
 
+pub use gitops::*;
 pub use rollouts::*;
 use values::{address, at_least, label, role, url};
 
@@ -61,6 +63,10 @@ pub enum Command {
     Agent(Agent),
     /// Run simulated clusters against a hub
     Sim(Sim),
+    /// Print what a kustomization or a generator builds, with no hub
+    Build(Build),
+    /// Have the hub fetch and apply its GitSources now
+    Sync(Sync),
     /// Check every document in some files, then create or update them all
     Apply(Apply),
     /// List objects
@@ -77,7 +83,7 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
-    /// Show what enforcing would change, per cluster
+    /// Show what enforcing would change, per cluster. With -f, which clusters those files would touch
     Diff(Diff),
     /// Explain a target's state, the rule that holds it, and when that should clear
     Why {
@@ -156,6 +162,8 @@ pub struct Hub {
     #[arg(long, hide = true)]
     pub ocm: bool,
     #[command(flatten)]
+    pub building: Building,
+    #[command(flatten)]
     pub logging: Logging,
 }
 
@@ -179,7 +187,8 @@ pub struct NewToken {
     /// Let it take that name over from an agent that has joined
     #[arg(long, requires = "name")]
     pub replace: bool,
-    #[arg(long, hide = true)]
+    /// What joins with it is a new site: its policies that have a wave are enforced at once
+    #[arg(long)]
     pub ztp: bool,
     #[command(flatten)]
     pub output: Output,
@@ -214,6 +223,8 @@ pub enum Credential {
 pub enum Agent {
     /// Evaluate policies on a Kubernetes cluster
     Cluster(ClusterAgent),
+    /// Print the objects that install a cluster's agent, with a new token
+    Manifest(Manifest),
     /// On the target: keep every rollout from changing it or cutting it off
     Hold {
         /// The agent's state folder
@@ -270,7 +281,7 @@ pub struct Sim {
     /// The line that `token create` printed
     #[arg(long, value_name = "TOKEN", env = "WAVEGUIDE_JOIN", hide_env_values = true)]
     pub join: String,
-    /// How many clusters to simulate; or give their ManagedClusters with -f
+    /// How many clusters to simulate; or give their ManagedClusters or ClusterInstances with -f
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
     pub clusters: Option<u32>,
     #[command(flatten)]
@@ -283,6 +294,9 @@ pub struct Sim {
     /// How long each write to a cluster takes
     #[arg(long, value_name = "TIME", default_value = "0", value_parser = parse_duration)]
     pub delay: Duration,
+    /// Objects that each cluster has from the start, as files or folders
+    #[arg(long, value_name = "PATH", num_args = 1..)]
+    pub objects: Vec<PathBuf>,
     /// A cluster that refuses every write; repeat it for more
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub stuck: Vec<String>,
@@ -300,6 +314,8 @@ pub struct Sim {
 pub struct Apply {
     #[command(flatten)]
     pub files: Files,
+    #[command(flatten)]
+    pub building: Building,
     /// For documents that name none
     #[arg(short, long, value_parser = label)]
     pub namespace: Option<String>,
@@ -362,6 +378,8 @@ pub struct Delete {
     #[command(flatten)]
     pub files: Files,
     #[command(flatten)]
+    pub building: Building,
+    #[command(flatten)]
     pub output: Output,
 }
 
@@ -377,6 +395,13 @@ pub struct Diff {
     #[arg(short, long)]
     pub policy: Vec<String>,
     #[command(flatten)]
+    pub files: Files,
+    #[command(flatten)]
+    pub building: Building,
+    /// The GitSource that the files are for, so that what they lack shows as removed
+    #[arg(long, value_name = "NAME", value_parser = label, requires = "paths")]
+    pub source: Option<String>,
+    #[command(flatten)]
     pub output: Output,
 }
 
@@ -388,6 +413,11 @@ pub struct Check {
     /// The cluster's objects, as files or folders; or give a live cluster with --kubeconfig
     #[arg(long, value_name = "PATH", num_args = 1..)]
     pub against: Vec<PathBuf>,
+    /// For hub templates: the cluster's ManagedCluster or ClusterInstance, and any ConfigMaps and Secrets; it repeats
+    #[arg(long, value_name = "FILE")]
+    pub cluster: Vec<PathBuf>,
+    #[command(flatten)]
+    pub building: Building,
     #[command(flatten)]
     pub output: Output,
 }

@@ -8,10 +8,10 @@ use serde::Deserialize;
 use waveguide_api::resources::*;
 use waveguide_api::validate::{Problems, Severity};
 use waveguide_api::{Key, Object, names};
+use waveguide_gitops::admit::Item;
 use waveguide_planner::terrain::Finding;
 use waveguide_planner::{Objects, Survey, rollout};
 
-use super::apply::Item;
 use crate::connect::Hub;
 use crate::files::Findings;
 use crate::view::View;
@@ -73,7 +73,9 @@ pub async fn on(hub: &Hub, items: &[Item<'_>], findings: &mut Findings) -> Resul
         }
     }
     if !upgrades.is_empty() {
-        let (clusters, policies) = (known::<ManagedCluster>(hub, items).await?, known::<Policy>(hub, items).await?);
+        let (mut clusters, policies) = (known::<ManagedCluster>(hub, items).await?, known::<Policy>(hub, items).await?);
+        clusters
+            .extend(typed::<ClusterInstance>(items).into_iter().map(|(_, site)| Key::global(site.spec.cluster_name)));
         let stored = hub.all::<ClusterGroupUpgrade>().await?;
         for (item, ClusterGroupUpgrade { spec, .. }) in &upgrades {
             let old = stored.iter().find(|old| old.key() == item.key);

@@ -9,10 +9,11 @@ use waveguide_agent::kubernetes::Kubernetes;
 use waveguide_api::kinds::Kind;
 use waveguide_api::resources::*;
 use waveguide_api::validate::{Problems, admit};
-use waveguide_api::{Object, Time};
+use waveguide_api::{Object, Time, names};
 use waveguide_policy::{Assigned, Evaluator, Leave, MemoryCluster, place};
 
 use crate::cli::{Check, Files, Server};
+use crate::context::HubContext;
 use crate::files::{self, Findings, Source};
 use crate::{changes, connect, output};
 
@@ -22,23 +23,25 @@ pub async fn run(server: &Server, flags: Check) -> Result<bool> {
         "give either --against with files, or --kubeconfig with a cluster"
     );
     let mut findings = Findings::default();
-    let sources = files::read_some(&flags.files)?;
-    let policies = Vec::from_iter(sources.iter().filter_map(|source| policy(source, &mut findings)));
+    let sources = files::objects(&flags.files, &flags.building)?;
+    let cluster = Files { paths: flags.cluster, recursive: false };
+    let stated = if cluster.paths.is_empty() { Vec::new() } else { files::objects(&cluster, &flags.building)? };
+    let mut policies = Vec::from_iter(sources.iter().filter_map(|source| policy(source, &mut findings)));
     let mut objects = MemoryCluster::default();
     for source in files::read(&Files { paths: flags.against, recursive: flags.files.recursive })? {
-        _ = objects.insert(source.document.value.clone()).map_err(|why| findings.error(&source, "", why));
+        _ = objects.insert(source.value.clone()).map_err(|why| findings.error(&source, "", why));
     }
     findings.conclude("nothing was checked")?;
     ensure!(!policies.is_empty(), "-f names no Policy and no ConfigurationPolicy");
 
-    let sets = sources.iter().filter(|source| source.text("/kind") == PolicySet::KIND);
-    let sets = Vec::from_iter(
-        sets.filter_map(|source| serde_json::from_value::<PolicySet>(source.document.value.clone()).ok()),
-    );
+    let mut context = HubContext::read(&sources, &stated, &mut findings)?;
+    let elsewhere = Vec::from_iter(context.remove_unplaced(&mut policies).iter().map(ToString::to_string));
+    ensure!(!policies.is_empty(), "the files place no policy on this cluster; check its labels");
+    (!elsewhere.is_empty())
+        .then(|| note!("Not placed on this cluster, and not checked: {}.", output::some(&elsewhere)));
     let mut assigned = Vec::<Assigned>::new();
     for policy in &policies {
-        let copy =
-            place::copy(policy, |key| Some(sets.iter().find(|set| set.name() == key.name)?.spec.policies.clone()));
+        let copy = context.copy(policy)?;
         ensure!(
             assigned.iter().all(|other| other.copy.name != copy.name),
             "the policy {} is given twice; keep one",
@@ -48,9 +51,11 @@ pub async fn run(server: &Server, flags: Check) -> Result<bool> {
     }
     let mut evaluator = Evaluator::default();
     evaluator.assign(&assigned);
+    context.cluster.iter().for_each(|cluster| evaluator.set_claims(&cluster.status.cluster_claims));
     if server.kubeconfig.is_some() {
         let mut cluster = Kubernetes::new(connect::cluster(server).await?, true);
-        let error = cluster.facts().await.error;
+        let ClusterFacts { error, claims, .. } = cluster.facts().await;
+        evaluator.set_claims(&claims);
         ensure!(error.is_empty(), "{}", error.replace("The agent cannot reach its", "cannot reach the cluster's"));
         evaluator.pass(&mut cluster, &Leave::NONE, Time::now()).await;
     } else {
@@ -76,7 +81,7 @@ pub async fn run(server: &Server, flags: Check) -> Result<bool> {
 /// The document as a Policy, if it is one or a ConfigurationPolicy. Placements and the like are passed over.
 fn policy(source: &Source, findings: &mut Findings) -> Option<Policy> {
     const WRAPPING: &str = "spec.policy-templates[0].objectDefinition.";
-    let (is_bare, document) = (source.text("/kind") == ConfigurationPolicy::KIND, &source.document.value);
+    let (is_bare, document) = (source.text("/kind") == ConfigurationPolicy::KIND, &source.value);
     let mut problems = Problems::default();
     let mut object = if is_bare {
         if source.text("/apiVersion") != format!("{POLICY_GROUP}/v1") {
@@ -86,7 +91,9 @@ fn policy(source: &Source, findings: &mut Findings) -> Option<Policy> {
             json!({DISABLE_TEMPLATES: document["metadata"]["annotations"][DISABLE_TEMPLATES].as_str().unwrap_or("")});
         let name = &waveguide_api::digest(source.text("/metadata/name"))[..12];
         let spec = json!({"disabled": false, "remediationAction": "inform", "policy-templates": [{"objectDefinition": document}]});
-        json!({"metadata": {"name": name, "annotations": annotations}, "spec": spec})
+        let namespace =
+            document["metadata"]["namespace"].as_str().filter(|it| it.len() <= 50 && names::dns_label(it).is_ok());
+        json!({"metadata": {"name": name, "namespace": namespace, "annotations": annotations}, "spec": spec})
     } else if ["", Policy::KIND].contains(&source.text("/kind")) || source.text("/apiVersion").starts_with(POLICY_GROUP)
     {
         // A misspelt kind must not pass as compliant.
@@ -100,6 +107,9 @@ fn policy(source: &Source, findings: &mut Findings) -> Option<Policy> {
     if let Some(fields) = object.as_object_mut() {
         fields.remove("status");
         problems = admit(Kind::of::<Policy>(), &mut object);
+        serde_json::from_value(object.clone())
+            .into_iter()
+            .for_each(|policy| place::template_faults(&policy, &mut problems));
     }
     if object["spec"]["disabled"] == true {
         problems.warn("spec.disabled", "is true, so a hub would place it nowhere; it is judged all the same");

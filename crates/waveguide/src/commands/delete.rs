@@ -56,7 +56,7 @@ pub async fn run(hub: &Hub, flags: Delete) -> Result<()> {
 /// In the reverse of the order in which they are applied.
 fn in_files(hub: &Hub, flags: &Delete) -> Result<Vec<Wanted>> {
     let (mut findings, mut all) = (Findings::default(), Vec::new());
-    for source in files::read_some(&flags.files)? {
+    for source in files::objects(&flags.files, &flags.building)? {
         let mut problems = Problems::default();
         if let Some(kind) = source.kind(&mut problems) {
             let stated = Some(source.text("/metadata/namespace").to_owned()).filter(|stated| !stated.is_empty());

@@ -31,6 +31,7 @@ pub async fn run(exit: bool) -> Result<bool> {
         advertise: Vec::new(),
         certificate_lifetime: Duration::from_secs(86_400),
         min_epoch: 0,
+        source_crs: None,
     };
     let running = waveguide_hub::Hub::start(options, stop.clone()).await?;
     let kubeconfig = folder.path().join(ADMIN_KUBECONFIG);
@@ -98,9 +99,15 @@ fn step(title: &str, command: &str) {
 }
 
 async fn declare(server: &Server, text: &str) -> Result<()> {
-    let sources = yaml::read(text.as_bytes())?.into_iter().map(|document| Source { file: "examples".into(), document });
-    let flags =
-        cli::Apply { files: Default::default(), namespace: None, dry_run: false, strict: true, output: Output::TEXT };
+    let sources = yaml::read(text.as_bytes())?.into_iter().map(|document| Source::new("examples", document));
+    let flags = cli::Apply {
+        files: Default::default(),
+        building: Default::default(),
+        namespace: None,
+        dry_run: false,
+        strict: true,
+        output: Output::TEXT,
+    };
     apply::run(server, sources.collect(), flags).await
 }
 

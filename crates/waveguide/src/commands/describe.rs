@@ -7,6 +7,7 @@ use waveguide_api::meta::LAST_APPLIED;
 use waveguide_api::resources::*;
 use waveguide_api::time::brief;
 use waveguide_api::{Key, Object, Time, yaml};
+use waveguide_gitops::site;
 use waveguide_hub::rest;
 
 use super::pick;
@@ -48,7 +49,10 @@ pub async fn run(hub: &Hub, flags: Describe) -> Result<()> {
 
 fn tidy(kind: &Kind, object: &mut Value) {
     if let Some(meta) = object["metadata"].as_object_mut() {
-        meta.get_mut("annotations").and_then(Value::as_object_mut).map(|all| all.remove(LAST_APPLIED));
+        meta.get_mut("annotations")
+            .and_then(Value::as_object_mut)
+            .into_iter()
+            .for_each(|all| all.retain(|key, _| ![LAST_APPLIED, git::RECORD, site::RECORD].contains(&key.as_str())));
         meta.retain(|_, value| *value != json!({}));
     }
     if let Some(data) = object.get_mut("data").and_then(Value::as_object_mut).filter(|_| kind.is::<Secret>()) {

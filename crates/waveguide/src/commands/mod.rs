@@ -2,6 +2,7 @@
 
 mod advice;
 mod apply;
+mod build;
 mod check;
 mod credential;
 mod delete;
@@ -10,12 +11,14 @@ mod describe;
 mod diff;
 mod get;
 mod hold;
+mod manifest;
 mod pick;
 mod plan;
 mod rollout;
 mod serve;
 mod simulate;
 mod status;
+mod sync;
 mod token;
 mod topology;
 mod upgrade;
@@ -24,10 +27,10 @@ mod why;
 
 use anyhow::Result;
 use clap::CommandFactory;
-use waveguide_api::{crd, yaml};
+use waveguide_api::crd;
 
 use crate::cli::{self, Cli, Command};
-use crate::{connect, files, output};
+use crate::{connect, files, output, preview};
 pub use rollout::split;
 
 pub async fn run(Cli { server, command }: Cli) -> Result<bool> {
@@ -35,6 +38,8 @@ pub async fn run(Cli { server, command }: Cli) -> Result<bool> {
     match command {
         Command::Demo { exit } => return demo::run(exit).await,
         Command::Check(flags) => return check::run(&server, flags).await,
+        Command::Diff(flags) if !flags.files.paths.is_empty() => return preview::run(&hub().await?, flags).await,
+        Command::Sync(flags) => return sync::run(&hub().await?, flags).await,
         Command::Diff(flags) => return diff::run(&hub().await?, flags).await,
         Command::Rollout(command) => return rollout::run(&hub().await?, command).await,
         Command::Plan(flags) => return plan::run(&server, flags).await,
@@ -43,21 +48,20 @@ pub async fn run(Cli { server, command }: Cli) -> Result<bool> {
         Command::Topology(cli::Topology::Import(flags)) => topology::import(flags)?,
         Command::Agent(cli::Agent::Hold { state_dir, reason }) => hold::run(&state_dir, Some(&reason))?,
         Command::Agent(cli::Agent::Release { state_dir }) => hold::run(&state_dir, None)?,
+        Command::Build(flags) => build::run(flags)?,
+        Command::Agent(cli::Agent::Manifest(flags)) => manifest::run(&server, flags).await?,
         Command::Hub(flags) => serve::hub(&server, flags).await?,
         Command::Agent(cli::Agent::Cluster(flags)) => serve::agent(&server, flags).await?,
         Command::Sim(flags) => serve::sim(flags).await?,
         Command::Token(cli::Token::Create(flags)) => token::run(&hub().await?, flags).await?,
         Command::Credential(command) => credential::run(&hub().await?, command).await?,
-        Command::Apply(flags) => apply::run(&server, files::read_some(&flags.files)?, flags).await?,
+        Command::Apply(flags) => apply::run(&server, files::objects(&flags.files, &flags.building)?, flags).await?,
         Command::Get(flags) => get::run(&hub().await?, flags).await?,
         Command::Describe(flags) => describe::run(&hub().await?, flags).await?,
         Command::Delete(flags) => delete::run(&hub().await?, flags).await?,
         Command::Status { namespace, output } => status::run(&hub().await?, namespace, output).await?,
         Command::Why { target, output } => why::run(&hub().await?, target, output).await?,
-        Command::Crds(format) if format.is_json() => {
-            output::json(&serde_json::json!({"apiVersion": "v1", "kind": "List", "items": crd::all()}));
-        }
-        Command::Crds(_) => crd::all().iter().for_each(|one| say!("---\n{}", yaml::write(one).trim_end())),
+        Command::Crds(format) => output::documents(&crd::all(), &format),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "waveguide", &mut script);

@@ -93,7 +93,7 @@ fn merge<T: Object>(stored: &T, new: &mut T) {
 
 impl<'a> Draft<'a> {
     fn add(&mut self, source: &'a Source, namespace: &str) {
-        let (mut problems, mut value) = (Problems::default(), source.document.value.clone());
+        let (mut problems, mut value) = (Problems::default(), source.value.clone());
         let Some(kind) = (source.text("/kind") != "Image").then(|| source.kind(&mut problems)).flatten() else {
             return self.findings.add(source, &problems);
         };
@@ -104,10 +104,7 @@ impl<'a> Draft<'a> {
         problems = if kind.is::<Rollout>() { admit_by(kind, &mut value, for_plan) } else { admit(kind, &mut value) };
         let home = Some(source.text("/metadata/namespace")).filter(|it| !it.is_empty()).unwrap_or(namespace);
         let key = Key::new(if kind.is_namespaced() { home } else { "" }, source.text("/metadata/name"));
-        if let Some(first) = self
-            .sources
-            .insert((kind.kind, key.clone()), source)
-            .filter(|it| it.document.value != source.document.value)
+        if let Some(first) = self.sources.insert((kind.kind, key.clone()), source).filter(|it| it.value != source.value)
         {
             problems.error("metadata.name", format!("is declared differently at {}; keep one", first.place("")));
         }

@@ -8,11 +8,12 @@ use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 use waveguide_agent::kubernetes::Kubernetes;
 use waveguide_api::kinds::Kind;
-use waveguide_api::resources::ManagedCluster;
+use waveguide_api::resources::{ClusterInstance, ManagedCluster};
 use waveguide_api::token::Token;
 use waveguide_api::validate::admit;
 use waveguide_api::{Object, names};
 use waveguide_hub::{Backend, Hub};
+use waveguide_policy::MemoryCluster;
 use waveguide_sim::Simulated;
 
 use crate::cli::{self, Logging, Server};
@@ -51,9 +52,19 @@ pub async fn hub(server: &Server, flags: cli::Hub) -> Result<()> {
             flags.data_dir.or_else(connect::default_data_dir).context("HOME is not set; give --data-dir")?,
         ),
     };
-    let cli::Hub { listen, advertise, certificate_lifetime, min_epoch, .. } = flags;
-    let options =
-        waveguide_hub::Options { backend, listen, advertise, certificate_lifetime, min_epoch: min_epoch.into() };
+    let cli::Hub { listen, advertise, certificate_lifetime, min_epoch, building: cli::Building { source_crs }, .. } =
+        flags;
+    if let Some(folder) = source_crs.as_ref().filter(|folder| !folder.is_dir()) {
+        anyhow::bail!("--source-crs: {} is no folder", folder.display());
+    }
+    let options = waveguide_hub::Options {
+        backend,
+        listen,
+        advertise,
+        certificate_lifetime,
+        min_epoch: min_epoch.into(),
+        source_crs,
+    };
     match stop.run_until_cancelled(Hub::start(options, stop.clone())).await {
         Some(started) => started?.finished().await,
         None => Ok(()),
@@ -103,7 +114,13 @@ pub async fn sim(flags: cli::Sim) -> Result<()> {
         Some(count) => numbered(&flags.prefix, count),
         None => declared(&flags.files)?,
     };
+    let (mut objects, mut findings) = (MemoryCluster::default(), Findings::default());
+    for source in files::read(&cli::Files { paths: flags.objects, recursive: false })? {
+        _ = objects.insert(source.value.clone()).map_err(|why| findings.error(&source, "", why));
+    }
+    findings.conclude("nothing was started")?;
     for cluster in &mut fleet {
+        cluster.objects = objects.clone();
         names::dns_label(&cluster.name).map_err(|why| anyhow!("--prefix: {why}"))?;
         (cluster.delay, cluster.stuck) = (flags.delay, flags.stuck.contains(&cluster.name));
     }
@@ -127,10 +144,15 @@ fn numbered(prefix: &str, count: u32) -> Vec<Simulated> {
 /// The names and claims of the ManagedClusters in some files.
 fn declared(files: &cli::Files) -> Result<Vec<Simulated>> {
     let (mut findings, mut fleet) = (Findings::default(), std::collections::BTreeMap::new());
-    for source in files::read_some(files)? {
-        let mut object = source.document.value.clone();
+    for source in files::objects(files, &cli::Building::default())? {
+        let mut object = source.value.clone();
         match source.text("/kind") {
             ManagedCluster::KIND => findings.add(&source, &admit(Kind::of::<ManagedCluster>(), &mut object)),
+            ClusterInstance::KIND => {
+                findings.add(&source, &admit(Kind::of::<ClusterInstance>(), &mut object));
+                fleet.entry(source.text("/spec/clusterName").to_owned()).or_default();
+                continue;
+            }
             "ManagedNode" => findings.error(&source, "kind", "is not supported yet"),
             _ => continue,
         }
@@ -138,6 +160,6 @@ fn declared(files: &cli::Files) -> Result<Vec<Simulated>> {
         fleet.insert(cluster.name().to_owned(), cluster.status.cluster_claims);
     }
     findings.conclude("nothing was started")?;
-    ensure!(!fleet.is_empty(), "the files hold no ManagedCluster");
+    ensure!(!fleet.is_empty(), "the files hold no ManagedCluster and no ClusterInstance");
     Ok(fleet.into_iter().map(|(name, claims)| Simulated { name, claims, ..Simulated::default() }).collect())
 }

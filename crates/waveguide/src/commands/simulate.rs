@@ -26,7 +26,7 @@ pub fn run(flags: Simulate) -> Result<bool> {
         (Some(seed), None) => vec![seeded(seed.into())?],
         (None, None) => {
             let read = |source: files::Source| {
-                let scenario = Scenario::read(source.document.value.clone()).map_err(|Fault { path, message }| {
+                let scenario = Scenario::read(source.value.clone()).map_err(|Fault { path, message }| {
                     anyhow!("{}: {path}{}{message}", source.place(&path), if path.is_empty() { "" } else { ": " })
                 });
                 Ok(simulator::run(&scenario?, None))

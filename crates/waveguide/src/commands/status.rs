@@ -1,21 +1,24 @@
 //! `status`: the fleet on one screen.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::Result;
 use serde_json::json;
 use waveguide_api::resources::*;
-use waveguide_api::{Condition, Object, Time};
-use waveguide_planner::{Survey, cgu, soundness};
+use waveguide_api::{Condition, Object, Time, clip};
+use waveguide_planner::cgu::{self, first_contact};
+use waveguide_planner::{Objects, Survey, soundness};
 
+use super::sync;
 use crate::cli::Output;
 use crate::connect::Hub;
 use crate::output::{self, some, verdict};
 use crate::progress::Summary;
-use crate::view::View;
+use crate::view::{View, newer};
 
 pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result<()> {
-    let (view, placements) = tokio::try_join!(View::whole(hub), hub.all::<Placement>())?;
+    let (view, placements, sources) = tokio::try_join!(View::whole(hub), hub.all::<Placement>(), newer(hub))?;
     let is_shown = |of: &str| namespace.as_ref().is_none_or(|only| only == of);
     let policies = Vec::from_iter(view.policies.values().filter(|policy| is_shown(policy.ns())));
     let upgrades = view.upgrades.values().map(|upgrade| Summary::of(upgrade));
@@ -46,6 +49,8 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
         );
     }
 
+    warnings.extend(first_contacts(&view, &sources));
+
     // Counted from the reports: a Policy's own status lags a little, and leaves out clusters that are offline.
     let mut counts = BTreeMap::<String, Counts>::new();
     let (mut clusters, mut groups) = (Vec::new(), BTreeMap::<String, Vec<&str>>::new());
@@ -70,7 +75,9 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
                 "counts": {"compliant": compliant, "nonCompliant": non_compliant, "pending": pending, "unknown": unknown},
             })
         }));
-        output::json(&json!({"clusters": clusters, "policies": policies, "rollouts": rollouts, "warnings": warnings}));
+        output::json(
+            &json!({"clusters": clusters, "policies": policies, "rollouts": rollouts, "warnings": warnings, "sources": Vec::from_iter(sources.values().map(|it| sync::summary(it)))}),
+        );
         return Ok(());
     }
     if clusters.is_empty() {
@@ -85,12 +92,40 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
         &["policy", "action", "state", "compliant", "drifted", "pending", "unknown"],
         policies.iter().map(|policy| policy_row(policy, &counts_of(policy))),
     );
+    (!sources.is_empty()).then(|| say!(""));
+    let row = |it: &Arc<GitSource>| {
+        let synced = it.synced().cloned().unwrap_or_default();
+        vec![it.name().into(), clip(&it.status.commit, 12).into(), synced.reason, synced.message]
+    };
+    output::table(&["source", "commit", "state", "details"], sources.values().map(row));
+    // There is one for each site, for good.
+    let (met, rollouts): (Vec<_>, Vec<_>) =
+        rollouts.into_iter().partition(|it| it.namespace == ZTP_NAMESPACE && it.phase == Phase::Complete.to_string());
     (!rollouts.is_empty()).then(|| say!(""));
     let row = |it: &Summary| vec![format!("{}/{}", it.namespace, it.name), it.phase.clone(), it.counts(), it.details()];
     output::table(&["rollout", "phase", "clusters", "details"], rollouts.iter().map(row));
+    (!met.is_empty()).then(|| say!("\nFirst contacts that are complete: {}.", met.len()));
     (!warnings.is_empty()).then(|| say!(""));
     warnings.iter().for_each(|warning| say!("warning: {warning}"));
     Ok(())
+}
+
+/// The sites whose first contact waits, or leaves a policy out.
+fn first_contacts(view: &View, sources: &Objects<GitSource>) -> impl Iterator<Item = String> {
+    let (mut groups, running) = (BTreeMap::<String, Vec<&str>>::new(), first_contact::running(&view.world()));
+    for cluster in view.clusters.values() {
+        let waits = view
+            .first_contact(cluster, sources, running)
+            .map(|wait| format!("waits: {}: {}", wait.reason, wait.message));
+        let upgrade =
+            view.upgrades.get(&first_contact::key(cluster.name())).filter(|it| !it.status.phase().has_ended());
+        let left_out = upgrade
+            .and_then(|it| it.annotation(LEFT_OUT))
+            .map(|names| format!("leaves out, for lack of a wave, {names}"));
+        waits.or(left_out).into_iter().for_each(|text| groups.entry(text).or_default().push(cluster.name()));
+    }
+    Vec::from_iter(groups.iter().map(|(text, names)| format!("The first contact of {} {text}", some(names))))
+        .into_iter()
 }
 
 fn worst(counts: &Counts) -> Option<Compliance> {

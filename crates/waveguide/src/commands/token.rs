@@ -1,6 +1,6 @@
 //! `token create`.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use waveguide_api::resources::{JoinToken, JoinTokenSpec};
 use waveguide_api::token::Token;
 use waveguide_api::{Key, Object, Time, digest};
@@ -24,7 +24,6 @@ pub async fn issue(hub: &Hub, spec: JoinTokenSpec) -> Result<Token> {
 }
 
 pub async fn run(hub: &Hub, flags: NewToken) -> Result<()> {
-    ensure!(!flags.ztp, "--ztp is not supported yet");
     let expires_at = Some(Time::now().plus(flags.ttl.as_secs() as i64));
     let uses = flags.uses.map(u64::from).or(flags.name.is_some().then_some(1));
     let spec = JoinTokenSpec {
@@ -32,6 +31,7 @@ pub async fn run(hub: &Hub, flags: NewToken) -> Result<()> {
         uses,
         name: flags.name.unwrap_or_default(),
         replace: flags.replace,
+        ztp: flags.ztp,
         ..Default::default()
     };
     let token = issue(hub, spec).await?;

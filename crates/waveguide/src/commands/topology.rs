@@ -22,7 +22,7 @@ pub fn import(flags: Import) -> Result<()> {
     ensure!(!sources.is_empty(), "{} is empty; export the topology again", flags.file.display());
     for source in sources {
         let mut problems = Problems::default();
-        import::read(&source.document.value, &mut network, &mut problems);
+        import::read(&source.value, &mut network, &mut problems);
         findings.add(&source, &problems);
     }
     findings.conclude("nothing was imported")?;

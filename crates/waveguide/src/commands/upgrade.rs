@@ -43,7 +43,8 @@ pub async fn enable(hub: &Hub, key: &Key, on: bool, format: &Output) -> Result<(
         &hub.client,
         Method::PATCH,
         &rest::path::<ClusterGroupUpgrade>(key),
-        &json!({"spec": {"enable": on}}),
+        // The annotation keeps a sync from lifting the pause.
+        &json!({"spec": {"enable": on}, "metadata": {"annotations": {steer::PAUSE: (!on).then_some("true")}}}),
     )
     .await?;
     match format.is_json() {

@@ -5,7 +5,7 @@ use serde_json::json;
 use waveguide_api::kinds::Kind;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
-use waveguide_planner::cgu::{self, Standing};
+use waveguide_planner::cgu::{self, Standing, first_contact};
 use waveguide_planner::limits::Limits;
 use waveguide_planner::{Survey, rollout};
 
@@ -13,7 +13,7 @@ use crate::cli::Output;
 use crate::connect::{Hub, missing};
 use crate::output::{self, indented, verdict};
 use crate::progress::Member;
-use crate::view::View;
+use crate::view::{View, newer};
 
 pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
     let (view, key, now) =
@@ -43,7 +43,14 @@ pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
         is_planned |= !rollout.phase().has_ended() || matches!(standing, rollout::Standing::Settled("Failed", _));
         rollouts.push((Rollout::KIND, key, standing.into()));
     }
-    let remarks = survey.terrain.id(&name).map(|id| limits.remarks(id)).unwrap_or_default();
+    let mut remarks = survey.terrain.id(&name).map(|id| limits.remarks(id)).unwrap_or_default();
+    let (sources, running) = (newer(hub).await?, first_contact::running(&world));
+    let contact = view.clusters.get(&key).and_then(|cluster| view.first_contact(cluster, &sources, running));
+    let left_out = view.upgrades.get(&first_contact::key(&name)).and_then(|upgrade| upgrade.annotation(LEFT_OUT));
+    remarks.extend(
+        left_out.map(|names| format!("Its first contact leaves out these policies, as they have no wave: {names}.")),
+    );
+    is_planned |= contact.is_some();
     let observed = world.observed(&name).cloned().unwrap_or_default();
     let grant = view.ledger.of(&name).map(|(grant, holder)| (grant, holder.rollout.key()));
     let terminating = Vec::from_iter(observed.policies.iter().filter(|report| report.terminating));
@@ -56,7 +63,7 @@ pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
         };
         output::json(&json!({
             "name": name, "availability": availability, "message": connection, "readOnly": observed.read_only,
-            "remarks": remarks, "policies": judgements, "terminating": terminating, "rollouts": Vec::from_iter(rollouts.iter().map(entry)),
+            "remarks": remarks, "firstContact": contact, "policies": judgements, "terminating": terminating, "rollouts": Vec::from_iter(rollouts.iter().map(entry)),
             "grant": grant.map(|(grant, rollout)| json!({"rollout": rollout.to_string(), "state": grant.state, "deadline": grant.deadline})),
         }));
         return Ok(());
@@ -65,6 +72,7 @@ pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
     if observed.read_only {
         say!("Its agent runs with --read-only, and changes nothing.");
     }
+    contact.iter().for_each(|wait| say!("Its first contact has not begun: {}: {}.", wait.reason, wait.message));
     remarks.iter().for_each(|remark| say!("{remark}"));
     say!("\nPolicies:{}", if judgements.is_empty() { " none is placed on it" } else { "" });
     for judged in &judgements {

@@ -111,6 +111,12 @@ impl Hub {
         });
     }
 
+    /// Of the embedded store's hub. `name` is without its prefix, and with its labels.
+    pub fn metric(&self, name: &str) -> usize {
+        let page = self.raw("GET", "/metrics", &serde_json::Value::Null).1;
+        page.lines().find_map(|line| line.strip_prefix(&format!("waveguide_{name} "))?.parse().ok()).unwrap_or(0)
+    }
+
     pub fn audit(&self) -> String {
         std::fs::read_to_string(self.file("data/audit.log")).unwrap()
     }

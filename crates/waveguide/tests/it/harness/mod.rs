@@ -4,6 +4,8 @@ mod documents;
 mod hub;
 mod kubernetes;
 mod process;
+mod reference;
+mod repository;
 mod server;
 mod web;
 
@@ -15,6 +17,8 @@ pub use documents::*;
 pub use hub::{Hub, Store};
 pub use kubernetes::Kubernetes;
 pub use process::*;
+pub use reference::*;
+pub use repository::Repository;
 pub use server::Server;
 pub use web::Web;
 
