@@ -10,9 +10,9 @@ use crate::*;
 
 /// A cluster whose reads can be made to fail, and which may not serve a kind.
 #[derive(Default)]
-struct Flaky {
-    inner: MemoryCluster,
-    unreadable: &'static str,
+pub struct Flaky {
+    pub inner: MemoryCluster,
+    pub unreadable: &'static str,
     unserved: &'static str,
 }
 
@@ -44,26 +44,26 @@ impl Cluster for Flaky {
 }
 
 #[derive(Default)]
-struct Site {
-    cluster: Flaky,
-    evaluator: Evaluator,
-    granted: bool,
-    now: i64,
+pub struct Site {
+    pub cluster: Flaky,
+    pub evaluator: Evaluator,
+    pub granted: bool,
+    pub now: i64,
 }
 
 impl Site {
-    fn with(objects: &[String]) -> Self {
+    pub fn with(objects: &[String]) -> Self {
         let mut site = Self::default();
         objects.iter().for_each(|object| site.put(object));
         site
     }
 
-    fn put(&mut self, object: &str) {
+    pub fn put(&mut self, object: &str) {
         self.cluster.inner.insert(parse(object)).unwrap();
         self.evaluator.reads().cloned().collect::<Vec<_>>().iter().for_each(|read| self.evaluator.touch(read));
     }
 
-    fn assign(&mut self, policies: &[Policy]) -> Vec<String> {
+    pub fn assign(&mut self, policies: &[Policy]) -> Vec<String> {
         let assigned = |policy: &Policy| Assigned {
             copy: Arc::new(place::copy(policy, |_| None)),
             action: policy.spec.remediation_action,
@@ -72,7 +72,7 @@ impl Site {
         self.pass()
     }
 
-    fn pass(&mut self) -> Vec<String> {
+    pub fn pass(&mut self) -> Vec<String> {
         let granted = self.granted;
         block_on(self.evaluator.pass(
             &mut self.cluster,
@@ -96,18 +96,18 @@ impl Site {
     }
 }
 
-fn policy(name: &str, action: &str, spec: &str) -> Policy {
+pub fn policy(name: &str, action: &str, spec: &str) -> Policy {
     parse(&format!(
         "{{metadata: {{name: {name}, namespace: ns}}, spec: {{remediationAction: {action}, policy-templates: [{{objectDefinition:
         {{apiVersion: policy.open-cluster-management.io/v1, kind: ConfigurationPolicy, metadata: {{name: {name}}}, spec: {{{spec}}}}}}}]}}}}"
     ))
 }
 
-fn map(metadata: &str, data: &str) -> String {
+pub fn map(metadata: &str, data: &str) -> String {
     format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{{metadata}}}, data: {{{data}}}}}")
 }
 
-fn one(compliance: &str, object: &str) -> String {
+pub fn one(compliance: &str, object: &str) -> String {
     format!("object-templates: [{{complianceType: {compliance}, objectDefinition: {object}}}]")
 }
 

@@ -21,7 +21,7 @@ fn bad_input_changes_nothing(store: Store) {
             "standard input:30: ClusterGroupUpgrade u: spec.remediationStrategy.maxConcurrency",
         ),
         (upgrade("u", "p", "maxConcurrency: 1", "backup: true"), "spec.backup: is not supported yet"),
-        (setting("q", "'{{ .x }}'"), "templates ({{ }}) are not supported yet"),
+        (setting("q", "'{{ $x }}'"), "bad template: undefined variable"),
         (setting("q", "v").replace("musthave", "mustache"), "complianceType"),
         (setting("p", "other"), "is declared differently"),
         (config_map("c", "v").replace("default", "absent"), "add a Namespace document"),

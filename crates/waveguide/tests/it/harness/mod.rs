@@ -20,7 +20,7 @@ pub use process::*;
 pub use reference::*;
 pub use repository::Repository;
 pub use server::Server;
-pub use web::Web;
+pub use web::{Web, serve_folder};
 
 /// Makes `name::embedded` and `name::kubernetes` from `fn name(Store)`.
 macro_rules! on_both_stores {

@@ -45,3 +45,25 @@ impl Web {
         self.posts.lock().unwrap().iter().map(|post| post["event"].as_str().unwrap().into()).collect()
     }
 }
+
+/// Serves a folder's files on loopback to whoever sends this `Authorization` header, and gives the port.
+pub fn serve_folder(folder: std::path::PathBuf, authorization: &'static str) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let answer = move |mut stream: std::net::TcpStream| {
+        let head =
+            Vec::from_iter(BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()));
+        let path = head.first().and_then(|line| line.split([' ', '?']).nth(1)).unwrap_or_default();
+        let (status, body) = match std::fs::read(folder.join(path.trim_start_matches('/'))) {
+            _ if !head.iter().any(|line| line.ends_with(authorization)) => {
+                ("401 Unauthorized\r\nwww-authenticate: Basic realm=\"r\"", Vec::new())
+            }
+            Ok(body) => ("200 OK", body),
+            Err(_) => ("404 Not Found", Vec::new()),
+        };
+        write!(stream, "HTTP/1.1 {status}\r\ncontent-length: {}\r\nconnection: close\r\n\r\n", body.len())?;
+        stream.write_all(&body)
+    };
+    std::thread::spawn(move || listener.incoming().flatten().for_each(|stream| _ = answer(stream)));
+    port
+}
