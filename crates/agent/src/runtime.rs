@@ -1,5 +1,6 @@
 //! The loop that evaluates policies. It records its orders before it acts on them, and needs no hub to run.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -26,7 +27,8 @@ pub struct Runtime<'a> {
     pub clock: &'a HubClock,
     pub options: &'a Options,
     pub received: watch::Receiver<Inbox>,
-    pub observed: watch::Sender<Option<Observed>>,
+    /// The latest report, as it is sent.
+    pub observed: watch::Sender<Option<Arc<[u8]>>>,
     pub local: watch::Receiver<Local>,
     pub journals: Journals,
 }
@@ -57,15 +59,14 @@ impl Runtime<'_> {
                 ..Box::pin(self.evaluate(site, &mut state, left.is_some() || is_undoing)).await
             };
             observed.grant.iter_mut().for_each(|grant| grant.left.clone_from(&left));
-            trim::trim(&mut observed);
-            if self.observed.borrow().as_ref() != Some(&observed) {
+            let is_running = observed.grant.as_ref().is_some_and(|grant| grant.phase == Some(GrantPhase::Running));
+            let report = Arc::from(trim::message(observed));
+            if self.observed.borrow().as_ref() != Some(&report) {
                 self.save(&mut state).await?;
-                self.observed.send_replace(Some(observed));
+                self.observed.send_replace(Some(report));
             }
             site.watch(state.evaluator.reads().cloned().collect());
 
-            let is_running =
-                self.observed.borrow().as_ref().and_then(|it| it.grant.as_ref()?.phase) == Some(GrantPhase::Running);
             let expiry = state.inbox.expiry(&state.begun).filter(|_| is_running);
             let retry = is_undoing.then(|| self.clock.now().plus(UNDO_RETRY_SECONDS));
             tokio::select! {
@@ -92,7 +93,7 @@ impl Runtime<'_> {
                 self.folder.save(&self.journals).await?;
             }
             state.begun = turn;
-        } else if inbox == state.inbox {
+        } else if (inbox.epoch, &inbox.orders) == (state.inbox.epoch, &state.inbox.orders) {
             return Ok(());
         }
         if inbox.orders.policies != state.inbox.orders.policies {

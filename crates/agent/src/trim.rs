@@ -1,25 +1,28 @@
 //! Fits a report into one message. Detail goes first, and verdicts never.
 
 use waveguide_api::clip;
-use waveguide_api::protocol::MAX_REPORT_BYTES;
+use waveguide_api::protocol::{FromAgent, MAX_REPORT_BYTES};
 use waveguide_api::resources::*;
 
-/// Leaves room for the envelope.
+/// Objects, entries of history and bytes of text that a template keeps, from the mildest cut on.
+const CUTS: [(usize, usize, usize); 4] = [(1000, 10, 4096), (100, 3, 1024), (10, 1, 512), (0, 1, 128)];
+/// Leaves room for what the hub stores with it.
 const BUDGET: usize = MAX_REPORT_BYTES - 1024;
 
-pub fn trim(observed: &mut Observed) {
-    let fits = |observed: &Observed| serde_json::to_vec(observed).is_ok_and(|bytes| bytes.len() <= BUDGET);
-    for (objects, history, text) in [(1000, 10, 4096), (100, 3, 1024), (10, 1, 512), (0, 1, 128)] {
-        if fits(observed) {
-            return;
+pub fn message(observed: Observed) -> Vec<u8> {
+    let (mut report, mut cuts) = (FromAgent::Report { observed }, CUTS.iter().map(Some).chain([None]));
+    loop {
+        let json = serde_json::to_vec(&report).unwrap_or_default();
+        let (true, Some(cut), FromAgent::Report { observed }) = (json.len() > BUDGET, cuts.next(), &mut report) else {
+            return json;
+        };
+        if let Some(&(objects, history, text)) = cut {
+            let templates = observed.policies.iter_mut().flat_map(|policy| &mut policy.details);
+            templates.for_each(|template| shorten(template, objects, history, text));
+        } else {
+            observed.policies.iter_mut().for_each(|policy| policy.details.clear());
+            observed.cluster.claims.truncate(100);
         }
-        for template in observed.policies.iter_mut().flat_map(|policy| &mut policy.details) {
-            shorten(template, objects, history, text);
-        }
-    }
-    if !fits(observed) {
-        observed.policies.iter_mut().for_each(|policy| policy.details.clear());
-        observed.cluster.claims.truncate(100);
     }
 }
 
@@ -54,8 +57,8 @@ mod tests {
         related_objects.push(object(Compliance::NonCompliant));
         let details = vec![TemplateReport { related_objects, ..Default::default() }];
         let policy = PolicyReport { compliant: Some(Compliance::NonCompliant), details, ..Default::default() };
-        let mut observed = Observed { policies: vec![policy], ..Default::default() };
-        trim(&mut observed);
+        let json = message(Observed { policies: vec![policy], ..Default::default() });
+        let Ok(FromAgent::Report { observed }) = serde_json::from_slice(&json) else { panic!("it is no report") };
         let template = &observed.policies[0].details[0];
         assert_eq!((template.related_objects.len(), template.omitted_objects), (1000, 19_001));
         assert!(template.related_objects.contains(&object(Compliance::NonCompliant)));

@@ -10,6 +10,7 @@ mod engine;
 pub mod folder;
 mod gateway;
 mod git;
+mod head;
 mod metrics;
 mod pki;
 pub mod rest;

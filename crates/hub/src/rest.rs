@@ -21,10 +21,13 @@ pub async fn call<T: DeserializeOwned>(
     path: &str,
     body: &impl Serialize,
 ) -> Result<T> {
+    serde_json::from_str(&text(client, method, path, body).await?).map_err(Error::SerdeError)
+}
+
+pub async fn text(client: &Client, method: Method, path: &str, body: &impl Serialize) -> Result<String> {
     let answer =
         tokio::time::timeout(std::time::Duration::from_secs(60), client.request_text(request(method, path, body)?));
-    let text = answer.await.map_err(|_| Error::Service("no answer within a minute".into()))??;
-    serde_json::from_str(&text).map_err(Error::SerdeError)
+    answer.await.map_err(|_| Error::Service("no answer within a minute".into()))?
 }
 
 pub fn path<T: Object>(key: &Key) -> String {

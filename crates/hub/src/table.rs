@@ -20,6 +20,7 @@ use waveguide_api::{Key, Object, ObjectMeta};
 use waveguide_planner::Objects;
 
 use crate::gateway::Seats;
+use crate::head::Head;
 use crate::{rest, slim};
 
 const WATCH_SECONDS: u64 = 290;
@@ -41,11 +42,6 @@ struct State<T> {
     /// These exist, but do not fit their type. An earlier version stands in, if there was one.
     unreadable: BTreeSet<Key>,
     changed: BTreeSet<Key>,
-}
-
-#[derive(Deserialize)]
-struct Head {
-    metadata: ObjectMeta,
 }
 
 fn revision(meta: &ObjectMeta) -> u64 {
@@ -119,6 +115,19 @@ impl<T: Object> Table<T> {
         Ok(rest::get(&self.client, key).await?.map(|object| self.absorb(object)))
     }
 
+    /// Asks the store, and leaves in what the cache drops.
+    pub async fn fetch_whole(&self, key: &Key) -> Result<Option<T>> {
+        rest::get(&self.client, key).await
+    }
+
+    /// Saves an object in which the store changes nothing but metadata, and so does not read the rest back.
+    pub async fn replace(&self, mut object: T) -> Result<()> {
+        let answer = rest::text(&self.client, Method::PUT, &rest::path::<T>(&object.key()), &object).await?;
+        *object.meta_mut() = Head::of(&answer).map_err(kube::Error::SerdeError)?.metadata;
+        self.absorb(object);
+        Ok(())
+    }
+
     pub async fn save(&self, object: &T) -> Result<Arc<T>> {
         Ok(self.absorb(rest::save(&self.client, object).await?))
     }
@@ -160,7 +169,7 @@ impl<T: Object> Table<T> {
         let list = rest::list::<Box<RawValue>>(&self.client, &Kind::of::<T>().path(&self.namespace, "")).await?;
         let (listed_at, mut present) = (list.metadata.resource_version.parse().unwrap_or(0), BTreeSet::new());
         for text in &list.items {
-            let Head { metadata } = serde_json::from_str(text.get()).map_err(kube::Error::SerdeError)?;
+            let metadata = Head::of(text.get()).map_err(kube::Error::SerdeError)?.metadata;
             self.absorb_text(&metadata, text);
             present.insert(Key::of(&metadata));
         }
@@ -179,7 +188,6 @@ impl<T: Object> Table<T> {
     async fn watch(&self) -> anyhow::Result<()> {
         #[derive(Deserialize)]
         struct Line<'a> {
-            r#type: &'a str,
             #[serde(borrow)]
             object: &'a RawValue,
         }
@@ -190,15 +198,14 @@ impl<T: Object> Table<T> {
             std::pin::pin!(self.client.request_stream(rest::request(Method::GET, &path, &())?).await?.lines());
         self.is_current.store(true, Ordering::Relaxed);
         while let Some(line) = lines.try_next().await? {
-            let line: Line = serde_json::from_str(&line)?;
-            anyhow::ensure!(line.r#type != "ERROR", "{}", line.object);
-            let Head { metadata } = serde_json::from_str(line.object.get())?;
-            if matches!(line.r#type, "ADDED" | "MODIFIED") {
-                self.absorb_text(&metadata, line.object);
+            let Head { r#type, metadata, .. } = Head::of(&line)?;
+            anyhow::ensure!(r#type != "ERROR", "{line}");
+            if matches!(r#type.as_str(), "ADDED" | "MODIFIED") && Self::is_news(&self.state.lock(), &metadata) {
+                self.absorb_text(&metadata, serde_json::from_str::<Line>(&line)?.object);
             }
             let mut state = self.state.lock();
             let held = state.objects.get(&Key::of(&metadata)).map_or(0, |held| revision(held.meta()));
-            if line.r#type == "DELETED" && revision(&metadata) >= held {
+            if r#type == "DELETED" && revision(&metadata) >= held {
                 self.put(&mut state, Key::of(&metadata), None);
             }
             state.mark = state.mark.max(revision(&metadata));

@@ -1,5 +1,7 @@
 //! Merging a wanted object into a live one, and deciding whether that changes anything.
 
+use std::borrow::Cow;
+
 use base64::Engine;
 use serde_json::{Map, Value};
 use waveguide_api::meta::LAST_APPLIED;
@@ -40,9 +42,9 @@ enum Absent {
 pub fn compare(wanted: &Value, live: &Value, rules: Rules) -> Result<Comparison, String> {
     let absent = if rules.named { Absent::Zero } else { Absent::Empty };
     let is_core = |kind: &str| wanted["apiVersion"] == "v1" && wanted["kind"] == kind;
-    let mut fields = wanted.as_object().cloned().unwrap_or_default();
+    let mut fields = wanted.as_object().map(Cow::Borrowed).unwrap_or_default();
     if is_core("Secret") {
-        encode_string_data(&mut fields);
+        encode_string_data(fields.to_mut());
     }
     let mut result = Comparison { merged: live.clone(), differs: false, unsure: false, status: None };
     for (key, value) in fields.iter().filter(|(key, _)| !["apiVersion", "kind", "metadata"].contains(&key.as_str())) {

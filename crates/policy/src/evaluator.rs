@@ -49,6 +49,8 @@ pub struct Pass {
 /// What a slot runs.
 #[derive(Clone, Debug)]
 struct Job {
+    /// A hash of the definition.
+    version: String,
     definition: Result<Arc<ConfigurationPolicy>, String>,
     dependencies: Vec<Dependency>,
     ignore_pending: bool,
@@ -78,7 +80,8 @@ pub struct Evaluator {
 impl Evaluator {
     pub fn assign(&mut self, policies: &[Assigned]) {
         let mut old = std::mem::take(&mut self.slots);
-        self.jobs.clear();
+        let known =
+            BTreeMap::from_iter(self.jobs.drain(..).filter_map(|job| Some((job.version, job.definition.ok()?))));
         for Assigned { copy, action } in policies {
             for (index, template) in copy.templates.iter().enumerate() {
                 let take = |from: &mut Vec<Slot>| {
@@ -88,11 +91,14 @@ impl Evaluator {
                 };
                 let mut slot = take(&mut old).or_else(|| take(&mut self.withdrawn)).unwrap_or_default();
                 let error = copy.errors.get(&index.to_string()).filter(|error| *error != PolicyCopy::NEEDS_TEMPLATES);
-                let definition = error.cloned().map_or_else(|| read(template), Err);
+                let version = digest(serde_json::to_vec(&template.object_definition).unwrap_or_default());
+                let definition =
+                    error.cloned().map_or_else(|| known.get(&version).cloned().map_or_else(|| read(template), Ok), Err);
                 (slot.policy, slot.report.template_meta) = (copy.name.clone(), template.meta());
-                configure(&mut slot, template, &definition, *action);
+                configure(&mut slot, &version, &definition, *action);
                 self.slots.push(slot);
                 self.jobs.push(Job {
+                    version,
                     definition,
                     dependencies: template.extra_dependencies.clone(),
                     ignore_pending: template.ignore_pending,
@@ -352,13 +358,12 @@ fn read(template: &PolicyTemplate) -> Result<Arc<ConfigurationPolicy>, String> {
 
 fn configure(
     slot: &mut Slot,
-    template: &PolicyTemplate,
+    version: &str,
     definition: &Result<Arc<ConfigurationPolicy>, String>,
     action: Option<Action>,
 ) {
-    let version = digest(serde_json::to_vec(&template.object_definition).unwrap_or_default());
     if slot.version != version {
-        slot.version = version;
+        slot.version = version.into();
         slot.report.last_evaluated_generation += 1;
         slot.restart();
     }

@@ -1,6 +1,7 @@
 //! A cluster that is only a set of objects: for checking against files, and for simulation.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
@@ -32,9 +33,11 @@ fn place(at: &Read) -> Place {
 
 /// Whether a well-known kind is namespaced.
 pub(crate) fn known_scope(group: &str, kind: &str) -> Option<bool> {
-    let listed = |kinds: &str| kinds.split_whitespace().any(|known| known == kind);
+    static KINDS: LazyLock<[BTreeSet<&str>; 2]> =
+        LazyLock::new(|| [CLUSTER_SCOPED, NAMESPACED].map(|kinds| kinds.split_whitespace().collect()));
+    let [global, namespaced] = KINDS.each_ref().map(|kinds| kinds.contains(kind));
     let built_in = !group.contains('.') || group.ends_with(".k8s.io");
-    if listed(CLUSTER_SCOPED) { Some(false) } else { (built_in && listed(NAMESPACED)).then_some(true) }
+    if global { Some(false) } else { (built_in && namespaced).then_some(true) }
 }
 
 fn plural(kind: &str) -> String {
@@ -134,10 +137,11 @@ impl Cluster for MemoryCluster {
         if at.resource.is_core("Namespace") {
             // An object shows that its namespace exists.
             for name in self.objects.keys().map(|place| place[2].as_str()).filter(|name| !name.is_empty()) {
+                if found.contains_key(&("", name)) {
+                    continue;
+                }
                 let metadata = json!({"name": name, "labels": {"kubernetes.io/metadata.name": name}});
-                found
-                    .entry(("", name))
-                    .or_insert(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}));
+                found.insert(("", name), json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}));
             }
         }
         Ok(found.into_values().collect())

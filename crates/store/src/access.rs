@@ -24,7 +24,7 @@ impl Store {
         let refuse = |message: String| Error::new(StatusCode::UNAUTHORIZED, message);
         let (name, secret) = token.split_once(':').unwrap_or_default();
         let stored = self.memory.get(Kind::of::<Credential>(), &Key::global(name));
-        let credential = stored.and_then(|stored| serde_json::from_slice::<Credential>(&stored.json).ok());
+        let credential = stored.and_then(|stored| serde_json::from_slice::<Credential>(&stored.packed.json()).ok());
         let spec = credential.map(|credential| credential.spec).filter(|spec| spec.secret_hash == digest(secret));
         match spec.and_then(|spec| Some((spec.role?, spec.expires_at))) {
             None => Err(refuse("the credential is missing, unknown or revoked; ask an admin for a new one".into())),

@@ -9,6 +9,7 @@ use waveguide_api::kinds::{KINDS, Kind};
 use waveguide_api::resources::{Event, Namespace};
 use waveguide_api::{Key, Time};
 
+use crate::form::Form;
 use crate::memory::{State, Stored};
 use crate::writer::Write;
 use crate::{Store, rules};
@@ -50,7 +51,8 @@ impl Store {
     async fn discard(&self, kind: &'static Kind, stored: Arc<Stored>) {
         let object = rules::mark_deleted(kind, stored.value(), Time::now());
         let remove = rules::is_released(&object) && (stored.deleting || !kind.is::<Namespace>());
-        let write = Write { kind, key: stored.key.clone(), based_on: Some(stored.revision), object, remove };
+        let write =
+            Write { kind, key: stored.key.clone(), based_on: Some(stored.revision), object, form: Form::Whole, remove };
         if (remove || !stored.deleting) && matches!(self.writer.write(write).await, Ok(None)) {
             self.memory.untidy.notify_one();
         }

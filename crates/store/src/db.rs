@@ -9,10 +9,12 @@ use waveguide_api::Key;
 use waveguide_api::kinds::{KINDS, Kind};
 
 use crate::memory::{Memory, Stored};
+use crate::packed::Packed;
 
 /// One entry for each format version. A released entry is never edited: add another.
-const MIGRATIONS: &[M<'static>] = &[M::up(
-    "CREATE TABLE objects (
+const MIGRATIONS: &[M<'static>] = &[
+    M::up(
+        "CREATE TABLE objects (
          resource TEXT NOT NULL,
          namespace TEXT NOT NULL,
          name TEXT NOT NULL,
@@ -21,7 +23,10 @@ const MIGRATIONS: &[M<'static>] = &[M::up(
      );
      CREATE TABLE revision (last INTEGER NOT NULL);
      INSERT INTO revision VALUES (1);",
-)];
+    ),
+    // An object may be packed. The plain ones of version 1 stay as they are.
+    M::up("ALTER TABLE objects RENAME COLUMN json TO packed;"),
+];
 
 pub const FORMAT_VERSION: usize = MIGRATIONS.len();
 
@@ -65,14 +70,15 @@ impl Db {
     pub fn load(&self) -> Result<Memory, OpenError> {
         let last: i64 = self.0.query_row("SELECT last FROM revision", [], |row| row.get(0))?;
         let memory = Memory::new(last as u64);
-        let mut query = self.0.prepare("SELECT namespace, name, json FROM objects WHERE resource = ?")?;
+        let mut query = self.0.prepare("SELECT namespace, name, packed FROM objects WHERE resource = ?")?;
         for kind in KINDS.iter() {
             let mut rows = query.query([kind.qualified()])?;
             while let Some(row) = rows.next()? {
                 let key = Key::new(row.get::<_, String>(0)?, row.get::<_, String>(1)?);
-                let object = serde_json::from_slice(&row.get::<_, Vec<u8>>(2)?);
+                let packed = Packed::from_disk(row.get(2)?);
+                let object = serde_json::from_slice(&packed.json());
                 let object = object.map_err(|_| OpenError::Damaged(format!("the {} {key}", kind.kind)))?;
-                memory.load(kind, Stored::new(&object));
+                memory.load(kind, Stored::new(&object, packed));
             }
         }
         Ok(memory)
@@ -85,17 +91,17 @@ impl Db {
         changes: impl Iterator<Item = (&'a Kind, &'a Stored, bool)>,
     ) -> rusqlite::Result<()> {
         let transaction = self.0.transaction()?;
-        for (kind, Stored { key, json, .. }, remove) in changes {
+        for (kind, Stored { key, packed, .. }, remove) in changes {
             if remove {
                 let sql = "DELETE FROM objects WHERE resource = ? AND namespace = ? AND name = ?";
                 transaction.prepare_cached(sql)?.execute(params![kind.qualified(), key.namespace, key.name])?;
             } else {
-                let sql = "INSERT INTO objects VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET json = excluded.json";
+                let sql = "INSERT INTO objects VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET packed = excluded.packed";
                 transaction.prepare_cached(sql)?.execute(params![
                     kind.qualified(),
                     key.namespace,
                     key.name,
-                    &json[..]
+                    packed.as_bytes()
                 ])?;
             }
         }
@@ -132,6 +138,15 @@ mod tests {
         let memory = open_after("").unwrap();
         assert_eq!(memory.revision(), 7);
         assert_eq!(memory.get(Kind::of::<Namespace>(), &Key::global("a")).unwrap().revision, 5);
+    }
+
+    #[test]
+    fn version_2_opens_whole() {
+        let packed = format!("x'0112000000f003{}'", "7b2264617461223a7b2261223a2262227d7d");
+        let memory = open_after(&format!(
+            "ALTER TABLE objects RENAME COLUMN json TO packed; UPDATE objects SET packed = {packed}; PRAGMA user_version = 2;"
+        ));
+        assert_eq!(memory.unwrap().list(Kind::of::<Namespace>(), "").1[0].value()["data"]["a"], "b");
     }
 
     #[test]

@@ -7,7 +7,9 @@ mod api;
 mod collect;
 mod db;
 mod error;
+mod form;
 mod memory;
+mod packed;
 mod rules;
 mod writer;
 

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
-use bytes::Bytes;
 use parking_lot::RwLock;
 use serde::Deserialize;
 use serde_json::Value;
@@ -11,6 +10,8 @@ use tokio::sync::{Notify, watch};
 use waveguide_api::kinds::{KINDS, Kind};
 use waveguide_api::resources::Event;
 use waveguide_api::{Key, Labels, Time};
+
+use crate::packed::Packed;
 
 /// The changes kept for each kind. A watch that falls further behind must list again.
 const HISTORY_BYTES: usize = 4 << 20;
@@ -26,11 +27,11 @@ pub struct Stored {
     pub owners: Vec<String>,
     pub created: Time,
     pub deleting: bool,
-    pub json: Bytes,
+    pub packed: Packed,
 }
 
 impl Stored {
-    pub fn new(object: &Value) -> Self {
+    pub fn new(object: &Value, packed: Packed) -> Self {
         let meta = &object["metadata"];
         let text = |field: &str| meta[field].as_str().unwrap_or_default();
         let owner = |owner: &Value| {
@@ -46,12 +47,12 @@ impl Stored {
             owners: owners.unwrap_or_default(),
             created: Time::parse(text("creationTimestamp")).unwrap_or_default(),
             deleting: meta["deletionTimestamp"].is_string(),
-            json: serde_json::to_vec(object).unwrap_or_default().into_boxed_slice().into(),
+            packed,
         }
     }
 
     pub fn value(&self) -> Value {
-        serde_json::from_slice(&self.json).unwrap_or_default()
+        serde_json::from_slice(&self.packed.json()).unwrap_or_default()
     }
 }
 
@@ -65,7 +66,7 @@ pub struct Change {
 
 impl Change {
     fn weight(&self) -> usize {
-        self.after.json.len() + 512
+        self.after.packed.as_bytes().len() + 512
     }
 }
 
@@ -133,7 +134,7 @@ impl Memory {
     pub fn publish(&self, kind: &Kind, mut change: Change) {
         // Only built-in kinds can be selected by fields outside their metadata.
         if let Some(before) = change.before.as_mut().filter(|_| !kind.is_built_in()) {
-            Arc::make_mut(before).json = Bytes::new();
+            Arc::make_mut(before).packed = Packed::default();
         }
         if (change.removed || change.after.deleting) && !kind.is::<Event>() {
             self.untidy.notify_one();

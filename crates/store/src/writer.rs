@@ -11,7 +11,9 @@ use waveguide_api::{Key, MAX_OBJECT_BYTES};
 
 use crate::Error;
 use crate::db::Db;
+use crate::form::Form;
 use crate::memory::{Change, Memory, Stored};
+use crate::packed::Packed;
 
 const MAX_BATCH: usize = 1000;
 
@@ -21,6 +23,7 @@ pub struct Write {
     /// The revision that it was worked out from; `None` for a new object.
     pub based_on: Option<u64>,
     pub object: Value,
+    pub form: Form,
     pub remove: bool,
 }
 
@@ -74,7 +77,7 @@ impl Writer {
 fn commit(db: &mut Db, memory: &Memory, jobs: Vec<Job>) {
     let (mut revision, mut touched) = (memory.revision(), HashSet::new());
     let (mut accepted, mut stale) = (Vec::new(), Vec::new());
-    for (Write { kind, key, based_on, mut object, remove }, reply) in jobs {
+    for (Write { kind, key, based_on, mut object, form, remove }, reply) in jobs {
         let before = memory.get(kind, &key);
         if before.as_ref().map(|stored| stored.revision) != based_on || !touched.insert((kind.kind, key)) {
             stale.push(reply);
@@ -82,8 +85,9 @@ fn commit(db: &mut Db, memory: &Memory, jobs: Vec<Job>) {
         }
         revision += 1;
         object["metadata"]["resourceVersion"] = revision.to_string().into();
-        let after = Arc::new(Stored::new(&object));
-        if after.json.len() > MAX_OBJECT_BYTES && !remove {
+        let json = form.write(&object);
+        let after = Arc::new(Stored::new(&object, Packed::new(&json)));
+        if json.len() > MAX_OBJECT_BYTES && !remove {
             let message = "the object would be larger than 3 MiB; split it";
             _ = reply.send(Err(Error::new(StatusCode::PAYLOAD_TOO_LARGE, message)));
         } else {

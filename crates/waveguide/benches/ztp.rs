@@ -35,15 +35,16 @@ fn simulated(name: &str) -> String {
 }
 
 fn main() -> ExitCode {
-    let names = Vec::from_iter((1..=FLEET_SIZE).map(|number| format!("site-{number}")));
+    let size = std::env::args().find_map(|word| word.parse().ok()).unwrap_or(FLEET_SIZE);
+    let names = Vec::from_iter((1..=size).map(|number| format!("site-{number}")));
     let Some(repository) = reference(&names, "off") else { return ExitCode::FAILURE };
     repository.write("sites/all.yaml", &String::from_iter(names.iter().map(|name| site(name))));
     repository.push();
     let (hub, began) = (Hub::start(Store::Embedded), Instant::now());
     hub.apply(&(repository.source("policies", "path: policies") + &repository.source("sites", "path: sites")));
     hub.waveguide("sync").ok();
-    hub.shows(FLEET, "/status/clusters", FLEET_SIZE);
-    println!("{FLEET_SIZE} sites were synced and registered in {:.1} s", began.elapsed().as_secs_f64());
+    hub.shows(FLEET, "/status/clusters", size);
+    println!("{size} sites were synced and registered in {:.1} s", began.elapsed().as_secs_f64());
 
     std::fs::write(hub.file("fleet.yaml"), String::from_iter(names.iter().map(|name| simulated(name)))).unwrap();
     std::fs::write(hub.file("node.json"), json!(tuned_node()).to_string()).unwrap();
@@ -54,9 +55,9 @@ fn main() -> ExitCode {
         std::thread::sleep(Duration::from_millis(250));
     }
     let (seconds, cpu) = (began.elapsed().as_secs_f64(), [&hub.process, &fleet].map(Process::cpu_seconds));
-    until("every first contact is complete", || hub.metric(r#"rollouts{phase="Complete"}"#) == FLEET_SIZE);
-    hub.shows(FLEET, "/status/compliance/compliant", FLEET_SIZE);
-    let last = hub.get(&format!("{FIRST_CONTACTS}/site-{FLEET_SIZE}"));
+    until("every first contact is complete", || hub.metric(r#"rollouts{phase="Complete"}"#) == size);
+    hub.shows(FLEET, "/status/compliance/compliant", size);
+    let last = hub.get(&format!("{FIRST_CONTACTS}/site-{size}"));
     assert_eq!(last["spec"]["managedPolicies"], json!(SINGLE_NODE));
 
     let counts = || ["template_renders_total", "content_deliveries_total"].map(|name| hub.metric(name));

@@ -63,7 +63,7 @@ impl Dialer {
         let limit = Some(MAX_ORDER_BYTES);
         let config = WebSocketConfig::default()
             .read_buffer_size(4096)
-            .write_buffer_size(0)
+            .write_buffer_size(16 << 10)
             .max_message_size(limit)
             .max_frame_size(limit);
         Ok(WebSocketStream::from_raw_socket(

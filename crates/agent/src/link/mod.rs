@@ -7,11 +7,13 @@ mod tls;
 
 use std::time::Instant;
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, bail, ensure};
 use rcgen::{CertificateParams, KeyPair};
 use tokio::sync::watch;
 use waveguide_api::protocol::*;
-use waveguide_api::resources::Observed;
+
 use waveguide_api::token::Token;
 use waveguide_api::{Time, names};
 
@@ -116,7 +118,7 @@ impl<'a> Link<'a> {
         &mut self,
         clock: &HubClock,
         inbox: watch::Sender<Inbox>,
-        mut outbox: watch::Receiver<Option<Observed>>,
+        mut outbox: watch::Receiver<Option<Arc<[u8]>>>,
     ) -> Result<()> {
         let mut backoff = Backoff::default();
         loop {

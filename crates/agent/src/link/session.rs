@@ -9,13 +9,18 @@ use futures::{SinkExt, StreamExt};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::protocol::frame::Frame;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 use waveguide_api::Time;
 use waveguide_api::protocol::*;
-use waveguide_api::resources::{Observed, PolicyCopy};
+use waveguide_api::resources::PolicyCopy;
 
 use super::dial::{Dialer, Socket};
 use crate::clock::HubClock;
 use crate::grant::Inbox;
+
+/// The hub keeps a buffer as large as the largest frame that a connection has carried.
+const FRAME_BYTES: usize = 4000;
 
 struct Session<'a> {
     clock: &'a HubClock,
@@ -32,14 +37,14 @@ pub async fn run(
     dialer: &Dialer,
     clock: &HubClock,
     inbox: &watch::Sender<Inbox>,
-    outbox: &mut watch::Receiver<Option<Observed>>,
+    outbox: &mut watch::Receiver<Option<Arc<[u8]>>>,
     renew_at: Time,
 ) -> Result<()> {
     let mut socket = Box::pin(dialer.connect()).await?;
     let mut session =
         Session { clock, inbox, lease: Duration::from_secs(60), sequence: 0, arrived: inbox.borrow().content.clone() };
     let hello = FromAgent::Hello { versions: VERSIONS.into(), content: session.arrived.keys().cloned().collect() };
-    session.send(&mut socket, &hello).await?;
+    session.send(&mut socket, &serde_json::to_vec(&hello)?).await?;
     outbox.mark_changed();
     let mut heard = Instant::now();
     loop {
@@ -54,8 +59,8 @@ pub async fn run(
             }
             Ok(()) = outbox.changed(), if is_welcome => {
                 let latest = outbox.borrow_and_update().clone();
-                if let Some(observed) = latest {
-                    session.send(&mut socket, &FromAgent::Report { observed }).await?;
+                if let Some(report) = latest {
+                    session.send(&mut socket, &report).await?;
                 }
             }
             () = clock.sleep_until(Some(renew_at)), if is_welcome => {
@@ -69,8 +74,12 @@ pub async fn run(
 }
 
 impl Session<'_> {
-    async fn send(&self, socket: &mut Socket, message: &FromAgent) -> Result<()> {
-        let sent = timeout(self.lease, socket.send(Message::text(serde_json::to_string(message)?))).await;
+    async fn send(&self, socket: &mut Socket, json: &[u8]) -> Result<()> {
+        let frames = json.chunks(FRAME_BYTES).enumerate().map(|(at, part)| {
+            let code = OpCode::Data(if at == 0 { Data::Text } else { Data::Continue });
+            Ok(Message::Frame(Frame::message(part.to_vec(), code, (at + 1) * FRAME_BYTES >= json.len())))
+        });
+        let sent = timeout(self.lease, socket.send_all(&mut futures::stream::iter(Vec::from_iter(frames)))).await;
         sent.context("the hub is not reading")?.context("the connection broke")
     }
 

@@ -57,8 +57,6 @@ fn unbuilt_fields_are_refused_by_name() {
         "{kind: ClusterGroupUpgrade, metadata: {name: a}, spec: {preCaching: true, remediationStrategy: {maxConcurrency: 1}}}",
     );
     assert_eq!(found, ["Error spec.preCaching: is not supported yet; remove it"]);
-    let found = policy("{object-templates: [{complianceType: musthave, objectDefinition: {data: {a: '{{ x }}'}}}]}");
-    assert!(found[0].contains("object-templates[0].objectDefinition.data.a: templates"), "{found:?}");
 }
 
 #[test]

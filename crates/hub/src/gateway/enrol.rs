@@ -76,9 +76,8 @@ async fn register(shared: &Shared, request: &JoinRequest, key: String) -> Result
     let (tables, name, now) = (&shared.tables, &request.name, Time::now());
     let (token, at) = (token_of(tables, request).await?, Key::global(name));
     let cluster = tables.clusters.fetch(&at).await.map_err(unavailable)?;
-    let stored = tables.reports.fetch(&at).await.map_err(unavailable)?;
-    let joined =
-        stored.as_deref().filter(|report| cluster.as_deref().is_some_and(|cluster| report.is_owned_by(cluster)));
+    let stored = tables.reports.fetch_whole(&at).await.map_err(unavailable)?;
+    let joined = stored.as_ref().filter(|report| cluster.as_deref().is_some_and(|cluster| report.is_owned_by(cluster)));
     if joined.is_some_and(|report| report.identity.keys.contains(&key)) {
         return Ok(None);
     } else if let Some(end) = token.spec.expires_at.filter(|end| *end <= now) {
@@ -168,10 +167,10 @@ pub async fn renew(State(shared): State<Arc<Shared>>, Extension(peer): Extension
         let bearer = peer.bearer.clone()?;
         let (key, hash) = pki::read_request(&request?.csr)?;
         let _turn = shared.seats.turn(&bearer.name).await;
-        let mut report = Arc::unwrap_or_clone(identity::verify(&shared.tables, &bearer).await?.report);
+        let report = identity::verify(&shared.tables, &bearer).await?.report;
         // The old key works until the new one is first used, in case this answer is lost.
-        report.identity.keys = vec![bearer.key, hash];
-        shared.tables.reports.save(&report).await.map_err(unavailable)?;
+        let keys = json!({"identity": {"keys": [bearer.key, hash]}});
+        shared.tables.reports.amend(&report, keys).await.map_err(unavailable)?;
         shared.audit.record(
             &format!("agent:{}", bearer.name),
             json!({"verb": "renew", "name": bearer.name, "from": peer.address}),

@@ -3,15 +3,37 @@
 use waveguide_api::Time;
 use waveguide_api::resources::*;
 
-/// `key` is the one that the agent connected with.
-pub fn merge(stored: &TargetReport, mut observed: Observed, key: &str, epoch: u64, now: Time) -> TargetReport {
-    for policy in &mut observed.policies {
-        let earlier = stored.observed.policies.iter().filter(|earlier| earlier.name == policy.name);
-        for old in earlier.flat_map(|earlier| &earlier.details) {
-            let same = policy.details.iter_mut().filter(|new| new.template_meta == old.template_meta);
-            same.for_each(|new| extend_history(&mut new.history, &old.history));
+/// By policy and template, the history that the hub has and the agent does not: that of an agent that was replaced.
+#[derive(Default)]
+pub struct Inherited(Vec<(String, Named, Vec<HistoryEntry>)>);
+
+impl Inherited {
+    /// `stored` is whole, and `first` is the first report of a connection.
+    pub fn new(stored: &Observed, first: &Observed) -> Self {
+        let mut all = Vec::new();
+        for policy in &first.policies {
+            let earlier = stored.policies.iter().filter(|earlier| earlier.name == policy.name);
+            for old in earlier.flat_map(|earlier| &earlier.details) {
+                let same = policy.details.iter().find(|new| new.template_meta == old.template_meta);
+                let lost = same.map(|new| older(&new.history, &old.history)).filter(|lost| !lost.is_empty());
+                all.extend(lost.map(|lost| (policy.name.clone(), old.template_meta.clone(), lost)));
+            }
+        }
+        Self(all)
+    }
+
+    pub fn add_to(&self, observed: &mut Observed) {
+        for (policy, template, old) in &self.0 {
+            let details = observed.policies.iter_mut().filter(|it| it.name == *policy).flat_map(|it| &mut it.details);
+            for new in details.filter(|new| new.template_meta == *template) {
+                new.history.extend(older(&new.history, old));
+            }
         }
     }
+}
+
+/// `key` is the one that the agent connected with.
+pub fn merge(stored: &TargetReport, observed: Observed, key: &str, epoch: u64, now: Time) -> TargetReport {
     let since = stored
         .connection
         .since
@@ -27,12 +49,10 @@ pub fn merge(stored: &TargetReport, mut observed: Observed, key: &str, epoch: u6
     }
 }
 
-/// Keeps what an agent that was replaced had seen.
-fn extend_history(new: &mut Vec<HistoryEntry>, old: &[HistoryEntry]) {
+/// The entries that came before all of `new`, as many as there is room for.
+fn older(new: &[HistoryEntry], old: &[HistoryEntry]) -> Vec<HistoryEntry> {
     let oldest = new.last().map(|entry| entry.last_timestamp);
     let is_earlier =
         |entry: &&HistoryEntry| oldest.is_none_or(|oldest| entry.last_timestamp <= oldest) && !new.contains(entry);
-    let earlier: Vec<_> =
-        old.iter().filter(is_earlier).take(TemplateReport::HISTORY.saturating_sub(new.len())).cloned().collect();
-    new.extend(earlier);
+    old.iter().filter(is_earlier).take(TemplateReport::HISTORY.saturating_sub(new.len())).cloned().collect()
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::sync::{MutexGuard, Notify, Semaphore};
-use waveguide_api::resources::{Connection, TargetReport};
+use waveguide_api::resources::TargetReport;
 use waveguide_api::{Object, Time};
 
 use crate::Shared;
@@ -99,10 +99,8 @@ pub async fn sweep(shared: Arc<Shared>) {
     let (started, seats, reports) = (Instant::now(), &shared.seats, &shared.tables.reports);
     let record = async |report: Arc<TargetReport>| {
         let _turn = seats.turn(report.name()).await;
-        let connection = Connection { connected: false, since: Some(Time::now()), epoch: shared.epoch };
-        if seats.is_overdue(&report, shared.epoch, started)
-            && reports.save(&TargetReport { connection, ..(*report).clone() }).await.is_ok()
-        {
+        let gone = serde_json::json!({"connection": {"connected": null, "since": Time::now(), "epoch": shared.epoch}});
+        if seats.is_overdue(&report, shared.epoch, started) && reports.amend(&report, gone).await.is_ok() {
             tracing::info!(cluster = report.name(), "a cluster is unreachable");
         }
     };

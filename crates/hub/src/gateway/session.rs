@@ -7,10 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use axum::Extension;
 use axum::extract::ws::rejection::WebSocketUpgradeRejection;
-use axum::extract::ws::{Message, WebSocket};
+use axum::extract::ws::{Message, Utf8Bytes, WebSocket};
 use axum::extract::{State, WebSocketUpgrade};
 use axum::response::Response;
-use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -37,6 +38,12 @@ struct Content<'a> {
     policy: &'a RawValue,
 }
 
+/// [`FromAgent::Report`]. Reading it through its tag would take twice as long.
+#[derive(Deserialize)]
+struct Report {
+    observed: Observed,
+}
+
 struct Session {
     shared: Arc<Shared>,
     bearer: Bearer,
@@ -47,7 +54,9 @@ struct Session {
     /// The content that the agent holds.
     content: BTreeSet<String>,
     sent: Option<Stamp>,
-    unsaved: Option<Observed>,
+    /// The latest report. It waits for the store as text, which takes a third of the memory.
+    unsaved: Option<Utf8Bytes>,
+    inherited: Option<report::Inherited>,
 }
 
 async fn admit(shared: &Shared, bearer: &Bearer) -> Result<Target, Refusal> {
@@ -86,6 +95,7 @@ pub async fn connect(
             content,
             sent: None,
             unsaved: None,
+            inherited: None,
         };
         shared.metrics.agents.inc();
         if let Some(Err(error)) = shared.stop.run_until_cancelled(session.run()).await {
@@ -101,7 +111,8 @@ pub async fn connect(
 
 impl Session {
     async fn run(&mut self) -> Result<()> {
-        let Some(FromAgent::Hello { versions, content }) = read(timeout(self.lease, self.socket.recv()).await?)? else {
+        let first = text(timeout(self.lease, self.socket.recv()).await?)?;
+        let Some(FromAgent::Hello { versions, content }) = first.as_deref().map(read).transpose()? else {
             bail!(RefusalReason::BadRequest.because("the first message must be a hello"));
         };
         self.content = content.into_iter().collect();
@@ -114,10 +125,11 @@ impl Session {
                 biased;
                 message = self.socket.recv() => {
                     heard = Instant::now();
-                    if let Some(FromAgent::Report { observed }) = read(message)? {
+                    if let Some(text) = text(message)?
+                        && (text.starts_with(r#"{"type":"report","#) || matches!(read(&text)?, FromAgent::Report { .. }))
+                    {
                         self.shared.metrics.reports.inc();
-                        // A clone sheds the spare capacity that parsing leaves in every list.
-                        self.unsaved = Some(observed.clone());
+                        self.unsaved = Some(text);
                     }
                     allowance = allowance.max(heard) + MESSAGE_INTERVAL;
                     if allowance > heard + MESSAGE_INTERVAL * BURST {
@@ -148,14 +160,12 @@ impl Session {
             );
         }
         anyhow::ensure!(target.cluster.lease_seconds() == self.lease.as_secs(), "the lease has changed");
-        if let Some(observed) = self.unsaved.take() {
+        if let Some(text) = self.unsaved.take() {
             let _permit = shared.seats.report_writes.acquire().await?;
-            let report = report::merge(&target.report, observed, &self.bearer.key, shared.epoch, Time::now());
-            if report != *target.report
-                && let Err(error) = Box::pin(shared.tables.reports.save(&report)).await
-            {
+            let Report { observed } = read(&text)?;
+            if let Err(error) = Box::pin(self.store(&target.report, observed)).await {
                 tracing::warn!(cluster = self.bearer.name, error = %unavailable(error), "cannot store a report; retrying");
-                self.unsaved = Some(report.observed);
+                self.unsaved = Some(text);
             }
         }
         drop(turn);
@@ -165,6 +175,17 @@ impl Session {
             None => true,
         };
         Ok(delivered && self.unsaved.is_none())
+    }
+
+    async fn store(&mut self, cached: &TargetReport, mut observed: Observed) -> kube::Result<()> {
+        let (reports, mut whole) = (&self.shared.tables.reports, None);
+        if self.inherited.is_none() && !cached.observed.policies.is_empty() {
+            whole = reports.fetch_whole(&cached.key()).await?;
+        }
+        let inherit = || whole.as_ref().map(|it| report::Inherited::new(&it.observed, &observed)).unwrap_or_default();
+        self.inherited.get_or_insert_with(inherit).add_to(&mut observed);
+        let report = report::merge(cached, observed, &self.bearer.key, self.shared.epoch, Time::now());
+        if whole.as_ref() == Some(&report) { Ok(()) } else { reports.replace(report).await }
     }
 
     async fn deliver(&mut self, orders: &Orders) -> Result<bool> {
@@ -200,12 +221,15 @@ impl Session {
 }
 
 /// `None` for a heartbeat.
-fn read(message: Option<Result<Message, axum::Error>>) -> Result<Option<FromAgent>> {
+fn text(message: Option<Result<Message, axum::Error>>) -> Result<Option<Utf8Bytes>> {
     match message.context("the agent hung up")?? {
-        Message::Text(text) => Ok(Some(serde_json::from_str(&text).map_err(|error| {
-            RefusalReason::BadRequest.because(format!("cannot read the agent's message: {error}"))
-        })?)),
+        Message::Text(text) => Ok(Some(text)),
         Message::Close(_) => bail!("the agent hung up"),
         _ => Ok(None),
     }
+}
+
+fn read<T: DeserializeOwned>(text: &str) -> Result<T, Refusal> {
+    serde_json::from_str(text)
+        .map_err(|error| RefusalReason::BadRequest.because(format!("cannot read the agent's message: {error}")))
 }

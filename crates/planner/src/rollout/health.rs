@@ -8,7 +8,7 @@ use waveguide_api::{Key, Object, Time, clip};
 use crate::assignment::Outcomes;
 use crate::{Presence, ProbeKey, Scene, Verdict};
 
-pub(super) const MAX_MESSAGE_BYTES: usize = 400;
+pub const MAX_MESSAGE_BYTES: usize = 400;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Health {

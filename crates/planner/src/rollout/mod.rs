@@ -24,6 +24,7 @@ pub(crate) use follow::{Next, follow};
 pub(crate) use forecast::forecast_by_name;
 pub use forecast::{Batch, Forecast, forecast};
 pub(crate) use groups::Party;
+pub use health::MAX_MESSAGE_BYTES;
 pub use health::{Aftercare, aftercare};
 pub use pin::{Objection, objections, pin};
 pub use review::{Review, review};

@@ -109,6 +109,9 @@ impl<C: Cluster> Judge<'_, C> {
             Ok(comparison) => comparison,
             Err(text) => return Ok(Judged { verdict: Verdict::Fault("K8s update template error", text), ..judged }),
         };
+        if !comparison.unsure && comparison.status.is_none() {
+            return Ok(Judged { verdict: Verdict::AsSpecified, ..judged });
+        }
         let before = essence(live);
         let (mut after, mut changes, mut invalid) = (essence(&comparison.merged), comparison.differs, false);
         if comparison.unsure {

@@ -78,7 +78,7 @@ fn functions_behave_as_in_ocm_and_sprig() {
         (getNodesWithExactRoles "infra").items | len }} {{ hasNodesWithExactRoles "master" => 1 false
         trimAll "$" "$5$" }}{{ trim " a " }}{{ trimPrefix "a" "ab" }}{{ trimSuffix "b" "ab" }}{{ nospace "c d" => 5abacd
         replace "a" "b" "aca" | upper }} {{ cat "a" 1 nil "b" }} {{ title "a b" }} {{ repeat 2 "x" => BCB a 1 b A B xx
-        trunc 2 "abc" }} {{ trunc -2 "abc" }} {{ substr 1 -1 "abc" }} {{ abbrev 5 "abcdefg" }} {{ trunc 1 "é" => ab bc bc ab...
+        trunc 2 "abc" }} {{ trunc -2 "abc" }} {{ substr 1 -1 "abc" }} {{ abbrev 5 "abcdefg" }} {{ trunc 1 "é" | len => ab bc bc ab... 0
         (split "." "a.b")._1 }}{{ (splitn "." 2 "a.b.c")._1 }}{{ splitList "," "x,y" | join "+" => bb.cx+y
         quote "a\"" 1 }} {{ squote "b" }} {{ snakecase "FooBar" }} {{ camelcase "foo_bar" => "a\"" "1" 'b' foo_bar FooBar
         contains "b" "abc" }} {{ hasPrefix "a" "abc" }} {{ has 2 (list 1 2) }} {{ hasKey (dict "a" 1) "b" => true true true false

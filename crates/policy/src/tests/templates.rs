@@ -37,7 +37,7 @@ fn a_look_up_is_read_again_when_it_changes_and_a_failed_one_prunes_nothing() {
 #[test]
 fn a_template_is_rendered_for_each_object_that_it_addresses() {
     let objects =
-        ["name: x, namespace: a", "name: y, namespace: a", "name: x, namespace: b"].map(|it| map(it, "n: '1'"));
+        ["name: x, namespace: a", "name: w, namespace: a", "name: x, namespace: b"].map(|it| map(it, "k: '1'"));
     let selecting = |metadata: &str, data: &str| {
         let object = map(metadata, data);
         format!(
@@ -46,11 +46,11 @@ fn a_template_is_rendered_for_each_object_that_it_addresses() {
     };
     let mut site = Site::with(&objects);
     let data =
-        r#"at: '{{ skipObject (eq .ObjectName "y") }}{{ .ObjectNamespace }}/{{ .ObjectName }}/{{ .Object.data.n }}'"#;
+        r#"at: '{{ skipObject (eq .ObjectName "w") }}{{ .ObjectNamespace }}/{{ .ObjectName }}/{{ .Object.data.k }}'"#;
     site.assign(&[policy("p", "enforce", &selecting("", data))]);
     assert_eq!(
         Value::from_iter(site.cluster.inner.objects().map(|it| it["data"]["at"].clone())),
-        json!(["a/x/1", null, "b/x/1"])
+        json!([null, "a/x/1", "b/x/1"])
     );
     for (spec, message) in [
         (

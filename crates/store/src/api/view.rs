@@ -30,7 +30,7 @@ pub fn list(call: &Call, items: &[Arc<Stored>], metadata: Value) -> Bytes {
 
 fn plain(call: &Call, stored: &Stored) -> Bytes {
     if !call.is_core_event {
-        return stored.json.clone();
+        return stored.packed.json();
     }
     let event = stored.value();
     let core = json!({

@@ -12,6 +12,7 @@ use waveguide_api::{Key, Time, clip};
 use super::body::{self, Patch};
 use super::route::Call;
 use super::{Attempt, json};
+use crate::form::Form;
 use crate::writer::Write;
 use crate::{Caller, Error, Store, rules};
 
@@ -32,9 +33,17 @@ impl Store {
         attempt: &mut Attempt,
     ) -> Result<Response, Error> {
         let (kind, mut key) = (call.kind, call.key.clone());
+        let form = match (caller, attempt.verb) {
+            (Caller::Hub, "create" | "update") if call.text("dryRun").is_empty() => Form::for_hub(kind),
+            _ => Form::Whole,
+        };
+        let sent = || match form {
+            Form::Whole => body::object(call, body),
+            Form::Shallow => form.read(body).map_err(|error| Error::bad(error.to_string())),
+        };
         let verb = match attempt.verb {
-            "create" => Verb::Create(body::object(call, body)?),
-            "update" => Verb::Update(body::object(call, body)?),
+            "create" => Verb::Create(sent()?),
+            "update" => Verb::Update(sent()?),
             "patch" => Verb::Patch(Patch::parse(call, body)?),
             _ => Verb::Delete(if body.is_empty() { Value::Null } else { body::object(call, body)? }),
         };
@@ -47,7 +56,7 @@ impl Store {
         }
         loop {
             let stored = self.memory.get(kind, &key);
-            let old = stored.as_ref().map_or(Value::Null, |stored| stored.value());
+            let old = stored.as_ref().and_then(|stored| form.read(&stored.packed.json()).ok()).unwrap_or_default();
             let (object, problems) = propose(caller, call, &key, &verb, &old)?;
             if matches!((caller, &verb), (Caller::User { .. }, Verb::Update(_) | Verb::Patch(_))) {
                 attempt.changed = rules::changed_paths(&old, &object);
@@ -58,13 +67,13 @@ impl Store {
             let unchanged = stored.filter(|_| object == old);
             drop(old);
             let mut response = match unchanged {
-                Some(unchanged) => json(unchanged.json.clone()),
+                Some(unchanged) => json(unchanged.packed.json()),
                 None if attempt.dry_run => json(object.to_string()),
                 None => {
                     // A namespace goes only once the collector has emptied it.
                     let remove = rules::is_released(&object) && !kind.is::<Namespace>();
-                    match self.writer.write(Write { kind, key: key.clone(), based_on, object, remove }).await? {
-                        Some(written) => json(written.json.clone()),
+                    match self.writer.write(Write { kind, key: key.clone(), based_on, object, form, remove }).await? {
+                        Some(written) => json(written.packed.json()),
                         None => continue,
                     }
                 }

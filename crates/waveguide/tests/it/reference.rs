@@ -89,7 +89,9 @@ fn set_status(cluster: &Server, object: &Value, status: &Value) {
 }
 
 fn create(cluster: &Server, object: &Value) {
-    cluster.call("POST", &collection(object), object.clone(), 201);
+    if cluster.get(&path(object)).is_null() {
+        cluster.call("POST", &collection(object), object.clone(), 201);
+    }
     if object["status"].is_object() {
         set_status(cluster, object, &object["status"]);
     }
@@ -172,6 +174,7 @@ fn a_push_takes_a_real_cluster_to_ztp_done_and_the_next_is_only_reported() {
         json!([labels["ztp-running"], labels["ztp-done"], labels["clusterID"], labels["openshiftVersion"]]),
         json!(["", null, "c0ffee", "4.22.1"])
     );
+    until("the validator has run", || !cluster.get(&path(&tuned_node()[0])).is_null());
     tuned_node().iter().for_each(|object| create(&cluster, object));
     hub.waveguide(&format!("rollout status {SITE} -n ztp-install --watch")).ok();
     let labels = hub.get(&site)["metadata"]["labels"].take();
