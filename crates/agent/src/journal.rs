@@ -98,6 +98,10 @@ impl<C: Cluster> Cluster for Recorder<'_, C> {
         self.is_recording = self.policies.iter().any(|granted| granted == policy);
     }
 
+    fn is_sealed(&self) -> bool {
+        self.cluster.is_sealed()
+    }
+
     async fn resource(
         &mut self,
         api_version: &str,

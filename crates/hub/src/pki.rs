@@ -42,7 +42,7 @@ fn named(name: &str, purpose: Option<ExtendedKeyUsagePurpose>) -> CertificatePar
 
 /// A new CA's certificate and key, in PEM. It does not expire, as that would strand every site at once.
 pub fn new_authority() -> Result<String> {
-    let (key, mut params) = (KeyPair::generate()?, named("Waveguide CA", None));
+    let (key, mut params) = (KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?, named("Waveguide CA", None));
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     Ok(params.self_signed(&key)?.pem() + &key.serialize_pem())
@@ -87,8 +87,10 @@ impl Authority {
             urls.filter_map(|url| Some(url.parse::<http::Uri>().ok()?.host()?.trim_matches(['[', ']']).to_owned()));
         let hosts =
             std::collections::BTreeSet::from_iter(hosts.chain(["localhost", "127.0.0.1", "::1"].map(String::from)));
-        let (key, mut params) =
-            (KeyPair::generate()?, named("Waveguide hub", Some(ExtendedKeyUsagePurpose::ServerAuth)));
+        let (key, mut params) = (
+            KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?,
+            named("Waveguide hub", Some(ExtendedKeyUsagePurpose::ServerAuth)),
+        );
         params.subject_alt_names = CertificateParams::new(Vec::from_iter(hosts))?.subject_alt_names;
         let chain = vec![params.signed_by(&key, &self.issuer)?.into(), self.der.clone()];
         let config = ServerConfig::builder_with_provider(provider())

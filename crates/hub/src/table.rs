@@ -18,6 +18,7 @@ use waveguide_api::kinds::Kind;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, ObjectMeta};
 use waveguide_planner::Objects;
+use waveguide_store::Store;
 
 use crate::gateway::Seats;
 use crate::head::Head;
@@ -182,6 +183,19 @@ impl<T: Object> Table<T> {
         state.unreadable.retain(|key| present.contains(key));
         state.mark = state.mark.max(listed_at);
         Ok(())
+    }
+
+    /// The same, for a large kind. The embedded store says how far its watch must get, which usually saves the list.
+    pub async fn refresh_with(&self, store: Option<&Store>) -> Result<()> {
+        if let Some(last) = store.map(|store| store.last_change(Kind::of::<T>())) {
+            for _ in 0..20 {
+                if self.state.lock().mark >= last {
+                    return Ok(());
+                }
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        }
+        self.refresh().await
     }
 
     /// Follows one watch to its end.

@@ -84,6 +84,11 @@ pub trait Cluster: Send {
     /// Says which policy the calls that follow are for.
     fn act_for(&mut self, _policy: &str) {}
 
+    /// Whether only the evaluator ever changes it, so that polling could find nothing.
+    fn is_sealed(&self) -> bool {
+        false
+    }
+
     /// `None` if the kind is not served. `namespaced` is what the policy suggests, for a cluster with no discovery.
     fn resource(
         &mut self,

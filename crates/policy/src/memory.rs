@@ -37,7 +37,12 @@ pub(crate) fn known_scope(group: &str, kind: &str) -> Option<bool> {
         LazyLock::new(|| [CLUSTER_SCOPED, NAMESPACED].map(|kinds| kinds.split_whitespace().collect()));
     let [global, namespaced] = KINDS.each_ref().map(|kinds| kinds.contains(kind));
     let built_in = !group.contains('.') || group.ends_with(".k8s.io");
-    if global { Some(false) } else { (built_in && namespaced).then_some(true) }
+    let is_openshifts = match group.strip_suffix(".openshift.io") {
+        Some("config" | "machineconfiguration" | "security" | "console" | "user") => kind != "ImagePolicy",
+        Some("operator") => kind != "IngressController",
+        _ => (group, kind) == ("operators.coreos.com", "Operator"),
+    };
+    if global || is_openshifts { Some(false) } else { (built_in && namespaced).then_some(true) }
 }
 
 fn plural(kind: &str) -> String {

@@ -177,7 +177,11 @@ impl Slot {
             (evaluation.compliant, evaluation.retry) = (false, true);
             evaluation.messages = vec![bounded(format!("NonCompliant; violation - {fault}"))];
         }
-        self.schedule(policy, &mut evaluation, approves.is_some(), now);
+        let interval = match policy.spec.evaluation_interval.pick(evaluation.compliant) {
+            interval if cluster.is_sealed() && interval != "never" => "watch",
+            interval => interval,
+        };
+        self.schedule(interval, &mut evaluation, approves.is_some(), now);
         if let Some(until) = rest_until.filter(|_| !evaluation.compliant) {
             self.due = Some(until);
             pass.logs.push(format!("something keeps undoing the fixes of {}; the next is at {until}", self.name()));
@@ -194,8 +198,7 @@ impl Slot {
     }
 
     /// While a rollout waits for the policy, it is watched whatever its interval.
-    fn schedule(&mut self, policy: &ConfigurationPolicy, evaluation: &mut Evaluation, is_awaited: bool, now: Time) {
-        let interval = policy.spec.evaluation_interval.pick(evaluation.compliant);
+    fn schedule(&mut self, interval: &str, evaluation: &mut Evaluation, is_awaited: bool, now: Time) {
         self.watching = ["", "watch"].contains(&interval) || is_awaited && interval != "never";
         self.due = parse_duration(interval).ok().map(|every| now.plus(every.as_secs().max(1) as i64));
         self.namespaces = evaluation.namespaces.take();

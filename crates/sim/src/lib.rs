@@ -73,6 +73,9 @@ impl Site for Running {
 }
 
 impl Cluster for Running {
+    fn is_sealed(&self) -> bool {
+        true
+    }
     async fn resource(
         &mut self,
         api_version: &str,

@@ -41,6 +41,11 @@ impl Store {
         Ok(store)
     }
 
+    /// The revision of the kind's last change since the store was opened, or 0.
+    pub fn last_change(&self, kind: &waveguide_api::kinds::Kind) -> u64 {
+        self.memory.last_change(kind)
+    }
+
     /// Ends all watches, finishes the writes under way, and closes the database.
     pub async fn close(&self) {
         self.closing.cancel();

@@ -77,6 +77,7 @@ pub struct Shelf {
     history_bytes: usize,
     /// Every change after this revision is in `history`.
     floor: u64,
+    last_change: u64,
     changed: watch::Sender<()>,
 }
 
@@ -103,6 +104,10 @@ impl Memory {
 
     pub fn revision(&self) -> u64 {
         self.state.read().revision
+    }
+
+    pub fn last_change(&self, kind: &Kind) -> u64 {
+        self.state.read().shelves[kind.kind].last_change
     }
 
     pub fn get(&self, kind: &Kind, key: &Key) -> Option<Arc<Stored>> {
@@ -146,6 +151,7 @@ impl Memory {
             true => shelf.objects.remove(&change.after.key),
             false => shelf.objects.insert(change.after.key.clone(), change.after.clone()),
         };
+        shelf.last_change = change.after.revision;
         shelf.history_bytes += change.weight();
         shelf.history.push_back(change);
         while shelf.history_bytes > HISTORY_BYTES

@@ -76,7 +76,7 @@ impl<'a> Link<'a> {
     pub async fn enrol(&mut self) -> Result<()> {
         let Some(token) = self.joining.take() else { return Ok(()) };
         if self.identity.joining_key.is_empty() {
-            self.identity.joining_key = KeyPair::generate()?.serialize_pem();
+            self.identity.joining_key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?.serialize_pem();
             self.folder.save(&self.identity).await?;
         }
         let request = JoinRequest {
@@ -154,7 +154,7 @@ impl<'a> Link<'a> {
     }
 
     async fn renew(&mut self, dialer: &Dialer) -> Result<()> {
-        let key = KeyPair::generate()?.serialize_pem();
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?.serialize_pem();
         let Issued { certificate, renew_at, .. } =
             dialer.post(RENEW_PATH, &RenewRequest { csr: signing_request(&key)? }).await?;
         // The old key stops working once the new one is used, so the new one must be on disk by then.

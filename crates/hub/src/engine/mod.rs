@@ -120,12 +120,12 @@ fn written<T>(shared: &Shared, what: &str, result: kube::Result<T>) -> Option<T>
 async fn refresh(shared: &Shared) -> kube::Result<()> {
     let tables = &shared.tables;
     tokio::try_join!(
-        tables.clusters.refresh(),
+        tables.clusters.refresh_with(shared.store.as_ref()),
         tables.cluster_sets.refresh(),
         tables.set_bindings.refresh(),
         tables.placements.refresh(),
         tables.rules.refresh(),
-        tables.policies.refresh(),
+        tables.policies.refresh_with(shared.store.as_ref()),
         tables.policy_sets.refresh(),
         tables.bindings.refresh(),
         tables.nodes.refresh(),

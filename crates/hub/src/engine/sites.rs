@@ -198,7 +198,7 @@ impl Engine {
 /// Deletes a cluster that no ClusterInstance names any more. That revokes its agent, so the store itself is asked.
 async fn unregister(shared: Arc<Shared>, cluster: Arc<ManagedCluster>) -> kube::Result<()> {
     let (sites, name) = (&shared.tables.sites, cluster.name());
-    sites.refresh().await?;
+    sites.refresh_with(shared.store.as_ref()).await?;
     if sites.is_whole() && sites.all().iter().all(|site| site.spec.cluster_name != name) {
         shared.tables.clusters.delete(&cluster).await?;
         shared.audit.record("hub", json!({"verb": "delete", "resource": "managedclusters", "name": name}));

@@ -1,5 +1,6 @@
 //! Which of an upgrade's policies exist, are usable and need work.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
@@ -85,16 +86,18 @@ pub fn validate(cgu: &ClusterGroupUpgrade, selected: &[String], world: &World) -
 }
 
 /// All of a policy's object templates. `None` if it holds anything else.
-fn object_templates(policy: &Policy) -> Option<Vec<Value>> {
+fn object_templates(policy: &Policy) -> Option<Vec<Cow<'_, Value>>> {
     let mut all = Vec::new();
     for template in &policy.spec.templates {
-        let definition = Value::Object(template.object_definition.clone());
-        if !definition["metadata"].is_object() {
-            return None;
+        template.object_definition.get("metadata").filter(|metadata| metadata.is_object())?;
+        let spec = template.object_definition.get("spec")?;
+        if let (Value::Array(items), Value::Null) = (&spec["object-templates"], &spec["object-templates-raw"]) {
+            all.extend(items.iter().map(Cow::Borrowed));
+            continue;
         }
+        let definition = Value::Object(template.object_definition.clone());
         let is_templated = template_use(policy.annotation(DISABLE_TEMPLATES), &definition).is_some();
-        let items = match (&definition["spec"]["object-templates"], &definition["spec"]["object-templates-raw"]) {
-            (Value::Array(items), Value::Null) => items.clone(),
+        let items = match (&spec["object-templates"], &spec["object-templates-raw"]) {
             // What a template gives is not known here. It may check a status, so it is never skipped.
             (Value::String(_), Value::Null) | (Value::Null, Value::String(_)) if is_templated => {
                 let sketch = definition["spec"]["object-templates-raw"]
@@ -113,7 +116,7 @@ fn object_templates(policy: &Policy) -> Option<Vec<Value>> {
             },
             _ => return None,
         };
-        all.extend(items);
+        all.extend(items.into_iter().map(Cow::Owned));
     }
     all.iter()
         .all(|item| {
@@ -134,7 +137,7 @@ fn without_actions(raw: &str) -> String {
     })
 }
 
-fn subscriptions(templates: &[Value]) -> Option<String> {
+fn subscriptions(templates: &[Cow<Value>]) -> Option<String> {
     #[derive(Serialize)]
     #[serde(rename_all = "camelCase")]
     struct Entry<'a> {

@@ -294,9 +294,9 @@ impl<C: Cluster> Judge<'_, C> {
 }
 
 fn trim(object: &mut Value) {
-    for pointer in ["/kind", "/metadata/name", "/metadata/namespace"] {
-        if let Some(Value::String(text)) =
-            object.pointer_mut(pointer).filter(|it| it.as_str().is_some_and(|it| it.trim() != it))
+    for path in [&["kind"][..], &["metadata", "name"], &["metadata", "namespace"]] {
+        if let Some(Value::String(text)) = path.iter().try_fold(&mut *object, |inner, field| inner.get_mut(field))
+            && text.trim().len() != text.len()
         {
             *text = text.trim().into();
         }

@@ -1,5 +1,6 @@
 //! `rollout status`, `pause` and `resume` for a ClusterGroupUpgrade.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -72,6 +73,10 @@ pub async fn show(hub: &Hub, key: &Key, format: &Output) -> Result<bool> {
         output::json(&detail);
     } else {
         say!("{key}: {}", detail.summary.line());
+        let commits = upgrade.annotation(git::COMMITS).and_then(|text| serde_json::from_str(text).ok());
+        for (source, commits) in commits.into_iter().flat_map(BTreeMap::<String, Vec<String>>::into_iter) {
+            say!("The GitSource {source} was at {}.", commits.join(", then "));
+        }
         if detail.summary.already_compliant > 0 {
             say!("Clusters that needed no work: {}.", detail.summary.already_compliant);
         }

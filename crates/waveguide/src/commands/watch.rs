@@ -59,9 +59,11 @@ pub async fn show(hub: &Hub, key: &Key, format: &Output) -> Result<bool> {
             (json!(status.counts), json!(status.waiting), json!(status.stage));
         (all["targets"], all["skippedCanaries"], all["infeasible"]) =
             (json!(members), json!(untested), json!(infeasible.map(|it| &it.message)));
+        all["commits"] = json!(status.commits);
         output::json(&all);
     } else {
         say!("{key}: {}", summary.line());
+        status.commits.iter().for_each(|(source, commit)| say!("It pinned the GitSource {source} at {commit}."));
         if status.counts.unneeded > 0 {
             say!("Targets that needed no work: {}.", status.counts.unneeded);
         }
