@@ -99,13 +99,29 @@ pub struct ListMeta {
 
 /// All pages of a collection.
 pub async fn list<T: DeserializeOwned>(client: &Client, path: &str) -> Result<List<T>> {
+    let mut items = Vec::new();
+    let metadata = each(client, path, |item| {
+        items.push(item);
+        Ok(())
+    })
+    .await?;
+    Ok(List { metadata, items })
+}
+
+/// The same, holding one page at a time. Gives the first page's revision.
+pub async fn each<T: DeserializeOwned>(
+    client: &Client,
+    path: &str,
+    mut take: impl FnMut(T) -> Result<()>,
+) -> Result<ListMeta> {
     let first = format!("{path}{}limit=500", if path.contains('?') { '&' } else { '?' });
-    let mut all: List<T> = call(client, Method::GET, &first, &()).await?;
-    while !all.metadata.r#continue.is_empty() {
+    let List { mut metadata, items } = call(client, Method::GET, &first, &()).await?;
+    items.into_iter().try_for_each(&mut take)?;
+    while !metadata.r#continue.is_empty() {
         let page: List<T> =
-            call(client, Method::GET, &format!("{first}&continue={}", all.metadata.r#continue), &()).await?;
-        all.metadata.r#continue = page.metadata.r#continue;
-        all.items.extend(page.items);
+            call(client, Method::GET, &format!("{first}&continue={}", metadata.r#continue), &()).await?;
+        metadata.r#continue = page.metadata.r#continue;
+        page.items.into_iter().try_for_each(&mut take)?;
     }
-    Ok(all)
+    Ok(metadata)
 }

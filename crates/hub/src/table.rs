@@ -135,7 +135,14 @@ impl<T: Object> Table<T> {
 
     /// Fails with a conflict if the object has changed since `of` was read.
     pub async fn save_status(&self, of: &T, status: &impl Serialize) -> Result<Arc<T>> {
-        let body = json!({"apiVersion": T::api_version(&()), "kind": T::KIND, "metadata": of.meta(), "status": status});
+        #[derive(Serialize)]
+        struct Body<S> {
+            #[serde(flatten)]
+            head: Value,
+            status: S,
+        }
+        let body =
+            Body { head: json!({"apiVersion": T::api_version(&()), "kind": T::KIND, "metadata": of.meta()}), status };
         let path = format!("{}/status", rest::path::<T>(&of.key()));
         Ok(self.absorb(rest::call(&self.client, Method::PUT, &path, &body).await?))
     }
@@ -167,13 +174,14 @@ impl<T: Object> Table<T> {
 
     /// Catches up with everything that the store has acknowledged so far.
     pub async fn refresh(&self) -> Result<()> {
-        let list = rest::list::<Box<RawValue>>(&self.client, &Kind::of::<T>().path(&self.namespace, "")).await?;
-        let (listed_at, mut present) = (list.metadata.resource_version.parse().unwrap_or(0), BTreeSet::new());
-        for text in &list.items {
+        let (path, mut present) = (Kind::of::<T>().path(&self.namespace, ""), BTreeSet::new());
+        let listed = rest::each(&self.client, &path, |text: Box<RawValue>| {
             let metadata = Head::of(text.get()).map_err(kube::Error::SerdeError)?.metadata;
-            self.absorb_text(&metadata, text);
+            self.absorb_text(&metadata, &text);
             present.insert(Key::of(&metadata));
-        }
+            Ok(())
+        });
+        let listed_at = listed.await?.resource_version.parse().unwrap_or(0);
         let mut state = self.state.lock();
         let gone =
             state.objects.iter().filter(|(key, held)| !present.contains(key) && revision(held.meta()) <= listed_at);

@@ -17,9 +17,9 @@ pub enum Form {
 }
 
 impl Form {
-    /// For what the hub sends. These kinds are most of its writes, have no status, and hold no free-form value.
-    pub fn for_hub(kind: &Kind) -> Self {
-        if kind.is::<TargetReport>() || kind.is::<Assignment>() || kind.is::<Ledger>() {
+    /// For what the hub sends. Statuses and these kinds are most of its writes, and hold no free-form value.
+    pub fn for_hub(kind: &Kind, to_status: bool) -> Self {
+        if to_status || kind.is::<TargetReport>() || kind.is::<Assignment>() || kind.is::<Ledger>() {
             Self::Shallow
         } else {
             Self::Whole

@@ -69,7 +69,6 @@ fn main() -> ExitCode {
     let [renders, deliveries] = [0, 1].map(|at| counts()[at] - before[at]);
 
     println!(
-        "{} reports, {} rounds, {} requests",
         hub.metric("agent_reports_total"),
         hub.metric("engine_round_seconds_count"),
         0

@@ -5,6 +5,7 @@ mod identity;
 mod report;
 mod seats;
 mod session;
+mod socket;
 
 use axum::Json;
 use axum::response::{IntoResponse, Response};

@@ -42,7 +42,7 @@ impl Default for Seats {
             turns,
             hasher: RandomState::new(),
             token_turn: Default::default(),
-            report_writes: Semaphore::new(128),
+            report_writes: Semaphore::new(64),
         }
     }
 }

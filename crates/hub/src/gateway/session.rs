@@ -6,20 +6,21 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use axum::Extension;
-use axum::extract::ws::rejection::WebSocketUpgradeRejection;
-use axum::extract::ws::{Message, Utf8Bytes, WebSocket};
-use axum::extract::{State, WebSocketUpgrade};
+use axum::extract::State;
 use axum::response::Response;
+use futures::{SinkExt, StreamExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout};
+use tokio_tungstenite::tungstenite::{self, Message, Utf8Bytes};
 use waveguide_api::protocol::*;
 use waveguide_api::resources::*;
 use waveguide_api::{Object, Time};
 
 use super::identity::{self, Target};
+use super::socket::{self, Socket};
 use super::{refuse, report, unavailable};
 use crate::Shared;
 use crate::pki::Bearer;
@@ -47,7 +48,7 @@ struct Report {
 struct Session {
     shared: Arc<Shared>,
     bearer: Bearer,
-    socket: WebSocket,
+    socket: Socket,
     bell: Arc<Notify>,
     lease: Duration,
     sequence: u64,
@@ -70,20 +71,19 @@ async fn admit(shared: &Shared, bearer: &Bearer) -> Result<Target, Refusal> {
 pub async fn connect(
     State(shared): State<Arc<Shared>>,
     Extension(peer): Extension<Peer>,
-    upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
+    mut request: http::request::Parts,
 ) -> Response {
     let admitted = async {
         let bearer = peer.bearer.clone()?;
         let lease = Duration::from_secs(admit(&shared, &bearer).await?.cluster.lease_seconds());
-        Ok((bearer, lease, upgrade.map_err(|why| RefusalReason::BadRequest.because(why.body_text()))?))
+        Ok((bearer, lease, socket::accept(&mut request)?))
     };
-    let (bearer, lease, upgrade) = match admitted.await {
+    let (bearer, lease, (response, opened)) = match admitted.await {
         Ok(admitted) => admitted,
         Err(refusal) => return refuse(&shared, &peer, refusal),
     };
-    // The default buffers would take 256 KiB for each agent.
-    let upgrade = upgrade.read_buffer_size(4096).write_buffer_size(0);
-    upgrade.max_message_size(MAX_REPORT_BYTES).max_frame_size(MAX_REPORT_BYTES).on_upgrade(move |socket| async move {
+    tokio::spawn(async move {
+        let Some(socket) = opened.await else { return };
         let (name, bell, content) = (bearer.name.clone(), shared.seats.take(&bearer.name), BTreeSet::new());
         let mut session = Session {
             shared: shared.clone(),
@@ -106,12 +106,13 @@ pub async fn connect(
         }
         shared.metrics.agents.dec();
         shared.seats.leave(&name, &session.bell);
-    })
+    });
+    response
 }
 
 impl Session {
     async fn run(&mut self) -> Result<()> {
-        let first = text(timeout(self.lease, self.socket.recv()).await?)?;
+        let first = text(timeout(self.lease, self.socket.next()).await?)?;
         let Some(FromAgent::Hello { versions, content }) = first.as_deref().map(read).transpose()? else {
             bail!(RefusalReason::BadRequest.because("the first message must be a hello"));
         };
@@ -123,7 +124,7 @@ impl Session {
             let ping = pinged + self.lease / 3;
             tokio::select! {
                 biased;
-                message = self.socket.recv() => {
+                message = self.socket.next() => {
                     heard = Instant::now();
                     if let Some(text) = text(message)?
                         && (text.starts_with(r#"{"type":"report","#) || matches!(read(&text)?, FromAgent::Report { .. }))
@@ -210,18 +211,18 @@ impl Session {
 
     async fn send(&mut self, body: impl Serialize) -> Result<()> {
         self.sequence += 1;
-        let text = serde_json::to_string(&Envelope {
+        let json = serde_json::to_vec(&Envelope {
             epoch: self.shared.epoch,
             sequence: self.sequence,
             now: Time::now(),
             body,
         })?;
-        Ok(timeout(self.lease, self.socket.send(Message::text(text))).await??)
+        Ok(timeout(self.lease, socket::send(&mut self.socket, &json)).await??)
     }
 }
 
 /// `None` for a heartbeat.
-fn text(message: Option<Result<Message, axum::Error>>) -> Result<Option<Utf8Bytes>> {
+fn text(message: Option<Result<Message, tungstenite::Error>>) -> Result<Option<Utf8Bytes>> {
     match message.context("the agent hung up")?? {
         Message::Text(text) => Ok(Some(text)),
         Message::Close(_) => bail!("the agent hung up"),

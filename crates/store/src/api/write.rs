@@ -34,7 +34,7 @@ impl Store {
     ) -> Result<Response, Error> {
         let (kind, mut key) = (call.kind, call.key.clone());
         let form = match (caller, attempt.verb) {
-            (Caller::Hub, "create" | "update") if call.text("dryRun").is_empty() => Form::for_hub(kind),
+            (Caller::Hub, "create" | "update") if call.text("dryRun").is_empty() => Form::for_hub(kind, call.to_status),
             _ => Form::Whole,
         };
         let sent = || match form {
@@ -144,7 +144,9 @@ fn propose(caller: &Caller, call: &Call, key: &Key, verb: &Verb, old: &Value) ->
     }
     let mut problems = match caller {
         // The hub builds these from the very types that the schema comes from.
-        Caller::Hub if kind.class == Class::Internal => Problems::default(),
+        Caller::Hub if kind.class == Class::Internal || call.to_status && matches!(verb, Verb::Update(_)) => {
+            Problems::default()
+        }
         _ if call.to_status => shape(kind, &mut sent),
         _ => admit(kind, &mut sent),
     };
