@@ -6,7 +6,7 @@ use serde_json::Value;
 use waveguide_api::kinds::{KINDS, Kind};
 use waveguide_api::resources::*;
 use waveguide_api::validate::{Problems, admit};
-use waveguide_api::{Key, MAX_OBJECT_BYTES};
+use waveguide_api::{Key, MAX_OBJECT_BYTES, Object};
 use waveguide_policy::place::{cel_fault, template_faults};
 
 use crate::Source;
@@ -105,6 +105,12 @@ fn one<'a>(source: &'a Source, terms: &Terms, problems: &mut Problems) -> Option
     }
     if let Some(policy) = kind.is::<Policy>().then(|| serde_json::from_value(checked.clone()).ok()).flatten() {
         template_faults(&policy, problems);
+        if policy.annotation(WAVE).is_some_and(|wave| wave.trim().parse::<i64>().is_err()) {
+            problems.warn(
+                format!("metadata.annotations.{WAVE}"),
+                "is no whole number, so new sites will wait for this policy",
+            );
+        }
     }
     match body.to_string().len() {
         size if size > MAX_OBJECT_BYTES => {

@@ -47,7 +47,13 @@ pub fn build(path: &Path, options: &Options) -> Result<Built> {
         for file in files {
             for source in tree.read(&file)? {
                 source.require_kind()?;
-                objects.extend(generate(&tree, folder, &source)?.unwrap_or_else(|| vec![source]));
+                let generated = generate(&tree, folder, &source)?;
+                if generated.is_some() && path.is_dir() {
+                    tree.warn(
+                        source.error("", "is run, as its folder has no kustomization.yaml to say which files count"),
+                    );
+                }
+                objects.extend(generated.unwrap_or_else(|| vec![source]));
             }
         }
         if objects.is_empty() {

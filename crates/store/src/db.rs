@@ -63,6 +63,8 @@ impl Db {
         }
         connection.pragma_update(None, "journal_mode", "WAL")?;
         connection.pragma_update(None, "synchronous", "FULL")?;
+        // A longer log writes a page that changes often back fewer times.
+        connection.pragma_update(None, "wal_autocheckpoint", 8000)?;
         Migrations::from_slice(MIGRATIONS).to_latest(&mut connection)?;
         Ok(Self(connection))
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use waveguide_api::kinds::Kind;
-use waveguide_api::resources::{Assignment, Ledger, TargetReport};
+use waveguide_api::resources::{Assignment, Event, Ledger, TargetReport};
 
 const HEAD: [&str; 3] = ["apiVersion", "kind", "metadata"];
 
@@ -19,7 +19,12 @@ pub enum Form {
 impl Form {
     /// For what the hub sends. Statuses and these kinds are most of its writes, and hold no free-form value.
     pub fn for_hub(kind: &Kind, to_status: bool) -> Self {
-        if to_status || kind.is::<TargetReport>() || kind.is::<Assignment>() || kind.is::<Ledger>() {
+        if to_status
+            || kind.is::<TargetReport>()
+            || kind.is::<Assignment>()
+            || kind.is::<Ledger>()
+            || kind.is::<Event>()
+        {
             Self::Shallow
         } else {
             Self::Whole

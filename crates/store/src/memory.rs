@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::{Notify, watch};
 use waveguide_api::kinds::{KINDS, Kind};
 use waveguide_api::resources::Event;
@@ -22,6 +22,7 @@ pub struct Stored {
     pub key: Key,
     pub uid: String,
     pub revision: u64,
+    generation: i64,
     pub labels: Labels,
     /// The UIDs of its owners. Empty if any is of a kind that this store cannot know about.
     pub owners: Vec<String>,
@@ -43,12 +44,19 @@ impl Stored {
             key: Key::new(text("namespace"), text("name")),
             uid: text("uid").into(),
             revision: text("resourceVersion").parse().unwrap_or_default(),
+            generation: meta["generation"].as_i64().unwrap_or_default(),
             labels: Labels::deserialize(&meta["labels"]).unwrap_or_default(),
             owners: owners.unwrap_or_default(),
             created: Time::parse(text("creationTimestamp")).unwrap_or_default(),
             deleting: meta["deletionTimestamp"].is_string(),
             packed,
         }
+    }
+
+    /// Only the metadata that the store itself sets.
+    pub fn stub(&self) -> Value {
+        let (uid, revision) = (&self.uid, self.revision.to_string());
+        json!({"metadata": {"uid": uid, "resourceVersion": revision, "generation": self.generation, "creationTimestamp": self.created}})
     }
 
     pub fn value(&self) -> Value {

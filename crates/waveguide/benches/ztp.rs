@@ -68,11 +68,6 @@ fn main() -> ExitCode {
     hub.shows(FLEET, "/status/compliance/nonCompliant", 1);
     let [renders, deliveries] = [0, 1].map(|at| counts()[at] - before[at]);
 
-    println!(
-        hub.metric("agent_reports_total"),
-        hub.metric("engine_round_seconds_count"),
-        0
-    );
     let megabytes = hub.process.peak_megabytes();
     println!("all were ztp-done {seconds:.1} s after the simulator started (target: {MOST_SECONDS} s)");
     println!("by then the hub had used {:.0} s of CPU, and the simulator {:.0} s", cpu[0], cpu[1]);

@@ -26,11 +26,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let cli = cli::Cli::parse();
-    // Huge pages make a whole fleet's work a fifth faster. Anything smaller would only grow by them.
-    _ = rustix::thread::disable_transparent_huge_pages(!matches!(
-        cli.command,
-        cli::Command::Hub(_) | cli::Command::Sim(_)
-    ));
+    // Huge pages make a simulated fleet a fifth faster. Anything else would mostly grow by them.
+    if !matches!(cli.command, cli::Command::Sim(_)) {
+        _ = rustix::thread::disable_transparent_huge_pages(true);
+    }
     let result = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(commands::run(cli));
         runtime.shutdown_timeout(std::time::Duration::from_secs(2));

@@ -135,10 +135,10 @@ impl View {
     pub fn first_contact(
         &self,
         cluster: &ManagedCluster,
-        sources: &Objects<GitSource>,
+        origins: first_contact::Origins,
         running: usize,
     ) -> Option<Wait> {
-        match first_contact::consider(cluster, &self.world(), sources.values().map(|it| &**it), running) {
+        match first_contact::consider(cluster, &self.world(), origins, running) {
             Contact::Waits(wait) => Some(wait),
             Contact::Begins(_) | Contact::Replaces => {
                 Some(Reason::Starting.because("the hub is making sure that it has the latest policies"))

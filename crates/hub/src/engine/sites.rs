@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use waveguide_api::resources::*;
 use waveguide_api::{Condition, Key, Object, Time};
 use waveguide_gitops::site;
-use waveguide_planner::cgu::first_contact::{self, Contact};
+use waveguide_planner::cgu::first_contact::{self, Contact, Origins};
 
 use super::snapshot::Changes;
 use super::{Engine, RETRY, written};
@@ -130,15 +130,13 @@ impl Engine {
             if running >= first_contact::MOST_AT_ONCE && !world.upgrades.contains_key(&first_contact::key(name)) {
                 continue;
             }
-            let (joined_at, sources) =
-                (report.identity.joined_at.unwrap_or_default(), self.view.sources.values().map(|it| &**it));
-            match first_contact::consider(cluster, &world, sources, running) {
+            let joined_at = report.identity.joined_at.unwrap_or_default();
+            let origins = Origins { sources: &self.view.sources, placements: &self.view.placements };
+            match first_contact::consider(cluster, &world, origins, running) {
                 Contact::Begins(_)
                     if now.since(joined_at) < SETTLING.as_secs() as i64 || self.site_job(name).is_some() => {}
-                // It may be in a commit that was pushed since the last fetch.
-                Contact::Begins(_)
-                    if !first_contact::is_known(cluster, &world)
-                        && !self.shared.git.have_fetched_after(&self.view.sources, joined_at) => {}
+                // Its policies may be in a commit that was pushed since the last fetch.
+                Contact::Begins(_) if !self.shared.git.have_fetched_after(&self.view.sources, joined_at) => {}
                 contact @ (Contact::Begins(_) | Contact::Replaces) => {
                     running += 1;
                     all.insert(name.clone(), contact);

@@ -75,16 +75,18 @@ async fn follow(shared: Arc<Shared>, client: kube::Client, key: Key) {
         let asked =
             Some((source.metadata.generation, source.requested(), source.annotation(APPROVE_PRUNE).map(String::from)));
         let is_wanted = (began.0..Time::now().0).contains(&shared.git.wanted_after.lock().0);
-        if asked == seen && Instant::now() < due && !is_wanted {
+        let is_early = asked == seen && Instant::now() < due;
+        if is_early && !is_wanted {
             tokio::time::sleep(POLL).await;
             continue;
         }
         (seen, began) = (asked, Time::now());
-        let is_final = sync::run(&shared, &client, &source, &mut desired).await;
+        let is_final = sync::run(&shared, &client, &source, &mut desired, is_early).await;
         shared.git.fetched_at.lock().insert(source.id().into(), began);
         let seconds =
             source.spec.interval.as_ref().and_then(|interval| interval.seconds().ok()).unwrap_or(DEFAULT_INTERVAL);
         let interval = Duration::from_secs(seconds.max(1) as u64);
-        due = Instant::now() + if is_final { interval } else { interval.min(RETRY) };
+        let next = Instant::now() + if is_final { interval } else { interval.min(RETRY) };
+        due = if is_early { due.min(next) } else { next };
     }
 }

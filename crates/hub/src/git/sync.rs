@@ -48,15 +48,17 @@ pub(super) struct Sync<'a> {
     pub status: GitSourceStatus,
 }
 
-/// `kept` is the last build that worked, with its generation. Says whether trying again soon would be pointless.
+/// `kept` is the last build that worked, with its generation. With `only_news`, a commit that is in force is not
+/// checked again. Says whether trying again soon would be pointless.
 pub async fn run(
     shared: &Shared,
     client: &kube::Client,
     source: &GitSource,
     kept: &mut Option<(Option<i64>, Arc<Desired>)>,
+    only_news: bool,
 ) -> bool {
     let mut sync = Sync { shared, client, source, status: source.status.clone() };
-    let (result, status) = (sync.all(kept).await, &mut sync.status);
+    let (result, status) = (sync.all(kept, only_news).await, &mut sync.status);
     let short = |commit: &str| clip(commit, 12).to_owned();
     let condition = match (&result, &status.pending_prune) {
         _ if source.spec.suspend => Condition::new(CONDITION_SYNCED, None, "Suspended", "spec.suspend is true"),
@@ -123,7 +125,7 @@ impl Sync<'_> {
         Ok(secret.data.into_iter().map(|(key, text)| (key, String::from_utf8_lossy(&decode(text)).into())).collect())
     }
 
-    async fn all(&mut self, kept: &mut Option<(Option<i64>, Arc<Desired>)>) -> Result<(), Halt> {
+    async fn all(&mut self, kept: &mut Option<(Option<i64>, Arc<Desired>)>, only_news: bool) -> Result<(), Halt> {
         let (shared, source) = (self.shared, self.source);
         if source.spec.suspend {
             return Ok(());
@@ -140,6 +142,11 @@ impl Sync<'_> {
             (known.as_ref().map(|it| it.commit.clone()).unwrap_or_default(), stop.clone().drop_guard());
         let checkout = tokio::task::spawn_blocking(move || desired::fetch(&spec, &credentials, &commit, &stop)).await;
         let checkout = checkout.map_err(|error| error.to_string()).flatten().map_err(|why| halt("FetchFailed", why))?;
+
+        if only_news && checkout.is_none() && source.synced().is_some_and(Condition::is_true) {
+            *kept = known.map(|desired| (source.metadata.generation, desired));
+            return Ok(());
+        }
 
         let _turn = shared.git.turn.lock().await;
         let (spec, fallback, is_on_etcd) = (source.spec.clone(), shared.git.source_crs.clone(), shared.store.is_none());

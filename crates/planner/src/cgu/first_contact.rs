@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 use waveguide_api::resources::*;
-use waveguide_api::{Key, Labels, Object, names};
+use waveguide_api::{Condition, Key, Labels, Object, names};
 
 use super::Notice;
-use crate::{Presence, Reason, Wait, World};
+use crate::{Objects, Presence, Reason, Wait, World};
 
 /// An annotation of the upgrade: the [`Identity::new_site`] that it is for.
 pub const JOIN: &str = "waveguide.dev/join";
@@ -97,19 +97,37 @@ fn unsynced(source: &GitSource, is_known: bool) -> Option<Wait> {
 }
 
 /// Whether someone has said what the site is: it has labels beyond the hub's own, and a policy with a wave.
-pub fn is_known(cluster: &ManagedCluster, world: &World) -> bool {
+fn is_known(cluster: &ManagedCluster, world: &World) -> bool {
     let is_hubs = |key: &str| FACT_LABELS.contains(&key) || ["name", CLUSTER_SET_LABEL, ZTP_RUNNING].contains(&key);
     !cluster.label_map().keys().all(|key| is_hubs(key))
         && waves(world, cluster.name()).is_ok_and(|(waved, _)| !waved.is_empty())
 }
 
+/// Why a Placement that is meant for the site, and that places a policy with a wave, can select nothing.
+fn unplaced(placement: &Placement, cluster: &ManagedCluster, world: &World) -> Option<Wait> {
+    let is_fault = |it: &&Condition| {
+        ["NoManagedClusterSetBindings", "NoIntersection", "Misconfigured"].contains(&it.reason.as_str())
+    };
+    let (fault, predicates) = (placement.status.conditions.iter().find(is_fault)?, &placement.spec.predicates);
+    let is_meant = predicates.is_empty()
+        || predicates.iter().any(|it| it.required_cluster_selector.label_selector.matches(cluster.label_map()));
+    let mut policies = world
+        .policies
+        .values()
+        .filter(|it| it.ns() == placement.ns() && !it.spec.disabled && it.annotation(WAVE).is_some());
+    (is_meant && policies.any(|policy| policy.status.placement.iter().any(|by| by.placement == placement.name())))
+        .then(|| Reason::AwaitingPolicies.because(format!("the Placement {}: {}", placement.key(), fault.message)))
+}
+
+/// What the hub holds, besides the [`World`], that a site's policies come from.
+#[derive(Clone, Copy)]
+pub struct Origins<'a> {
+    pub sources: &'a Objects<GitSource>,
+    pub placements: &'a Objects<Placement>,
+}
+
 /// `running` counts the first contacts that have not ended.
-pub fn consider<'a>(
-    cluster: &ManagedCluster,
-    world: &World,
-    sources: impl IntoIterator<Item = &'a GitSource>,
-    running: usize,
-) -> Contact {
+pub fn consider(cluster: &ManagedCluster, world: &World, origins: Origins, running: usize) -> Contact {
     let name = cluster.name();
     let report = world.reports.get(&cluster.key());
     let Some(report) = report.filter(|_| !cluster.label_map().contains_key(ZTP_DONE) && !cluster.is_deleting()) else {
@@ -129,7 +147,8 @@ pub fn consider<'a>(
         return awaiting("the hub has yet to render its policies");
     }
     let is_known = is_known(cluster, world);
-    if let Some(wait) = sources.into_iter().find_map(|source| unsynced(source, is_known)) {
+    let unplaced = || origins.placements.values().find_map(|placement| unplaced(placement, cluster, world));
+    if let Some(wait) = origins.sources.values().find_map(|source| unsynced(source, is_known)).or_else(unplaced) {
         return Contact::Waits(wait);
     }
     match waves(world, name) {

@@ -56,7 +56,12 @@ impl Store {
         }
         loop {
             let stored = self.memory.get(kind, &key);
-            let old = stored.as_ref().and_then(|stored| form.read(&stored.packed.json()).ok()).unwrap_or_default();
+            let old = match &stored {
+                None => Value::Null,
+                // The hub replaces these only when they differ, so comparing would be wasted.
+                Some(stored) if form == Form::Shallow && !call.to_status && !stored.deleting => stored.stub(),
+                Some(stored) => form.read(&stored.packed.json()).unwrap_or_default(),
+            };
             let (object, problems) = propose(caller, call, &key, &verb, &old)?;
             if matches!((caller, &verb), (Caller::User { .. }, Verb::Update(_) | Verb::Patch(_))) {
                 attempt.changed = rules::changed_paths(&old, &object);

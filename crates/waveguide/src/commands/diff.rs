@@ -45,7 +45,9 @@ pub async fn run(hub: &Hub, flags: Diff) -> Result<bool> {
                 "{name}{}",
                 if availability == "Available" { String::new() } else { format!(" (as last reported; {why})") }
             );
-            judgements.iter().for_each(|judged| print(&view, judged));
+            for judged in &judgements {
+                print(judged, rendered(hub, &view, name, &judged.policy).await.as_ref());
+            }
         }
         clusters.push(json!({"name": name, "availability": availability, "policies": Vec::from_iter(judgements.iter().map(to_json))}));
     }
@@ -72,9 +74,20 @@ fn to_json(judged: &Judgement) -> Value {
     json!({"policy": judged.policy, "compliant": judged.compliant, "messages": messages, "objects": objects})
 }
 
-fn print(view: &View, judged: &Judgement) {
-    let policy =
-        judged.policy.split_once('/').and_then(|(namespace, name)| view.policies.get(&Key::new(namespace, name)));
+/// The policy with its hub templates rendered for the cluster. One with a secret in it is left as it was written.
+async fn rendered(hub: &Hub, view: &View, cluster: &str, policy: &str) -> Option<Policy> {
+    let (namespace, name) = policy.split_once('/')?;
+    let mut policy = Policy::clone(view.policies.get(&Key::new(namespace, name))?);
+    let assigned = view.estate.assignments.get(&Key::global(cluster)).and_then(|it| it.latest(&policy.key().dotted()));
+    if let Some(assigned) = assigned.filter(|it| !it.source.is_empty())
+        && let Ok(PolicyContent { spec, in_secret: false, .. }) = hub.need(&Key::global(&assigned.content)).await
+    {
+        policy.spec.templates = spec.templates;
+    }
+    Some(policy)
+}
+
+fn print(judged: &Judgement, policy: Option<&Policy>) {
     say!("  {}: {}", judged.policy, verdict(judged.compliant));
     if judged.compliant.is_none() {
         say!("    the cluster has not judged the current revision");
@@ -84,6 +97,6 @@ fn print(view: &View, judged: &Judgement) {
         if drifted(template).next().is_none() || drifted(template).any(|object| object.properties.change.is_none()) {
             indented(template.message(), 4);
         }
-        changes::print(template, policy.map(|policy| &**policy), 4);
+        changes::print(template, policy, 4);
     }
 }

@@ -18,14 +18,14 @@ use crate::progress::Summary;
 use crate::view::{View, newer};
 
 pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result<()> {
-    let (view, placements, sources) = tokio::try_join!(View::whole(hub), hub.all::<Placement>(), newer(hub))?;
+    let (view, placements, sources) = tokio::try_join!(View::whole(hub), newer::<Placement>(hub), newer(hub))?;
     let is_shown = |of: &str| namespace.as_ref().is_none_or(|only| only == of);
     let policies = Vec::from_iter(view.policies.values().filter(|policy| is_shown(policy.ns())));
     let upgrades = view.upgrades.values().map(|upgrade| Summary::of(upgrade));
     let rollouts = upgrades.chain(view.estate.rollouts.values().map(|rollout| Summary::of_rollout(rollout)));
     let rollouts = Vec::from_iter(rollouts.filter(|summary| is_shown(&summary.namespace)));
 
-    let unsatisfied = placements.iter().filter(|placement| is_shown(placement.ns())).filter_map(|placement| {
+    let unsatisfied = placements.values().filter(|placement| is_shown(placement.ns())).filter_map(|placement| {
         let condition =
             Condition::find(&placement.status.conditions, CONDITION_SATISFIED).filter(|it| !it.is_true())?;
         Some(format!("Placement {}: {}", placement.key(), condition.message))
@@ -49,7 +49,7 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
         );
     }
 
-    warnings.extend(first_contacts(&view, &sources));
+    warnings.extend(first_contacts(&view, first_contact::Origins { sources: &sources, placements: &placements }));
 
     // Counted from the reports: a Policy's own status lags a little, and leaves out clusters that are offline.
     let mut counts = BTreeMap::<String, Counts>::new();
@@ -111,11 +111,11 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
 }
 
 /// The sites whose first contact waits, or leaves a policy out.
-fn first_contacts(view: &View, sources: &Objects<GitSource>) -> impl Iterator<Item = String> {
+fn first_contacts(view: &View, origins: first_contact::Origins) -> impl Iterator<Item = String> {
     let (mut groups, running) = (BTreeMap::<String, Vec<&str>>::new(), first_contact::running(&view.world()));
     for cluster in view.clusters.values() {
         let waits = view
-            .first_contact(cluster, sources, running)
+            .first_contact(cluster, origins, running)
             .map(|wait| format!("waits: {}: {}", wait.reason, wait.message));
         let upgrade =
             view.upgrades.get(&first_contact::key(cluster.name())).filter(|it| !it.status.phase().has_ended());

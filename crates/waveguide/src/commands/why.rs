@@ -45,7 +45,8 @@ pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
     }
     let mut remarks = survey.terrain.id(&name).map(|id| limits.remarks(id)).unwrap_or_default();
     let (sources, running) = (newer(hub).await?, first_contact::running(&world));
-    let contact = view.clusters.get(&key).and_then(|cluster| view.first_contact(cluster, &sources, running));
+    let origins = first_contact::Origins { sources: &sources, placements: &newer(hub).await? };
+    let contact = view.clusters.get(&key).and_then(|cluster| view.first_contact(cluster, origins, running));
     let left_out = view.upgrades.get(&first_contact::key(&name)).and_then(|upgrade| upgrade.annotation(LEFT_OUT));
     remarks.extend(
         left_out.map(|names| format!("Its first contact leaves out these policies, as they have no wave: {names}.")),

@@ -79,7 +79,7 @@ fn a_site_is_not_done_while_its_policies_are_unknown() {
     hub.apply(&config_map("values", "x"));
     is_done(&hub, "new-1");
 
-    // Nobody has declared this one, so the hub fetches before it settles on a list.
+    // The hub fetches before it settles on a list.
     repository.write("q.yaml", &waved("q", "2"));
     repository.push();
     let _other = new_site(&hub, "other", "");
@@ -105,4 +105,16 @@ fn the_agents_manifest_installs_and_its_token_joins() {
     hub.waveguide("agent manifest --join x").says(2, "not a join token");
     hub.shows(&format!("{FIRST_CONTACTS}/oslo"), "/status/clusters/0/state", "complete");
     is_done(&hub, "oslo");
+}
+
+#[test]
+fn a_site_waits_for_a_placement_that_can_select_nothing() {
+    let hub = Hub::start(Store::Embedded);
+    hub.apply(&waved("p", "1"));
+    hub.waveguide("delete managedclustersetbinding global").ok();
+    until("the Placement says so", || hub.waveguide("get placements").out.contains("NoManagedClusterSetBindings"));
+    let _site = new_site(&hub, "new", "");
+    until("it waits", || hub.waveguide("why new-1").out.contains("No cluster set is bound"));
+    hub.apply("{apiVersion: cluster.open-cluster-management.io/v1beta2, kind: ManagedClusterSetBinding, metadata: {name: global}, spec: {clusterSet: global}}");
+    hub.shows(&format!("{FIRST_CONTACTS}/new-1"), "/spec/managedPolicies", json!(["p"]));
 }

@@ -106,7 +106,7 @@ fn margin(c: &Call) -> usize {
 fn indent(text: &str, spaces: usize) -> Outcome<String> {
     fits(spaces)?;
     let pad = " ".repeat(spaces);
-    Ok(replace(text, "\n", &format!("\n{pad}")).map(|text| pad + &text)?)
+    replace(text, "\n", &format!("\n{pad}")).map(|text| pad + &text)
 }
 
 fn join(texts: &[Rc<str>], separator: &str) -> Outcome {
