@@ -36,7 +36,7 @@ impl HubContext {
         let mut declared = Declared::default();
         for (source, is_stated) in beside.iter().map(|it| (it, false)).chain(stated.iter().map(|it| (it, true))) {
             let (kind, mut problems, mut object) = (source.text("/kind"), Problems::default(), source.value.clone());
-            if !READ.contains(&kind) && !(is_stated && OF_THE_CLUSTER.contains(&kind)) {
+            if !(READ.contains(&kind) || is_stated && OF_THE_CLUSTER.contains(&kind)) {
                 continue;
             }
             if let Some(kind) = source.kind(&mut problems) {

@@ -8,7 +8,7 @@ use serde_json::json;
 use waveguide_api::resources::*;
 use waveguide_api::{Condition, Object, Time, clip};
 use waveguide_planner::cgu::{self, first_contact};
-use waveguide_planner::{Objects, Survey, soundness};
+use waveguide_planner::{Survey, soundness};
 
 use super::sync;
 use crate::cli::Output;
