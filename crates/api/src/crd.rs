@@ -3,11 +3,25 @@
 use serde_json::{Value, json};
 
 use crate::kinds::{KINDS, Kind};
-use crate::resources::{ClusterGroupUpgrade, Credential};
+use crate::resources::*;
 
 pub fn all() -> Vec<Value> {
     // There, credentials are ServiceAccounts.
     KINDS.iter().filter(|kind| !kind.is_built_in() && !kind.is::<Credential>()).map(definition).collect()
+}
+
+/// Those that an OCM hub lacks, and that `hub --ocm` can use.
+pub fn for_ocm() -> Vec<Value> {
+    let kinds = [
+        Kind::of::<ManagedNode>(),
+        Kind::of::<Topology>(),
+        Kind::of::<DisruptionBudget>(),
+        Kind::of::<MaintenanceWindow>(),
+        Kind::of::<Assignment>(),
+        Kind::of::<Ledger>(),
+        Kind::of::<Rollout>(),
+    ];
+    kinds.map(definition).into()
 }
 
 fn definition(kind: &Kind) -> Value {
@@ -22,7 +36,8 @@ fn definition(kind: &Kind) -> Value {
             ("manifestWorkTemplates", "size(self) == 0"),
             ("preCachingConfigRef", "!has(self.name) || size(self.name) == 0"),
         ] {
-            let message = format!("{field} is not supported yet; remove it");
+            let when = if field == "manifestWorkTemplates" { "yet without an OCM hub" } else { "yet" };
+            let message = format!("{field} is not supported {when}; remove it");
             spec[field]["x-kubernetes-validations"] = json!([{"rule": rule, "message": message}]);
         }
     }

@@ -282,12 +282,7 @@ impl Kind {
 
     /// The URL path of the collection, or of one object in it. An empty namespace means all of them.
     pub fn path(&self, namespace: &str, name: &str) -> String {
-        let mut path = format!("/{}/{}", if self.group.is_empty() { "api" } else { "apis" }, self.api_version());
-        if self.is_namespaced() && !namespace.is_empty() {
-            path += &format!("/namespaces/{namespace}");
-        }
-        path += &format!("/{}", self.plural);
-        if name.is_empty() { path } else { format!("{path}/{name}") }
+        crate::meta::path(&self.api_version(), self.plural, if self.is_namespaced() { namespace } else { "" }, name)
     }
 }
 

@@ -37,6 +37,12 @@ pub trait Object:
     const PLURAL: &str;
     const SCOPE: Scope;
 
+    /// The URL path of the collection, or of one object in it. An empty namespace means all of them.
+    fn path(namespace: &str, name: &str) -> String {
+        let namespace = if Self::SCOPE == Scope::Namespaced { namespace } else { "" };
+        path(&Self::api_version(&()), Self::PLURAL, namespace, name)
+    }
+
     /// An empty object with this identity.
     fn at(key: &Key) -> Self {
         let mut object = Self::default();
@@ -93,6 +99,12 @@ pub trait Object:
     fn is_owned_by(&self, owner: &impl Object) -> bool {
         self.meta().owner_references.iter().flatten().any(|reference| reference.uid == owner.id())
     }
+}
+
+pub(crate) fn path(api_version: &str, plural: &str, namespace: &str, name: &str) -> String {
+    let root = if api_version.contains('/') { "apis" } else { "api" };
+    let part = |prefix: &str, text: &str| if text.is_empty() { String::new() } else { format!("{prefix}{text}") };
+    format!("/{root}/{api_version}{}/{plural}{}", part("/namespaces/", namespace), part("/", name))
 }
 
 /// An object's place within its kind. The namespace is empty for a cluster-scoped object.

@@ -127,6 +127,14 @@ pub enum FromHub {
     Orders {
         orders: Orders,
     },
+    /// Sent when the set of hubs changes.
+    Peers {
+        /// Where the hubs are.
+        addresses: Vec<String>,
+        /// While there is another hub to go to, the agent leaves after this much silence. The hub then pings three
+        /// times as often.
+        silence_seconds: Option<u64>,
+    },
     /// The last message.
     Refused {
         refusal: Refusal,

@@ -7,6 +7,7 @@ use waveguide_api::{Key, Time};
 
 use crate::clock::Clock;
 use crate::gate::{self, Want};
+use crate::world::WORK_STEP;
 use crate::{Presence, Reason, Verdict, Wait, World};
 
 pub struct Plan<'a> {
@@ -28,7 +29,7 @@ pub struct Plan<'a> {
 }
 
 pub struct Step {
-    /// `<namespace>.<name>`.
+    /// `<namespace>.<name>`, or `work:<name>` for a ManifestWork.
     pub policy: String,
     pub soak: Option<i64>,
 }
@@ -74,10 +75,11 @@ impl Plan<'_> {
         self.batches.get(number.wrapping_sub(1)).map_or(&[], Vec::as_slice)
     }
 
-    /// The targets of earlier batches that would need work again.
+    /// The targets of earlier batches that would need work again. A ManifestWork is gone by then, and is not checked.
     pub fn lapsed<'a>(&'a self, world: &'a World, batch: usize) -> impl Iterator<Item = &'a String> {
         let earlier = self.batches.iter().take(batch.saturating_sub(1)).flatten();
-        earlier.filter(|target| self.steps.iter().any(|step| world.verdict(target, &step.policy).needs_work()))
+        let policies = || self.steps.iter().filter(|step| !step.policy.starts_with(WORK_STEP));
+        earlier.filter(move |target| policies().any(|step| world.verdict(target, &step.policy).needs_work()))
     }
 }
 
@@ -151,7 +153,7 @@ impl Run {
         self.members.values().all(|member| *member == Member::Done)
     }
 
-    fn next_batch(&mut self, plan: &Plan, now: Time, log: &mut Vec<Happened>) {
+    pub(crate) fn next_batch(&mut self, plan: &Plan, now: Time, log: &mut Vec<Happened>) {
         self.clock.set_paused(false, self.batch, now);
         (self.batch, self.batch_started) = (self.batch + 1, now);
         self.members = plan.batch(self.batch).iter().map(|target| (target.clone(), Member::Waiting)).collect();
@@ -216,6 +218,9 @@ impl Run {
             (Presence::Deleted | Presence::Unknown, ..) => return gate::absence(world, target),
             (Presence::NeverJoined, ..) => Reason::Offline.because("no agent has joined for it"),
             (Presence::Offline, ..) => Reason::Offline.because("its agent is away, or cannot reach its API server"),
+            _ if let Some(work) = step.policy.strip_prefix(WORK_STEP) => {
+                Reason::Remediating.because(format!("its ManifestWork {work} is not done yet"))
+            }
             (_, Verdict::Unplaced, _) => {
                 Reason::PolicyUnplaced.because(format!("the policy {policy} is deleted, disabled or placed nowhere"))
             }
@@ -243,7 +248,7 @@ fn climb(plan: &Plan, world: &World, target: &str, from: usize, mut since: Optio
         let stop = |compliant_since| Member::At { step, compliant_since };
         match (world.verdict(target, policy), *soak) {
             (Verdict::Unbound, _) => {}
-            (Verdict::Compliant { .. }, _) if world.presence(target) != Presence::Live => return stop(since),
+            (Verdict::Compliant { .. }, _) if !world.is_believed(target) => return stop(since),
             (Verdict::Compliant { .. }, None) => {}
             (Verdict::Compliant { last_lapse }, Some(soak)) => {
                 let began = since.filter(|since| last_lapse <= Some(*since)).unwrap_or(now);

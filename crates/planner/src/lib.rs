@@ -3,6 +3,8 @@
 //! Two front ends say what they want: [`cgu`] runs its kind on the state machine [`batch`], and [`rollout`] slides.
 //! The [`gate`] holds both against the [`limits`] and turns that into grants, and only a grant lets an agent change
 //! anything. A [`Survey`] keeps what they work out of the fleet, so that a decision costs what has changed.
+//!
+//! On an OCM hub there are no agents: [`ocm`] reads that hub's objects as reports, and turns grants into its objects.
 
 pub mod assignment;
 pub mod batch;
@@ -10,6 +12,7 @@ pub mod cgu;
 mod clock;
 pub mod gate;
 pub mod limits;
+pub mod ocm;
 pub mod rollout;
 mod route;
 mod scene;

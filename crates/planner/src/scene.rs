@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Time};
 
+use crate::ocm::Mirror;
 use crate::{Objects, World};
 
 #[derive(Clone, Default)]
@@ -21,6 +22,8 @@ pub struct Estate {
     pub is_partial: bool,
     /// When the hub last could not reach its store, and so could not hear the targets.
     pub deaf_at: Option<Time>,
+    /// Present on an OCM hub.
+    pub ocm: Option<Mirror>,
 }
 
 /// A Rollout's health checks on one target.

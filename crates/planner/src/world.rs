@@ -6,6 +6,9 @@ use std::sync::Arc;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Time};
 
+/// Before a ManifestWork's name, this makes a step of it. No policy's name has a colon.
+pub(crate) const WORK_STEP: &str = "work:";
+
 pub type Objects<T> = BTreeMap<Key, Arc<T>>;
 
 #[derive(Clone, Copy)]
@@ -24,7 +27,7 @@ pub struct World<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Presence {
     Live,
-    /// It was connected to an earlier hub, and has not had time to reach this one.
+    /// The hub that it was connected to is gone, and it has not had time to reach another.
     Unknown,
     /// Its agent is not connected, or cannot reach its API server.
     Offline,
@@ -69,11 +72,23 @@ impl<'a> World<'a> {
             _ if !self.clusters.contains_key(&key) => Presence::Deleted,
             None => Presence::NeverJoined,
             Some(report) if !report.connection.connected => Presence::Offline,
-            Some(report) if report.connection.epoch != self.ledger.epoch => Presence::Unknown,
+            Some(report) if report.relayed.is_none() && !self.ledger.vouches_for(&report.connection) => {
+                Presence::Unknown
+            }
             Some(report) if !report.observed.cluster.error.is_empty() => Presence::Offline,
             Some(_) => Presence::Live,
         };
         (presence, report)
+    }
+
+    fn relayed(&self, target: &str) -> Option<&'a Relayed> {
+        self.reports.get(&Key::global(target))?.relayed.as_ref()
+    }
+
+    /// Whether the target's verdicts count now. An OCM hub's are taken as reported.
+    pub(crate) fn is_believed(&self, target: &str) -> bool {
+        let (presence, report) = self.heard(target);
+        presence == Presence::Live || report.is_some_and(|report| report.relayed.is_some())
     }
 
     pub fn policies_of(&self, target: &str) -> &'a [AssignedPolicy] {
@@ -82,6 +97,10 @@ impl<'a> World<'a> {
 
     /// The target's last word on a policy, whether or not it is connected now.
     pub fn verdict(&self, target: &str, policy: &str) -> Verdict {
+        if let Some(work) = policy.strip_prefix(WORK_STEP) {
+            let is_done = self.relayed(target).is_some_and(|it| it.finished_works.iter().any(|name| name == work));
+            return if is_done { Verdict::Compliant { last_lapse: None } } else { Verdict::Failing };
+        }
         let Some(assigned) = self.policies_of(target).iter().find(|assigned| assigned.name == policy) else {
             return match (self.placed.contains(policy), self.clusters.contains_key(&Key::global(target))) {
                 (false, _) => Verdict::Unplaced,

@@ -1,4 +1,4 @@
-//! The few built-in Kubernetes kinds that the embedded store serves.
+//! The few built-in Kubernetes kinds that the hub uses. The embedded store serves all but the Lease.
 
 use crate::Labels;
 
@@ -63,7 +63,27 @@ resource! {
     }
 }
 
+resource! {
+    /// A claim that lapses unless it is renewed.
+    pub struct Lease("coordination.k8s.io", "v1", "leases", Namespaced) {
+        /// The claim.
+        pub spec: LeaseSpec,
+    }
+}
+
 shapes! {
+    pub struct LeaseSpec {
+        /// Empty once it is given up.
+        pub holder_identity: String,
+        /// How long others wait for a renewal.
+        pub lease_duration_seconds: u32,
+        /// With microseconds.
+        pub acquire_time: Option<String>,
+        /// Likewise.
+        pub renew_time: Option<String>,
+        /// How often it has changed hands.
+        pub lease_transitions: u32,
+    }
     pub struct NamespaceSpec {
         /// Set by Kubernetes.
         pub finalizers: Vec<String>,

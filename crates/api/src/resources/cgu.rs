@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::Opaque;
 use crate::selector::Selector;
 use crate::{Condition, Key, Labels, Time};
 
@@ -72,7 +73,7 @@ shapes! {
         /// Not supported yet: refused when true.
         #[schemars(extend("default" = false))]
         pub backup: bool,
-        /// Not supported yet: refused when set.
+        /// ManifestWorkReplicaSets to roll out in place of policies. Refused except on an OCM hub.
         pub manifest_work_templates: Vec<String>,
     }
 
@@ -140,6 +141,18 @@ shapes! {
         pub clusters: Vec<Outcome>,
         /// Where the upgrade stands.
         pub status: Option<Progress>,
+        /// On an OCM hub, the Placements that were made for it.
+        pub placements: Vec<String>,
+        /// Likewise, the PlacementRules that an older TALM made.
+        pub placement_rules: Vec<String>,
+        /// Likewise, the PlacementBindings.
+        pub placement_bindings: Vec<String>,
+        /// On an OCM hub, the names of its objects, by `<namespace>/<desired name>`.
+        pub safe_resource_names: Labels,
+        /// Kept as TALM left it.
+        pub precaching: Option<Opaque>,
+        /// Kept as TALM left it.
+        pub backup: Option<Opaque>,
     }
 
     pub struct Outcome {
@@ -149,6 +162,15 @@ shapes! {
         pub state: Option<OutcomeState>,
         /// Where a cluster that timed out was stuck.
         pub current_policy: Option<StuckAt>,
+        /// Likewise, in a rollout of ManifestWorks.
+        pub current_manifest_work: Option<StuckAtWork>,
+    }
+
+    pub struct StuckAtWork {
+        /// The template.
+        pub name: String,
+        /// What the cluster reported of its manifests.
+        pub status: Option<Opaque>,
     }
 
     pub struct StuckAt {
@@ -176,6 +198,8 @@ shapes! {
         pub state: Option<MemberState>,
         /// The policy that it is at, from 0.
         pub policy_index: Option<usize>,
+        /// In its place, the template that it is at.
+        pub manifest_work_index: Option<usize>,
         /// When its soak began.
         pub first_compliant_at: Option<Time>,
     }
@@ -190,6 +214,10 @@ impl NamespacedName {
 impl CguSpec {
     pub fn is_canary_batch(&self, batch: &[String]) -> bool {
         matches!(batch, [only] if self.remediation_strategy.canaries.contains(only))
+    }
+
+    pub fn rolls_out_works(&self) -> bool {
+        !self.manifest_work_templates.is_empty()
     }
 
     pub fn is_enabled(&self) -> bool {
@@ -229,6 +257,16 @@ impl CguStatus {
         find("Succeeded").or(self.objection()).or(find("Progressing")).or(self.conditions.last())
     }
 
+    /// Whether it has ended, and all that follows from the end is done.
+    pub fn is_closed(&self) -> bool {
+        self.phase().has_ended() && self.status.as_ref().is_some_and(|progress| progress.completed_at.is_some())
+    }
+
+    /// The members of the running batch.
+    pub fn members(&self) -> impl Iterator<Item = (&String, &MemberProgress)> {
+        self.status.iter().flat_map(|progress| &progress.current_batch_remediation_progress)
+    }
+
     pub fn planned(&self) -> usize {
         self.remediation_plan.iter().map(Vec::len).sum()
     }
@@ -237,5 +275,13 @@ impl CguStatus {
 impl Phase {
     pub fn has_ended(self) -> bool {
         matches!(self, Self::Complete | Self::Failed)
+    }
+}
+
+impl MemberProgress {
+    /// The policy or template that it is at, while it is in progress.
+    pub fn step(&self) -> Option<usize> {
+        (self.state == Some(MemberState::InProgress))
+            .then(|| self.policy_index.or(self.manifest_work_index).unwrap_or(0))
     }
 }

@@ -41,8 +41,12 @@ words! {
 
 shapes! {
     pub struct Grants {
-        /// Raised by each hub before it decides anything.
+        /// Raised by a hub that starts while no other runs.
         pub epoch: u64,
+        /// Raised by each leader before it decides anything, which fences off the one before.
+        pub term: u64,
+        /// On the Kubernetes store, the hubs that are alive. What any other serves is unknown.
+        pub hubs: Vec<String>,
         /// How many grants have been given.
         pub issued: u64,
         /// The rollouts that hold grants, under short keys that keep the object small.
@@ -113,6 +117,12 @@ shapes! {
 }
 
 impl HubInfo {
+    /// The store of an OCM hub, which has no Fleet.
+    pub const OCM: &str = "ocm";
+
+    pub fn is_ocm(&self) -> bool {
+        self.store == Self::OCM
+    }
     pub fn is_embedded(&self) -> bool {
         self.store == "embedded"
     }
@@ -126,6 +136,10 @@ impl Grant {
 }
 
 impl Grants {
+    /// Whether the hub that recorded a connection still runs.
+    pub fn vouches_for(&self, connection: &super::Connection) -> bool {
+        connection.epoch == self.epoch && (connection.hub.is_empty() || self.hubs.contains(&connection.hub))
+    }
     /// A target's grant and who holds it.
     pub fn of(&self, target: &str) -> Option<(&Grant, &Holder)> {
         let grant = self.grants.get(target)?;

@@ -8,6 +8,7 @@ mod config_policy;
 mod fleet;
 pub mod git;
 mod limits;
+pub mod ocm;
 mod placement;
 mod policy;
 mod rollout;

@@ -31,6 +31,9 @@ resource! {
         pub connection: Connection,
         /// What the agent last said.
         pub observed: Observed,
+        /// Present on a report that is made up from what an OCM hub says, and never stored.
+        #[serde(skip)]
+        pub relayed: Option<Relayed>,
     }
 }
 
@@ -78,7 +81,7 @@ words! {
     schemars::JsonSchema,
 )]
 pub struct Stamp {
-    /// Rises whenever a hub takes charge.
+    /// Rises whenever a hub starts while no other runs.
     pub epoch: u64,
     /// Rises within an epoch.
     pub sequence: u64,
@@ -157,6 +160,11 @@ shapes! {
         pub new_site: String,
     }
 
+    pub struct Relayed {
+        /// The names of the cluster's ManifestWorks that are done.
+        pub finished_works: Vec<String>,
+    }
+
     pub struct Connection {
         /// Whether the agent is connected.
         pub connected: bool,
@@ -164,6 +172,8 @@ shapes! {
         pub since: Option<Time>,
         /// The epoch of the hub that serves it.
         pub epoch: u64,
+        /// Which hub that is, where several may run.
+        pub hub: String,
     }
 
     pub struct Observed {

@@ -18,6 +18,8 @@ use serde_json::Value;
 use crate::kinds::Kind;
 use crate::resources::WAVEGUIDE_GROUP;
 
+const WORK_TEMPLATES: &str = "spec.manifestWorkTemplates";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
     /// The object works, perhaps not as meant.
@@ -76,6 +78,11 @@ impl Problems {
 
     pub fn first_error(&self) -> Option<&Problem> {
         self.at_least(Severity::Error).next()
+    }
+
+    /// Drops the refusal of what only an OCM hub can do.
+    pub fn excuse_for_ocm(&mut self) {
+        self.0.retain(|problem| problem.path != WORK_TEMPLATES || !problem.message.contains("OCM hub"));
     }
 
     /// The problems of a typed object.

@@ -3,7 +3,7 @@
 use base64::Engine;
 use serde_json::Value;
 
-use super::Problems;
+use super::{Problems, WORK_TEMPLATES};
 use crate::kinds::Kind;
 use crate::resources::*;
 use crate::selector::{Requirement, Selector};
@@ -149,7 +149,9 @@ impl Check for ClusterGroupUpgrade {
         unbuilt(spec.pre_caching, "spec.preCaching", problems);
         unbuilt(!spec.pre_caching_config_ref.name.is_empty(), "spec.preCachingConfigRef", problems);
         unbuilt(spec.backup, "spec.backup", problems);
-        unbuilt(!spec.manifest_work_templates.is_empty(), "spec.manifestWorkTemplates", problems);
+        if spec.rolls_out_works() {
+            problems.error(WORK_TEMPLATES, "is not supported yet without an OCM hub; remove it");
+        }
         if let Some(Err(why)) = self.annotation(EXPECTED_DURATION).map(crate::time::parse_duration) {
             problems.error(format!("metadata.annotations.{EXPECTED_DURATION}"), why);
         }

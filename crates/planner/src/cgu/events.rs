@@ -60,7 +60,7 @@ impl Notice {
     }
 }
 
-pub(super) fn created(cgu: &ClusterGroupUpgrade) -> Notice {
+pub fn created(cgu: &ClusterGroupUpgrade) -> Notice {
     let note = format!("New ClusterGroupUpgrade found: {}", cgu.name());
     Notice { note, ..Notice::new("CguCreated", "BuildingRemediationPlan", cgu, "") }.with("event-type", "global")
 }

@@ -13,7 +13,7 @@ use crate::{Cause, Reason, Wait, World, gate};
 #[derive(Clone, Debug, PartialEq)]
 pub enum Standing {
     Complete,
-    /// With the policy that it was at.
+    /// With the policy or template that it was at.
     TimedOut(String),
     /// The upgrade ended before the cluster's turn.
     NotReached,
@@ -48,7 +48,13 @@ pub fn standing(cgu: &ClusterGroupUpgrade, world: &World, now: Time) -> BTreeMap
     }
     all.extend(status.clusters.iter().map(|outcome| match outcome.state {
         Some(OutcomeState::Complete) => (outcome.name.clone(), Standing::Complete),
-        _ => (outcome.name.clone(), Standing::TimedOut(outcome.current_policy.clone().unwrap_or_default().name)),
+        _ => {
+            let work = outcome.current_manifest_work.as_ref().map(|work| work.name.clone());
+            (
+                outcome.name.clone(),
+                Standing::TimedOut(work.unwrap_or(outcome.current_policy.clone().unwrap_or_default().name)),
+            )
+        }
     }));
     all
 }

@@ -5,6 +5,7 @@ use waveguide_api::resources::*;
 use waveguide_api::{Condition, Key, Labels, Object, names};
 
 use super::Notice;
+use crate::ocm::Mirror;
 use crate::{Objects, Presence, Reason, Wait, World};
 
 /// An annotation of the upgrade: the [`Identity::new_site`] that it is for.
@@ -29,6 +30,14 @@ pub fn key(cluster: &str) -> Key {
 /// Whether the upgrade is the first contact of that cluster.
 pub fn is_of(upgrade: &ClusterGroupUpgrade, cluster: &str) -> bool {
     upgrade.ns() == ZTP_NAMESPACE && upgrade.name() == cluster && upgrade.annotation(JOIN).is_some()
+}
+
+/// The same on either back end. TALM's has no annotation, and its cluster is its controller.
+pub(crate) fn is_any_of(upgrade: &ClusterGroupUpgrade, cluster: &str) -> bool {
+    let mut owners = upgrade.metadata.owner_references.iter().flatten();
+    is_of(upgrade, cluster)
+        || (upgrade.ns(), upgrade.name()) == (ZTP_NAMESPACE, cluster)
+            && owners.any(|it| it.kind == ManagedCluster::KIND && it.name == cluster && it.controller == Some(true))
 }
 
 /// The labels and annotations that a cluster lacks, given what its agent reports, as a merge patch.
@@ -60,15 +69,17 @@ pub fn marks(cluster: &ManagedCluster, report: &TargetReport) -> Option<Value> {
 
 /// The cluster's inform policies that have a wave, in order, and the names of those that have none.
 pub fn waves(world: &World, cluster: &str) -> Result<(Vec<String>, Vec<String>), Wait> {
+    by_wave(world.policies_of(cluster), |key| world.policies.get(key)?.annotation(WAVE))
+}
+
+fn by_wave<'a>(
+    policies: &[AssignedPolicy],
+    wave: impl Fn(&Key) -> Option<&'a str>,
+) -> Result<(Vec<String>, Vec<String>), Wait> {
     let (mut waved, mut left_out) = (Vec::new(), Vec::new());
-    for bound in world.policies_of(cluster).iter().filter(|bound| bound.action != Some(Action::Enforce)) {
+    for bound in policies.iter().filter(|bound| bound.action != Some(Action::Enforce)) {
         let key = Key::from_dotted(&bound.name).unwrap_or_default();
-        match world
-            .policies
-            .get(&key)
-            .and_then(|policy| policy.annotation(WAVE))
-            .map(|wave| (wave, wave.trim().parse::<i64>()))
-        {
+        match wave(&key).map(|wave| (wave, wave.trim().parse::<i64>())) {
             None => left_out.push(key.to_string()),
             Some((_, Ok(wave))) => waved.push((wave, key.name)),
             Some((wave, Err(_))) => {
@@ -153,10 +164,40 @@ pub fn consider(cluster: &ManagedCluster, world: &World, origins: Origins, runni
     }
     match waves(world, name) {
         Err(wait) => Contact::Waits(wait),
-        Ok(_) if running >= MOST_AT_ONCE => Contact::Waits(
-            Reason::Concurrency.because(format!("{MOST_AT_ONCE} other sites are at their first contact")),
-        ),
-        Ok((policies, left_out)) => Contact::Begins(Box::new(upgrade(cluster, &report.identity, policies, &left_out))),
+        Ok(_) if running >= MOST_AT_ONCE => crowded(),
+        Ok((policies, left_out)) => {
+            let mut upgrade = upgrade(cluster, policies);
+            let left_out = (!left_out.is_empty()).then(|| (LEFT_OUT.into(), left_out.join(", ")));
+            upgrade.metadata.annotations =
+                Some(left_out.into_iter().chain([(JOIN.into(), report.identity.new_site.clone())]).collect());
+            Contact::Begins(Box::new(upgrade))
+        }
+    }
+}
+
+fn crowded() -> Contact {
+    Contact::Waits(Reason::Concurrency.because(format!("{MOST_AT_ONCE} other sites are at their first contact")))
+}
+
+/// Like [`consider`], by TALM's rules.
+pub fn consider_on_ocm(cluster: &ManagedCluster, world: &World, mirror: &Mirror, running: usize) -> Contact {
+    let name = cluster.name();
+    if cluster.label_map().contains_key(ZTP_DONE) || cluster.is_deleting() || world.upgrades.contains_key(&key(name)) {
+        return Contact::Nothing;
+    } else if cluster.available() != Some(true) {
+        return Contact::Waits(Reason::Offline.because("it begins once the cluster is available"));
+    }
+    match by_wave(mirror.copies_of(name), |policy| {
+        mirror.copies.get(&Key::new(name, policy.dotted()))?.annotation(WAVE)
+    }) {
+        Err(wait) => Contact::Waits(wait),
+        Ok(_) if mirror.has_ledger && running >= MOST_AT_ONCE => crowded(),
+        Ok((policies, _)) => {
+            let mut upgrade = upgrade(cluster, policies);
+            upgrade.metadata.owner_references.iter_mut().flatten().for_each(|it| it.block_owner_deletion = Some(true));
+            upgrade.metadata.finalizers = Some(vec![CGU_FINALIZER.into()]);
+            Contact::Begins(Box::new(upgrade))
+        }
     }
 }
 
@@ -178,17 +219,9 @@ pub fn running(world: &World) -> usize {
     all.filter(|(_, upgrade)| !upgrade.status.phase().has_ended() && upgrade.status.objection().is_none()).count()
 }
 
-fn upgrade(
-    cluster: &ManagedCluster,
-    identity: &Identity,
-    managed_policies: Vec<String>,
-    left_out: &[String],
-) -> ClusterGroupUpgrade {
+fn upgrade(cluster: &ManagedCluster, managed_policies: Vec<String>) -> ClusterGroupUpgrade {
     let label = |key: &str| Labels::from([(key.into(), String::new())]);
     let mut upgrade = ClusterGroupUpgrade::at(&key(cluster.name()));
-    let left_out = (!left_out.is_empty()).then(|| (LEFT_OUT.into(), left_out.join(", ")));
-    upgrade.metadata.annotations =
-        Some(left_out.into_iter().chain([(JOIN.into(), identity.new_site.clone())]).collect());
     let owner = waveguide_api::meta::OwnerReference { controller: Some(true), ..cluster.as_owner() };
     upgrade.metadata.owner_references = Some(vec![owner]);
     let spec = &mut upgrade.spec;

@@ -12,18 +12,19 @@ use crate::{Scene, Survey, Verdict};
 
 /// A Rollout with the upgrade's steps and overrides, and no targets yet.
 pub fn as_rollout(cgu: &ClusterGroupUpgrade) -> Rollout {
+    let of_works = cgu.spec.rolls_out_works();
+    let names = if of_works { &cgu.spec.manifest_work_templates } else { &cgu.spec.managed_policies };
     let spec = RolloutSpec {
-        steps: cgu
-            .spec
-            .managed_policies
-            .iter()
-            .map(|name| RolloutStep { policy: name.clone(), ..Default::default() })
-            .collect(),
+        steps: names.iter().map(|name| RolloutStep { policy: name.clone(), ..Default::default() }).collect(),
         expected_duration: cgu.annotation(EXPECTED_DURATION).map(|text| Span(text.into())),
         max_concurrency: Some(Amount::Text("100%".into())),
         ..RolloutSpec::default()
     };
-    Rollout { metadata: cgu.metadata.clone(), spec, ..Rollout::default() }
+    // Every cluster needs every ManifestWork, which a pin without a policy says.
+    let pinned =
+        spec.steps.iter().filter(|_| of_works).map(|step| PinnedStep { step: step.clone(), ..Default::default() });
+    let status = RolloutStatus { pinned: pinned.collect(), ..RolloutStatus::default() };
+    Rollout { metadata: cgu.metadata.clone(), spec, status, ..Rollout::default() }
 }
 
 /// `steps` is [`as_rollout`] with its steps pinned. The error says why no cluster can be selected.

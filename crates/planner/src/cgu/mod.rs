@@ -15,11 +15,14 @@ use waveguide_api::{Condition, Labels, Object, Time};
 use crate::clock::Clock;
 use crate::gate::Held;
 use crate::limits::Limits;
+use crate::ocm::{self, Mirror};
 use crate::{Scene, Survey, World, some};
-pub use events::Notice;
+pub use events::{Notice, created};
 pub use explain::{Standing, cause, impossible, lapsed, standing};
 pub use forecast::{as_rollout, forecast};
 pub use run::{claim, deadline};
+pub(crate) use run::{holder, is_finishing};
+pub(crate) use validate::subscriptions_of;
 
 /// The time that does not count against the timeout, as JSON.
 pub const CLOCK: &str = "waveguide.dev/clock";
@@ -69,6 +72,7 @@ impl Decision {
 struct Draft<'a> {
     cgu: &'a ClusterGroupUpgrade,
     world: &'a World<'a>,
+    ocm: Option<&'a Mirror>,
     held: &'a Held,
     now: Time,
     clock: Clock,
@@ -83,15 +87,34 @@ pub fn decide(cgu: &ClusterGroupUpgrade, world: &World, now: Time) -> Decision {
 
 /// Evaluates an upgrade that is not being deleted. `held` is what the gate last refused.
 pub fn decide_held(cgu: &ClusterGroupUpgrade, world: &World, held: &Held, now: Time) -> Decision {
+    evaluate(cgu, world, None, held, now)
+}
+
+/// Like [`decide_held`], on either back end.
+pub fn decide_in(cgu: &ClusterGroupUpgrade, scene: &Scene, held: &Held, now: Time) -> Decision {
+    evaluate(cgu, &scene.world, scene.ocm.as_ref(), held, now)
+}
+
+fn evaluate(cgu: &ClusterGroupUpgrade, world: &World, ocm: Option<&Mirror>, held: &Held, now: Time) -> Decision {
     let out = Decision { status: cgu.status.clone(), ..Decision::default() };
-    let mut draft = Draft { cgu, world, held, now, clock: clock_of(cgu), waiting: None, out };
+    let mut draft = Draft { cgu, world, ocm, held, now, clock: clock_of(cgu), waiting: None, out };
+    if !draft.phase().has_ended() && !cgu.metadata.finalizers.iter().flatten().any(|it| it == CGU_FINALIZER) {
+        draft.out.add_finalizer = true;
+        draft.out.notices.extend((draft.phase() == Phase::Preparing).then(|| events::created(cgu)));
+    }
     if draft.phase() == Phase::Preparing {
         draft.prepare();
     }
     if draft.phase() == Phase::InProgress {
         draft.run();
     }
-    if draft.phase().has_ended() && draft.progress().completed_at.is_none() {
+    if let Some(mirror) = ocm.filter(|_| !draft.phase().has_ended()) {
+        ocm::note_objects(cgu, &mut draft.out.status, mirror, world);
+    }
+    if draft.phase().has_ended()
+        && draft.progress().completed_at.is_none()
+        && ocm.is_none_or(|mirror| ocm::is_cleared(cgu, &draft.out.status, mirror, world))
+    {
         draft.close();
     }
     let clock = (draft.clock != Clock::default()).then(|| serde_json::to_string(&draft.clock).unwrap_or_default());
@@ -127,7 +150,7 @@ impl Draft<'_> {
     }
 
     fn complete(&mut self, cluster: &str) {
-        let outcome = Outcome { name: cluster.into(), state: Some(OutcomeState::Complete), current_policy: None };
+        let outcome = Outcome { name: cluster.into(), state: Some(OutcomeState::Complete), ..Outcome::default() };
         self.out.status.clusters.push(outcome);
         self.edit(cluster, &self.cgu.spec.actions.after_completion.edits);
     }
@@ -138,6 +161,11 @@ impl Draft<'_> {
         *self.progress() = Progress { started_at, completed_at, ..Progress::default() };
         self.clock.set_paused(false, 0, self.now);
         (self.waiting, self.out.wake) = (None, None);
+        if self.cgu.spec.deletes_objects() {
+            let status = &mut self.out.status;
+            (status.placements, status.placement_rules, status.placement_bindings, status.safe_resource_names) =
+                Default::default();
+        }
     }
 }
 

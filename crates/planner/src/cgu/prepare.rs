@@ -15,10 +15,6 @@ const CLUSTER_FILTERING: &str = "ran.openshift.io/blocking-cgu-cluster-filtering
 impl Draft<'_> {
     pub(super) fn prepare(&mut self) {
         let (cgu, world, now) = (self.cgu, self.world, self.now);
-        if !cgu.metadata.finalizers.iter().flatten().any(|finalizer| finalizer == CGU_FINALIZER) {
-            self.out.add_finalizer = true;
-            self.out.notices.push(events::created(cgu));
-        }
         // The clock stands from the start time until the first batch begins.
         if self.progress().started_at.is_some() {
             self.clock.set_paused(true, 0, now);
@@ -27,7 +23,9 @@ impl Draft<'_> {
 
         let policies =
             Vec::from_iter(self.out.status.managed_policies_for_upgrade.iter().map(|kept| kept.key().dotted()));
-        let needs_work = |cluster: &&String| policies.iter().any(|policy| world.verdict(cluster, policy).needs_work());
+        let needs_work = |cluster: &&String| {
+            cgu.spec.rolls_out_works() || policies.iter().any(|policy| world.verdict(cluster, policy).needs_work())
+        };
         let (mut planned, compliant): (Vec<_>, Vec<_>) =
             in_order(&cgu.spec, &selected).into_iter().partition(needs_work);
         let size = self.out.status.computed_max_concurrency;
@@ -70,7 +68,7 @@ impl Draft<'_> {
                 "All clusters already compliant with the specified managed policies",
             );
         } else {
-            self.set("Progressing", true, "InProgress", "Remediating non-compliant policies");
+            self.note_running();
         }
     }
 
@@ -86,7 +84,7 @@ impl Draft<'_> {
         self.set("ClustersSelected", true, "ClusterSelectionCompleted", "All selected clusters are valid");
         self.out.status.computed_max_concurrency = batch_size(&cgu.spec, selected.len());
 
-        let sorted = validate(cgu, &selected, self.world).map_err(|failure| {
+        let sorted = validate(cgu, &selected, self.world, self.ocm).map_err(|failure| {
             if self.set("Validated", false, failure.reason, failure.message) {
                 self.out.notices.extend(failure.culprits.map(|(what, names)| events::on_hold(cgu, what, &names)));
             }

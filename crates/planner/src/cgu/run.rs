@@ -1,28 +1,43 @@
 //! A running upgrade: its status as the state machine's terms, and the machine's progress as its status.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use waveguide_api::resources::*;
-use waveguide_api::{Object, Time};
+use waveguide_api::{Key, Object, Time};
 
 use super::{Draft, clock_of, events};
 use crate::batch::{End, Happened, Member, Plan, Run, Step};
 use crate::clock::Clock;
 use crate::gate::{Claim, Want};
-use crate::{Reason, World};
+use crate::world::WORK_STEP;
+use crate::{Reason, World, ocm};
 
 pub(super) const ALL_COMPLIANT: &str = "All clusters are compliant with all the managed policies";
 
+/// The policies that need work, or the ManifestWorks.
+fn steps_of(cgu: &ClusterGroupUpgrade, status: &CguStatus) -> Vec<String> {
+    let work = |template: &String| format!("{WORK_STEP}{}", ocm::work_name(cgu, status, template));
+    match cgu.spec.rolls_out_works() {
+        true => cgu.spec.manifest_work_templates.iter().map(work).collect(),
+        false => status.managed_policies_for_upgrade.iter().map(|kept| kept.key().dotted()).collect(),
+    }
+}
+
+pub(crate) fn holder(cgu: &ClusterGroupUpgrade) -> Holder {
+    Holder { rollout: Reference::to(cgu), steps: steps_of(cgu, &cgu.status), pins: Vec::new() }
+}
+
 pub(super) fn plan_of<'a>(cgu: &'a ClusterGroupUpgrade, status: &'a CguStatus, world: &World) -> Plan<'a> {
-    let step = |kept: &NamespacedName| {
-        let soak = world.policies.get(&kept.key()).and_then(|policy| policy.annotation(SOAK_SECONDS)?.parse().ok());
-        Step { policy: kept.key().dotted(), soak: soak.filter(|seconds| *seconds >= 0) }
+    let step = |policy: String| {
+        let soak =
+            Key::from_dotted(&policy).and_then(|key| world.policies.get(&key)?.annotation(SOAK_SECONDS)?.parse().ok());
+        Step { policy, soak: soak.filter(|seconds| *seconds >= 0) }
     };
     Plan {
         rollout: cgu.id(),
         batches: &status.remediation_plan,
         canaries: status.remediation_plan.iter().take_while(|batch| cgu.spec.is_canary_batch(batch)).count(),
-        steps: status.managed_policies_for_upgrade.iter().map(step).collect(),
+        steps: steps_of(cgu, status).into_iter().map(step).collect(),
         timeout: cgu.spec.timeout_seconds(),
         abort_on_timeout: cgu.spec.batch_timeout_action == "Abort",
         admitting: cgu.spec.is_enabled(),
@@ -33,30 +48,37 @@ pub(super) fn plan_of<'a>(cgu: &'a ClusterGroupUpgrade, status: &'a CguStatus, w
 
 pub(super) fn run_of(status: &CguStatus, clock: Clock, now: Time) -> Run {
     let progress = status.status.clone().unwrap_or_default();
-    let member = |(name, stored): (String, MemberProgress)| match stored.state {
-        Some(MemberState::Completed) => (name, Member::Done),
-        Some(MemberState::InProgress) => {
-            (name, Member::At { step: stored.policy_index.unwrap_or(0), compliant_since: stored.first_compliant_at })
-        }
-        _ => (name, Member::Waiting),
+    let member = |(name, stored): (String, MemberProgress)| match stored.step() {
+        Some(step) => (name, Member::At { step, compliant_since: stored.first_compliant_at }),
+        None if stored.state == Some(MemberState::Completed) => (name, Member::Done),
+        None => (name, Member::Waiting),
     };
+    // TALM counts the batch up first, and replaces its members later. Whoever rewrites a status may do the same.
+    let batch = status.remediation_plan.get(progress.current_batch.wrapping_sub(1));
+    let batch = BTreeSet::from_iter(batch.into_iter().flatten());
+    let mut members = progress.current_batch_remediation_progress;
+    members.retain(|name, _| batch.contains(name));
+    if members.len() < batch.len() {
+        batch.into_iter().for_each(|name| _ = members.entry(name.clone()).or_default());
+    }
     Run {
         started: progress.started_at.unwrap_or(now),
         batch: progress.current_batch,
         batch_started: progress.current_batch_started_at.unwrap_or(now),
-        members: progress.current_batch_remediation_progress.into_iter().map(member).collect(),
+        members: members.into_iter().map(member).collect(),
         clock,
     }
 }
 
-fn progress_of(run: Run) -> Progress {
+fn progress_of(run: Run, of_works: bool) -> Progress {
     let stored = |(name, member): (String, Member)| {
-        let (state, policy_index, first_compliant_at) = match member {
+        let (state, step, first_compliant_at) = match member {
             Member::Waiting => (MemberState::NotStarted, None, None),
             Member::At { step, compliant_since } => (MemberState::InProgress, Some(step), compliant_since),
             Member::Done => (MemberState::Completed, None, None),
         };
-        (name, MemberProgress { state: Some(state), policy_index, first_compliant_at })
+        let (policy_index, manifest_work_index) = if of_works { (None, step) } else { (step, None) };
+        (name, MemberProgress { state: Some(state), policy_index, manifest_work_index, first_compliant_at })
     };
     Progress {
         started_at: Some(run.started),
@@ -82,8 +104,16 @@ pub fn claim(cgu: &ClusterGroupUpgrade, world: &World, now: Time) -> Option<Clai
         }
         _ => return None,
     };
-    let steps = cgu.status.managed_policies_for_upgrade.iter().map(|kept| kept.key().dotted()).collect();
-    Some(Claim { holder: Holder { rollout: Reference::to(cgu), steps, pins: Vec::new() }, wants, deadline })
+    Some(Claim { holder: holder(cgu), wants, deadline })
+}
+
+/// Whether only the end of enforcement stands between a running upgrade and its success.
+pub(crate) fn is_finishing(cgu: &ClusterGroupUpgrade, status: &CguStatus, world: &World) -> bool {
+    let batch = status.status.as_ref().map_or(0, |progress| progress.current_batch);
+    status.phase() == Phase::InProgress
+        && batch >= status.remediation_plan.len()
+        && run_of(status, Clock::default(), Time(0)).is_batch_done()
+        && plan_of(cgu, status, world).lapsed(world, batch).next().is_none()
 }
 
 /// When the running batch times out. `None` while the clock stands.
@@ -98,17 +128,52 @@ impl Draft<'_> {
         let (world, now) = (self.world, self.now);
         let plan = Plan { held: self.held.get(self.cgu.id()), ..plan_of(self.cgu, &self.out.status, world) };
         let mut run = run_of(&self.out.status, self.clock, now);
-        let log = run.advance(&plan, world, now);
+        let mut log = Vec::new();
+        if run.batch > 0 && self.out.status.status.as_ref().is_some_and(|it| it.current_batch_started_at.is_none()) {
+            // The batch is named, and has not begun.
+            run.batch -= 1;
+            run.next_batch(&plan, now, &mut log);
+        }
+        log.extend(run.advance(&plan, world, now));
 
         let mut held = BTreeMap::<Reason, usize>::new();
         let reasons = run.members.keys().filter_map(|name| run.held(&plan, world, name));
         reasons.filter(|reason| *reason != Reason::Starting).for_each(|reason| *held.entry(reason).or_default() += 1);
         self.waiting = serde_json::to_string(&held).ok().filter(|_| !held.is_empty());
         (self.out.wake, self.clock) = (run.wake(&plan, now), run.clock);
-        *self.progress() = progress_of(run);
+        *self.progress() = progress_of(run, self.cgu.spec.rolls_out_works());
+        if self.ocm.is_some() {
+            self.note_running();
+        }
         for happened in log {
             self.out.notices.extend(events::of(self.cgu, &self.out.status, &happened));
             self.record(happened);
+        }
+    }
+
+    pub(super) fn note_running(&mut self) {
+        let unbound = self.ocm.and_then(|mirror| mirror.unbound(&ocm::owner(self.cgu)));
+        match unbound {
+            Some(message) => self.set("Progressing", true, "WaitingForPlacement", message),
+            None if self.cgu.spec.rolls_out_works() => {
+                self.set("Progressing", true, "InProgress", "Rolling out manifestworks")
+            }
+            None => self.set("Progressing", true, "InProgress", "Remediating non-compliant policies"),
+        };
+    }
+
+    fn timed_out(&self, name: String, step: usize) -> Outcome {
+        let (cgu, status) = (self.cgu, &self.out.status);
+        let policy = status.managed_policies_for_upgrade.get(step).filter(|_| !cgu.spec.rolls_out_works());
+        let at_work = |template: &String| {
+            let work = Key::new(&name, ocm::work_name(cgu, status, template));
+            StuckAtWork { name: template.clone(), status: self.ocm.and_then(|mirror| mirror.work_summary(&work)) }
+        };
+        Outcome {
+            state: Some(OutcomeState::TimedOut),
+            current_policy: policy.map(|policy| StuckAt { name: policy.name.clone(), status: "NonCompliant".into() }),
+            current_manifest_work: cgu.spec.manifest_work_templates.get(step).map(at_work),
+            name,
         }
     }
 
@@ -117,24 +182,24 @@ impl Draft<'_> {
             Happened::Finished(cluster) => self.complete(&cluster),
             Happened::BatchLate(_, late) => {
                 for (name, step) in late {
-                    let policy = self.out.status.managed_policies_for_upgrade.get(step);
-                    let current_policy =
-                        policy.map(|policy| StuckAt { name: policy.name.clone(), status: "NonCompliant".into() });
-                    self.out.status.clusters.push(Outcome {
-                        name,
-                        state: Some(OutcomeState::TimedOut),
-                        current_policy,
-                    });
+                    self.out.status.clusters.push(self.timed_out(name, step));
                 }
             }
             Happened::Ended(end) => {
-                let (reason, message) = match end {
-                    End::Done => ("Completed", ALL_COMPLIANT),
-                    End::TimedOut => ("TimedOut", "Policy remediation took too long"),
-                    End::CanaryTimedOut => ("TimedOut", "Policy remediation took too long on canary clusters"),
-                    End::Aborted => ("TimedOut", "Policy remediation took too long on some clusters"),
+                let (done, late) = match self.cgu.spec.rolls_out_works() {
+                    true => (
+                        "All manifestworks rolled out successfully on all clusters",
+                        "Manifestwork rollout took too long",
+                    ),
+                    false => (ALL_COMPLIANT, "Policy remediation took too long"),
                 };
-                self.set("Progressing", false, reason, message);
+                let (reason, message) = match end {
+                    End::Done => ("Completed", done.into()),
+                    End::TimedOut => ("TimedOut", late.into()),
+                    End::CanaryTimedOut => ("TimedOut", format!("{late} on canary clusters")),
+                    End::Aborted => ("TimedOut", format!("{late} on some clusters")),
+                };
+                self.set("Progressing", false, reason, &message);
                 self.set("Succeeded", end == End::Done, reason, message);
             }
             Happened::BatchStarted(_) | Happened::Started(_) | Happened::BatchFinished(_) => {}

@@ -9,6 +9,7 @@ use waveguide_api::resources::*;
 use waveguide_api::validate::{Problems, template_use};
 use waveguide_api::{Key, Labels, Object, yaml};
 
+use crate::ocm::{self, Mirror};
 use crate::{Verdict, World};
 
 #[derive(Default)]
@@ -26,13 +27,42 @@ pub struct Invalid {
     pub culprits: Option<(&'static str, Vec<String>)>,
 }
 
-pub fn validate(cgu: &ClusterGroupUpgrade, selected: &[String], world: &World) -> Result<Sorted, Invalid> {
-    // Only a Kubernetes store lets such an object in.
-    if let Some(problem) = Problems::of(cgu).first_error() {
+pub fn validate(
+    cgu: &ClusterGroupUpgrade,
+    selected: &[String],
+    world: &World,
+    ocm: Option<&Mirror>,
+) -> Result<Sorted, Invalid> {
+    let problems = ocm.map_or_else(|| Problems::of(cgu), |mirror| ocm::problems(cgu, mirror));
+    // Only a Kubernetes API server lets such an object in.
+    if let Some(problem) = problems.first_error() {
         return Err(Invalid { reason: "InvalidSpec", message: problem.to_string(), culprits: None });
     }
+    match ocm {
+        Some(mirror) if cgu.spec.rolls_out_works() => templates(cgu, mirror),
+        Some(mirror) => policies(cgu, selected, world, |cluster| mirror.copies_of(cluster)),
+        None => policies(cgu, selected, world, |cluster| world.policies_of(cluster)),
+    }
+}
+
+fn templates(cgu: &ClusterGroupUpgrade, mirror: &Mirror) -> Result<Sorted, Invalid> {
+    let is_missing = |name: &&String| !mirror.templates.contains_key(&Key::new(cgu.ns(), *name));
+    let missing = Vec::from_iter(cgu.spec.manifest_work_templates.iter().filter(is_missing).map(String::as_str));
+    if missing.is_empty() {
+        return Ok(Sorted::default());
+    }
+    let message = format!("Missing manifest templates: [{}]", missing.join(" "));
+    Err(Invalid { reason: "NotAllManifestTemplatesExist", message, culprits: None })
+}
+
+fn policies<'a>(
+    cgu: &ClusterGroupUpgrade,
+    selected: &[String],
+    world: &World,
+    copies_of: impl Fn(&str) -> &'a [AssignedPolicy],
+) -> Result<Sorted, Invalid> {
     let (mut homes, mut enforced) = (BTreeMap::<&str, BTreeSet<&str>>::new(), BTreeSet::new());
-    for copy in selected.iter().flat_map(|cluster| world.policies_of(cluster)) {
+    for copy in selected.iter().flat_map(|cluster| copies_of(cluster)) {
         let Some((namespace, name)) = copy.name.split_once('.') else { continue };
         match copy.action {
             Some(Action::Enforce) => enforced.insert(name),
@@ -57,8 +87,7 @@ pub fn validate(cgu: &ClusterGroupUpgrade, selected: &[String], world: &World) -
             continue;
         };
         let dotted = policy.key().dotted();
-        let has_failed =
-            |cluster: &String| world.policies_of(cluster).iter().any(|it| it.is_faulty && it.name == dotted);
+        let has_failed = |cluster: &String| copies_of(cluster).iter().any(|it| it.is_faulty && it.name == dotted);
         let Some(templates) = object_templates(policy).filter(|_| !selected.iter().any(has_failed)) else {
             invalid.push(name.clone());
             continue;
@@ -135,6 +164,11 @@ fn without_actions(raw: &str) -> String {
         let action = action.trim_matches(['-', ' ']);
         text + if action.starts_with(['$', '.']) && !action.contains(' ') { "placeholder" } else { "" } + rest
     })
+}
+
+/// A policy's Subscriptions, as `status.managedPoliciesContent` has them.
+pub(crate) fn subscriptions_of(policy: &Policy) -> Option<String> {
+    subscriptions(&object_templates(policy)?)
 }
 
 fn subscriptions(templates: &[Cow<Value>]) -> Option<String> {

@@ -21,7 +21,7 @@ impl Claim {
 /// What an upgrade asks of the limits for one cluster.
 pub fn ask(upgrade: Option<&ClusterGroupUpgrade>, id: Id, target: &str) -> Ask {
     let seconds = upgrade.and_then(|it| Span(it.annotation(EXPECTED_DURATION)?.into()).seconds().ok());
-    let is_first_contact = upgrade.is_some_and(|it| first_contact::is_of(it, target));
+    let is_first_contact = upgrade.is_some_and(|it| first_contact::is_any_of(it, target));
     Ask {
         id,
         seconds: seconds.unwrap_or(0),

@@ -12,7 +12,7 @@ use super::rules::Rules;
 use crate::gate::MAX_GRANTS;
 use crate::limits::{Ask, Block, Limits, Waiver};
 use crate::terrain::{Id, Terrain};
-use crate::{Reason, Scene, Survey};
+use crate::{Reason, Scene, Survey, ocm};
 
 /// Why a target that is due does not start.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,6 +55,9 @@ pub struct Field<'a> {
     pub(super) groups: Groups,
     pub(crate) order: Arc<Order>,
     has_waivers: bool,
+    /// Why an OCM hub cannot carry on with it.
+    pub(super) barred: Option<String>,
+    pub(super) is_on_ocm: bool,
 }
 
 impl<'a> Field<'a> {
@@ -97,6 +100,8 @@ impl<'a> Field<'a> {
             failed_canary: canaries.find(|id| seats[*id].state == State::Failed),
             concurrency: rules.concurrency.limit(total).min(MAX_GRANTS),
             has_waivers: keys.any(|key| key.starts_with(steer::OVERRIDE) || key.starts_with(steer::FORCE)),
+            barred: ocm::bar(rollout, scene).filter(|_| rollout.status.started_at.is_some()),
+            is_on_ocm: scene.ocm.is_some(),
             stage: 0,
             quota: 0,
             canary: None,
@@ -163,7 +168,10 @@ impl<'a> Field<'a> {
 
     /// Whether holders start no further step either.
     pub(crate) fn is_stopped(&self) -> bool {
-        self.has_failed() || self.rollout.phase() == RolloutPhase::Halted || self.rules.fault.is_some()
+        self.has_failed()
+            || self.barred.is_some()
+            || self.rollout.phase() == RolloutPhase::Halted
+            || self.rules.fault.is_some()
     }
 
     /// Why no target at all may start.

@@ -10,7 +10,7 @@ use super::health::{Doctor, Health, MAX_MESSAGE_BYTES, complaint};
 use super::roster::{Need, need};
 use super::rules::Rules;
 use crate::gate::Heard;
-use crate::{Presence, Scene};
+use crate::{Presence, Scene, ocm};
 
 /// How long an agent has to answer, whatever the deadline, once it has connected or the hub can hear it again.
 const FIRST_WORD: i64 = 60;
@@ -50,7 +50,11 @@ impl Doctor<'_> {
 pub fn follow(rollout: &Rollout, rules: &Rules, target: &str, grant: &mut Grant, scene: &Scene, now: Time) -> Next {
     let (world, Some(mut work)) = (&scene.world, grant.work.clone()) else { return Next::End };
     let heard = Heard::of(world, target, grant);
-    if is_called_off(rollout) || work.undoing != rollout.status.undoing || heard.is_declined(grant, now) {
+    if is_called_off(rollout)
+        || work.undoing != rollout.status.undoing
+        || heard.is_declined(grant, now)
+        || ocm::bar(rollout, scene).is_some()
+    {
         return Next::End;
     } else if grant.turn == 0 {
         let lacks_order = |other: &String| {

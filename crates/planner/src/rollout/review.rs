@@ -14,7 +14,7 @@ use super::{Field, objections, pin};
 use crate::assignment::Outcomes;
 use crate::cgu::Notice;
 use crate::limits::Limits;
-use crate::{Presence, ProbeKey, Scene, Survey, gate};
+use crate::{Presence, ProbeKey, Scene, Survey, gate, ocm};
 
 /// One evaluation's result. Nothing in it is lost if it is never stored: the next evaluation gives it again.
 #[derive(Debug, Default)]
@@ -67,7 +67,7 @@ pub fn review(stored: &Rollout, scene: &Scene, survey: &mut Survey, now: Time, t
 fn obey(rollout: &mut Rollout, scene: &Scene, now: Time) {
     let (retries, resumes) = (rollout.times_told(steer::RETRY), rollout.times_told(steer::RESUME));
     let (aborts, rolls_back, phase) =
-        (rollout.is_told(steer::ABORT), rollout.is_told(steer::ROLLBACK), rollout.phase());
+        (rollout.is_told(steer::ABORT), rollout.is_told(steer::ROLLBACK) && scene.ocm.is_none(), rollout.phase());
     let status = &mut rollout.status;
     let running = if status.undoing { RollingBack } else { InProgress };
     let next = match phase {
@@ -114,6 +114,9 @@ fn prepare(rollout: &mut Rollout, scene: &Scene, survey: &Survey, now: Time) -> 
     if let Some(problem) = Problems::of(rollout).first_error() {
         return Note::Objection("InvalidSpec", problem.to_string());
     }
+    if let Some(why) = ocm::bar(rollout, scene) {
+        return Note::Objection("Unsupported", why);
+    }
     against.splice(0..0, objections(rollout, scene, survey));
     if let Some(first) = against.first() {
         return Note::Objection(
@@ -139,7 +142,9 @@ impl Run<'_> {
         self.note_targets();
         self.note_stage();
         let rollout = self.field.rollout;
-        if self.field.has_failed() && rollout.spec.on_failure == Some(OnFailure::Rollback) {
+        if self.field.barred.is_some() {
+            self.status.phase = Some(Halted);
+        } else if self.field.has_failed() && rollout.spec.on_failure == Some(OnFailure::Rollback) {
             let cause = self.field.failure();
             self.field.list_failures(&mut self.status.failures, self.scene);
             turn_back(&mut self.status);

@@ -42,8 +42,10 @@ impl Field<'_> {
     pub(super) fn failure(&self) -> String {
         let most = self.rules.failures.rounded_down(self.total);
         match self.failed_canary {
+            _ if let Some(why) = &self.barred => why.clone(),
             Some(id) => format!("The canary {} failed", self.terrain.name(id)),
             None if self.failures > most => format!("{} failed, and maxFailures allows {most}", self.failed_names()),
+            None if self.is_on_ocm => "It was halted, and the cause is gone".into(),
             None => "Too many targets had failed".into(),
         }
     }
@@ -199,6 +201,10 @@ impl Summary<'_> {
                 ("RolledBackInPart", format!("{tally}; not all could be undone on {left}{earlier}"))
             }
             (RolledBack, ..) => ("RolledBack", tally + &earlier),
+            (Halted, ..) if field.is_on_ocm => {
+                let remedy = if field.has_failed() && field.barred.is_none() { "retry" } else { "resume" };
+                ("Halted", format!("{}; {remedy} or abort. {tally}", field.failure()))
+            }
             (Halted, ..) => ("Halted", format!("{}; retry, roll back or abort. {tally}", field.failure())),
             (_, Note::Objection(reason, message), _) => (reason, message.clone()),
             (_, Note::TurnedBack(cause), _) => ("RollingBack", format!("{cause}; rolling back")),

@@ -104,7 +104,9 @@ impl Terrain {
         }
         for (id, (name, (meta, is_node))) in all.iter().enumerate() {
             let hold = annotation(meta, HOLD).filter(|why| *why != "false").cloned();
-            let is_new = annotation(meta, SITE_STATE).is_some_and(|it| *it == SiteState::New.to_string())
+            // An OCM hub has no other mark of a new site than the missing label.
+            let is_new = (scene.ocm.is_some()
+                || annotation(meta, SITE_STATE).is_some_and(|it| *it == SiteState::New.to_string()))
                 && !labels(meta).contains_key(ZTP_DONE);
             terrain.targets.push(Target { name: (*name).into(), is_node: *is_node, is_new, hold, ..Target::default() });
             terrain.ids.insert((*name).into(), id);

@@ -237,8 +237,12 @@ impl Simulation {
         let (key, epoch, connected) = (Key::global(name), self.store.ledger.epoch, observed.is_some());
         let old = self.store.reports.get(&key).map_or_else(|| TargetReport::at(&key), |old| (**old).clone());
         let is_same = old.connection.connected == connected && (old.connection.epoch == epoch || !connected);
-        let connection =
-            Connection { connected, since: old.connection.since.filter(|_| is_same).or(Some(self.now)), epoch };
+        let connection = Connection {
+            connected,
+            since: old.connection.since.filter(|_| is_same).or(Some(self.now)),
+            epoch,
+            ..Connection::default()
+        };
         let new = Arc::new(TargetReport {
             connection,
             observed: observed.unwrap_or_else(|| old.observed.clone()),

@@ -1,0 +1,28 @@
+//! The back end for an existing OCM hub, where Waveguide has no agents.
+//!
+//! A [`Mirror`] reads that hub's objects as the reports that agents would give, so the front ends and the gate run
+//! unchanged. [`chores`] turns the gate's grants into the Placements, views, actions and ManifestWorks of TALM's
+//! protocol. A cluster has "stopped" once no Placement of the rollout names it.
+
+mod approvals;
+mod chores;
+mod mirror;
+mod names;
+mod placers;
+mod refusals;
+mod relay;
+mod shelf;
+mod status;
+mod takeover;
+mod works;
+mod write;
+
+pub use chores::{chores, is_cleared};
+pub use mirror::Mirror;
+pub use names::owner;
+pub(crate) use names::work_name;
+pub use refusals::bar;
+pub(crate) use refusals::problems;
+pub(crate) use status::note_objects;
+pub use takeover::take_over;
+pub use write::{Chores, Op, Write};

@@ -1,0 +1,90 @@
+//! Writes to an OCM hub, as values.
+
+use serde_json::{Value, json};
+use waveguide_api::{Key, Labels, Object};
+
+use super::names::owner_in;
+use super::shelf::Shelf;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Op {
+    Create(Value),
+    /// A merge patch that holds the resource version.
+    Patch(Value),
+    Delete,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Write {
+    pub kind: &'static str,
+    pub key: Key,
+    pub op: Op,
+    /// Whether it begins a change on a cluster. Make the others first, and these only if those worked.
+    pub starts: bool,
+}
+
+/// One rollout's writes.
+#[derive(Debug, Default)]
+pub struct Chores {
+    pub owner: String,
+    pub writes: Vec<Write>,
+    /// They only tidy up after a success, so they can wait for others.
+    pub can_wait: bool,
+}
+
+/// The metadata that an object should have.
+#[derive(Clone, Copy)]
+pub(super) struct Wanted<'a> {
+    pub key: &'a Key,
+    pub labels: &'a Labels,
+    pub annotation: Option<(&'a str, &'a str)>,
+    pub starts: bool,
+}
+
+impl Wanted<'_> {
+    pub fn is_met_by(&self, stored: Option<&impl Object>) -> bool {
+        stored.is_some_and(|it| {
+            self.labels.iter().all(|(key, value)| it.label_map().get(key) == Some(value))
+                && self.annotation.is_none_or(|(key, value)| it.annotation(key) == Some(value))
+        })
+    }
+}
+
+impl Chores {
+    pub(super) fn remove<T: Object>(&mut self, shelf: &Shelf<T>, is_over: impl Fn(&T) -> bool) {
+        shelf.of(&self.owner).filter(|it| is_over(it)).for_each(|it| self.delete(it));
+    }
+
+    pub(super) fn delete<T: Object>(&mut self, object: &T) {
+        if !object.is_deleting() {
+            self.writes.push(Write { kind: T::KIND, key: object.key(), op: Op::Delete, starts: false });
+        }
+    }
+
+    pub(super) fn patch<T: Object>(&mut self, object: &T, mut patch: Value, starts: bool) {
+        patch["metadata"]["resourceVersion"] = json!(object.meta().resource_version);
+        self.writes.push(Write { kind: T::KIND, key: object.key(), op: Op::Patch(patch), starts });
+    }
+
+    /// Another rollout's object of that name is left alone: creating it fails, and says so.
+    pub(super) fn put<T: Object>(&mut self, stored: Option<&T>, wanted: Wanted, body: Value) {
+        let is_ours = |it: &&T| owner_in(it.label_map()).is_none_or(|owner| owner == self.owner);
+        self.overwrite(stored.filter(is_ours), wanted, body);
+    }
+
+    pub(super) fn overwrite<T: Object>(&mut self, stored: Option<&T>, wanted: Wanted, mut body: Value) {
+        let Wanted { key, labels, annotation, starts } = wanted;
+        body["metadata"] = json!({"labels": labels});
+        if let Some((name, value)) = annotation {
+            body["metadata"]["annotations"] = json!({name: value});
+        }
+        match stored {
+            Some(stored) => self.patch(stored, body, starts),
+            None => {
+                (body["apiVersion"], body["kind"]) = (T::api_version(&()).into(), T::KIND.into());
+                (body["metadata"]["namespace"], body["metadata"]["name"]) = (json!(key.namespace), json!(key.name));
+                self.writes.push(Write { kind: T::KIND, key: key.clone(), op: Op::Create(body), starts });
+            }
+        }
+    }
+}
