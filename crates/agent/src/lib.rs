@@ -12,6 +12,8 @@ mod trim;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
 use tokio::sync::watch;
@@ -34,6 +36,8 @@ pub struct Options {
     /// Whether to ignore the proxy variables.
     pub direct: bool,
     pub neighbours: Option<NeighboursCommand>,
+    /// Kept true while a hub has welcomed the agent.
+    pub is_connected: Arc<AtomicBool>,
 }
 
 /// A cluster that can say when it changes.

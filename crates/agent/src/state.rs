@@ -25,6 +25,8 @@ pub trait Kept: Default + Serialize + DeserializeOwned {
 pub struct Identity {
     pub name: String,
     pub hubs: Vec<String>,
+    /// Further addresses, as a hub last named them.
+    pub peers: Vec<String>,
     pub ca_fingerprint: String,
     /// The token that the agent joined with. It is never used again, so that a deleted cluster stays deleted.
     pub token_id: String,

@@ -57,6 +57,11 @@ pub struct Admitted<'a> {
 }
 
 pub fn all<'a>(sources: &'a [Source], terms: &Terms) -> Admitted<'a> {
+    all_with(sources, terms, |_| {})
+}
+
+/// `excuse` takes out the problems that do not hold on this hub.
+pub fn all_with<'a>(sources: &'a [Source], terms: &Terms, excuse: impl Fn(&mut Problems)) -> Admitted<'a> {
     let (mut items, mut admitted) = (BTreeMap::<_, Item>::new(), Admitted::default());
     for source in sources {
         let is_named = terms.skip_kinds.iter().any(|kind| kind == source.text("/kind"));
@@ -65,7 +70,9 @@ pub fn all<'a>(sources: &'a [Source], terms: &Terms) -> Admitted<'a> {
             continue;
         }
         let mut problems = Problems::default();
-        if let Some(item) = one(source, terms, &mut problems) {
+        let item = one(source, terms, &mut problems);
+        excuse(&mut problems);
+        if let Some(item) = item.filter(|_| problems.first_error().is_none()) {
             let place = place(item.kind, &item.key);
             if let Some(first) = items.insert(place.clone(), item).filter(|first| first.body != items[&place].body) {
                 problems
@@ -126,5 +133,5 @@ fn one<'a>(source: &'a Source, terms: &Terms, problems: &mut Problems) -> Option
     if terms.is_only_namespace && kind.is_namespaced() && key.namespace != terms.namespace {
         problems.error("metadata.namespace", format!("is not {}; leave out --namespace", terms.namespace));
     }
-    problems.first_error().is_none().then_some(Item { source, kind, key, body, checked })
+    Some(Item { source, kind, key, body, checked })
 }

@@ -50,24 +50,39 @@ pub async fn authority(client: &Client, folder: Option<&Folder>, tables: &Tables
     pem.with_context(|| format!("the Secret {key} holds no {CA}; restore it"))
 }
 
-/// Raises the epoch, which fences off any earlier hub, and says how agents reach this one.
-pub async fn take_charge(client: &Client, tables: &Tables, info: HubInfo, min_epoch: u64) -> Result<Arc<Ledger>> {
-    let key = Key::global(SINGLETON);
-    if tables.ledgers.get(&key).is_none() {
+/// Makes what a store without a ledger lacks, and the namespace of first contacts.
+pub async fn furnish(client: &Client, tables: &Tables) -> Result<()> {
+    if tables.ledgers.get(&Key::global(SINGLETON)).is_none() {
         first_objects(client).await?;
     }
-    ensure_exists(client, Namespace::at(&Key::global(ZTP_NAMESPACE))).await?;
-    let ledger = loop {
+    ensure_exists(client, Namespace::at(&Key::global(ZTP_NAMESPACE))).await
+}
+
+/// Rewrites the ledger with the next term, which fences off any earlier leader. `epoch` gets the stored one, or 0.
+pub async fn take_charge(tables: &Tables, epoch: impl Fn(u64) -> u64) -> Result<Arc<Ledger>> {
+    let key = Key::global(SINGLETON);
+    loop {
         let mut ledger = tables.ledgers.fetch(&key).await?.map_or_else(|| Ledger::at(&key), Arc::unwrap_or_clone);
-        ledger.spec.epoch = (ledger.spec.epoch + 1).max(min_epoch);
+        (ledger.spec.epoch, ledger.spec.term) = (epoch(ledger.spec.epoch), ledger.spec.term + 1);
         if let Some(saved) = rest::unless(409, tables.ledgers.save(&ledger).await)? {
-            break saved;
+            ensure!(
+                saved.spec.term == ledger.spec.term,
+                "the CRDs are older than this hub; apply `waveguide crds` again"
+            );
+            return Ok(saved);
         }
-    };
+    }
+}
+
+/// Says in the Fleet how agents reach the hubs.
+pub async fn announce(tables: &Tables, info: HubInfo) -> kube::Result<()> {
+    let key = Key::global(SINGLETON);
     loop {
         let fleet = tables.fleets.fetch(&key).await?.map_or_else(|| Fleet::at(&key), Arc::unwrap_or_clone);
-        if rest::unless(409, tables.fleets.save(&Fleet { spec: info.clone(), ..fleet }).await)?.is_some() {
-            return Ok(ledger);
+        if fleet.spec == info
+            || rest::unless(409, tables.fleets.save(&Fleet { spec: info.clone(), ..fleet }).await)?.is_some()
+        {
+            return Ok(());
         }
     }
 }

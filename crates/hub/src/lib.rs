@@ -6,12 +6,16 @@ pub mod access;
 mod audit;
 mod bootstrap;
 mod content;
+mod crew;
 mod engine;
 pub mod folder;
 mod gateway;
 mod git;
 mod head;
+mod lead;
+mod lease;
 mod metrics;
+mod ocm;
 mod pki;
 pub mod rest;
 mod routes;
@@ -22,6 +26,7 @@ mod table;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -33,10 +38,13 @@ use waveguide_api::resources::HubInfo;
 use waveguide_store::{Caller, Store};
 
 use crate::audit::Audit;
+use crate::crew::Crew;
 use crate::folder::Folder;
+use crate::lease::Elector;
 use crate::metrics::Metrics;
 use crate::pki::Authority;
 use crate::table::Tables;
+pub use ocm::OcmOptions;
 
 pub enum Backend {
     /// With the data folder.
@@ -67,9 +75,49 @@ struct Shared {
     audit: Audit,
     metrics: Metrics,
     store: Option<Store>,
-    epoch: u64,
+    crew: Crew,
+    /// `None` where no Lease says who decides.
+    elector: Option<Arc<Elector>>,
+    /// What agents are served under; 0 until they are.
+    epoch: AtomicU64,
     stop: CancellationToken,
     tasks: TaskTracker,
+}
+
+impl Shared {
+    /// Of a hub that runs alone, on no store of its own.
+    fn new(
+        client: &kube::Client,
+        tables: Tables,
+        authority: Authority,
+        folder: Option<&Folder>,
+        stop: CancellationToken,
+    ) -> Result<Self> {
+        tables.set_drained(false);
+        Ok(Self {
+            contents: content::Contents::new(client.clone(), tables.contents.clone()),
+            git: git::Git::default(),
+            tables,
+            seats: Arc::default(),
+            authority,
+            audit: Audit::open(folder)?,
+            metrics: Metrics::new(),
+            store: None,
+            crew: Crew::default(),
+            elector: None,
+            epoch: 0.into(),
+            stop,
+            tasks: TaskTracker::new(),
+        })
+    }
+
+    fn epoch(&self) -> u64 {
+        self.epoch.load(Ordering::Relaxed)
+    }
+
+    fn is_leading(&self) -> bool {
+        self.elector.as_ref().is_none_or(|elector| elector.is_held())
+    }
 }
 
 pub struct Hub {
@@ -89,8 +137,7 @@ impl Hub {
                 (Some(folder), Some(store.clone()), in_process(store))
             }
         };
-        let listener = listen(options.listen)
-            .with_context(|| format!("cannot listen on {}; choose another address with --listen", options.listen))?;
+        let listener = listen(options.listen)?;
         let local = format!("https://{}", dialable(listener.local_addr()?));
         let mut addresses =
             Vec::from_iter(options.advertise.iter().map(|url| url.to_string().trim_end_matches('/').to_owned()));
@@ -104,7 +151,7 @@ impl Hub {
         }
 
         let seats = Arc::new(gateway::Seats::default());
-        let tables = Tables::load(&client, &seats, &stop).await?;
+        let tables = Tables::load(&client, false, &seats, &stop).await?;
         let embedded = folder.as_ref().zip(store.as_ref());
         let pem = bootstrap::authority(&client, embedded.map(|(folder, _)| folder), &tables).await?;
         let authority =
@@ -117,28 +164,19 @@ impl Hub {
             store: if store.is_some() { "embedded" } else { "kubernetes" }.into(),
             version: env!("CARGO_PKG_VERSION").into(),
         };
-        let ledger = bootstrap::take_charge(&client, &tables, info, options.min_epoch).await?;
-        let shared = Arc::new(Shared {
-            contents: content::Contents::new(client.clone(), tables.contents.clone()),
-            git: git::Git::new(options.source_crs),
-            tables,
-            seats,
-            authority,
-            audit: Audit::open(folder.as_ref())?,
-            metrics: Metrics::new(),
-            store: store.clone(),
-            epoch: ledger.spec.epoch,
-            stop,
-            tasks: TaskTracker::new(),
-        });
-        let engine = engine::start(shared.clone(), client.clone(), ledger).await?;
-        shared.tasks.spawn(git::follow_all(shared.clone(), client.clone()));
+        let mut shared = Shared::new(&client, tables, authority, folder.as_ref(), stop)?;
+        (shared.git, shared.seats, shared.store) = (git::Git::new(options.source_crs), seats, store.clone());
+        if store.is_none() {
+            (shared.crew, shared.elector) = Crew::meet(&client, listener.local_addr()?, &info.addresses).await?;
+        }
+        let shared = Arc::new(shared);
+        let engine = lead::start(&shared, &client, info, options.min_epoch).await?;
         shared.tasks.spawn(gateway::sweep(shared.clone()));
-        shared.tasks.spawn(server::serve(listener, tls, shared.clone()));
+        shared.tasks.spawn(server::serve(listener, tls, routes::all(shared.clone()), shared.clone()));
         if let Some((folder, store)) = embedded {
             bootstrap::admin(&client, store, folder, &local, &shared.authority.certificate).await?;
         }
-        tracing::info!(address = local, epoch = shared.epoch, "the hub is serving");
+        tracing::info!(address = local, epoch = shared.epoch(), "the hub is serving");
         Ok(Self { shared, engine, _lock: folder })
     }
 
@@ -148,6 +186,12 @@ impl Hub {
         self.shared.stop.cancel();
         self.shared.tasks.close();
         _ = tokio::time::timeout(Duration::from_secs(5), self.shared.tasks.wait()).await;
+        if let Some(elector) = &self.shared.elector {
+            _ = tokio::time::timeout(Duration::from_secs(3), async {
+                tokio::join!(elector.resign(), self.shared.crew.leave())
+            })
+            .await;
+        }
         if let Some(store) = &self.shared.store {
             store.close().await;
         }
@@ -164,12 +208,15 @@ fn in_process(store: Store) -> kube::Client {
     kube::Client::new(service, "default")
 }
 
-fn listen(address: SocketAddr) -> std::io::Result<tokio::net::TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    // After a restart the whole fleet dials at once.
-    socket.listen(4096)
+fn listen(address: SocketAddr) -> Result<tokio::net::TcpListener> {
+    let open = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        // After a restart the whole fleet dials at once.
+        socket.listen(4096)
+    };
+    open().with_context(|| format!("cannot listen on {address}; choose another address with --listen"))
 }
 
 fn dialable(mut address: SocketAddr) -> SocketAddr {

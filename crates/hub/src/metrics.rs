@@ -10,6 +10,7 @@ type Labelled<M> = Family<[(&'static str, String); 1], M>;
 
 pub struct Metrics {
     registry: Registry,
+    pub leader: Gauge,
     pub agents: Gauge,
     pub clusters: Labelled<Gauge>,
     pub compliance: Labelled<Gauge>,
@@ -37,6 +38,7 @@ impl Metrics {
         let rounds = Histogram::new(exponential_buckets(0.001, 4.0, 8));
         all.register("engine_round_seconds", "Time to decide and write one round", rounds.clone());
         Self {
+            leader: add(&mut all, "leader", "1 while this hub decides"),
             agents: add(&mut all, "agents_connected", "Open agent connections"),
             clusters: add(&mut all, "clusters", "Clusters by availability"),
             compliance: add(&mut all, "cluster_compliance", "Clusters by their worst verdict"),

@@ -4,7 +4,6 @@ use http::{Method, Request, header};
 use kube::{Client, Error, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use waveguide_api::kinds::Kind;
 use waveguide_api::resources::Namespace;
 use waveguide_api::{Key, Object};
 
@@ -31,7 +30,7 @@ pub async fn text(client: &Client, method: Method, path: &str, body: &impl Seria
 }
 
 pub fn path<T: Object>(key: &Key) -> String {
-    Kind::of::<T>().path(&key.namespace, &key.name)
+    T::path(&key.namespace, &key.name)
 }
 
 /// The HTTP status of a refusal; 0 if there was no answer.
@@ -63,7 +62,7 @@ pub async fn get<T: Object>(client: &Client, key: &Key) -> Result<Option<T>> {
 pub async fn save<T: Object>(client: &Client, object: &T) -> Result<T> {
     match object.meta().resource_version {
         Some(_) => call(client, Method::PUT, &path::<T>(&object.key()), object).await,
-        None => call(client, Method::POST, &Kind::of::<T>().path(object.ns(), ""), object).await,
+        None => call(client, Method::POST, &T::path(object.ns(), ""), object).await,
     }
 }
 

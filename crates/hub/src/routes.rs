@@ -16,11 +16,17 @@ use waveguide_store::{Attempt, Caller, Error};
 use crate::server::Peer;
 use crate::{Shared, gateway};
 
+fn health() -> Router<Arc<Shared>> {
+    Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics))
+}
+
+/// For a hub that has no agents.
+pub fn only_health(shared: Arc<Shared>) -> Router {
+    health().with_state(shared)
+}
+
 pub fn all(shared: Arc<Shared>) -> Router {
-    Router::new()
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(ready))
-        .route("/metrics", get(metrics))
+    health()
         .route(protocol::JOIN_PATH, post(gateway::join))
         .route(protocol::RENEW_PATH, post(gateway::renew))
         .route(protocol::CONNECT_PATH, get(gateway::connect))
@@ -29,7 +35,7 @@ pub fn all(shared: Arc<Shared>) -> Router {
 }
 
 async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) {
-    match shared.tables.are_current() {
+    match shared.tables.are_current() && !shared.crew.is_cut_off() {
         true => (StatusCode::OK, "ok\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "the store cannot be read\n"),
     }

@@ -13,8 +13,8 @@ use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 use waveguide_api::protocol::Refusal;
 
+use crate::Shared;
 use crate::pki::Bearer;
-use crate::{Shared, routes};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
 /// Longer than the 90 seconds for which common clients keep an idle connection.
@@ -28,8 +28,7 @@ pub struct Peer {
     pub bearer: Result<Bearer, Refusal>,
 }
 
-pub async fn serve(listener: TcpListener, tls: Arc<ServerConfig>, shared: Arc<Shared>) {
-    let router = routes::all(shared.clone());
+pub async fn serve(listener: TcpListener, tls: Arc<ServerConfig>, router: Router, shared: Arc<Shared>) {
     while let Some(accepted) = shared.stop.run_until_cancelled(listener.accept()).await {
         match accepted {
             Ok((socket, address)) => {

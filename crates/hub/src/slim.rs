@@ -2,9 +2,11 @@
 
 use std::any::Any;
 
+use serde_json::Value;
 use waveguide_api::meta::LAST_APPLIED;
+use waveguide_api::resources::ocm::*;
 use waveguide_api::resources::*;
-use waveguide_api::{Object, clip};
+use waveguide_api::{Labels, Object, clip};
 use waveguide_planner::rollout::MAX_MESSAGE_BYTES;
 
 pub fn trim(object: &mut impl Object) {
@@ -29,4 +31,50 @@ pub fn trim(object: &mut impl Object) {
             .iter_mut()
             .for_each(|all| all.retain(|key, _| key != LAST_APPLIED && key != git::RECORD));
     }
+}
+
+/// On an OCM hub, where the objects are others', and many.
+pub fn trim_for_ocm(object: &mut impl Object) {
+    object.meta_mut().managed_fields = None;
+    let object: &mut dyn Any = object;
+    if let Some(copy) = object.downcast_mut::<ReplicatedPolicy>() {
+        let meta = &mut copy.metadata;
+        keep(&mut meta.labels, |key| key == OWNER);
+        keep(&mut meta.annotations, |key| key == WAVE);
+        (meta.uid, meta.owner_references, meta.finalizers) = Default::default();
+    } else if let Some(policy) = object.downcast_mut::<Policy>() {
+        keep(&mut policy.metadata.annotations, |key| key != LAST_APPLIED);
+        policy.status.status.iter_mut().for_each(|item| item.clusternamespace = String::new());
+    } else if let Some(cluster) = object.downcast_mut::<ManagedCluster>() {
+        keep(&mut cluster.metadata.annotations, |key| key.contains(WAVEGUIDE_GROUP));
+        (cluster.metadata.finalizers, cluster.spec, cluster.status.cluster_claims) = Default::default();
+        let conditions = &mut cluster.status.conditions;
+        conditions
+            .retain(|it| [CONDITION_AVAILABLE, CONDITION_JOINED, CONDITION_ACCEPTED].contains(&it.r#type.as_str()));
+        conditions.iter_mut().for_each(|it| (it.reason, it.message) = Default::default());
+    } else if let Some(view) = object.downcast_mut::<ManagedClusterView>() {
+        // Anyone's view may hold anything, even a Secret.
+        const READ: [&str; 8] = [
+            "name",
+            "namespace",
+            "resourceVersion",
+            "approval",
+            "approved",
+            "clusterServiceVersionNames",
+            "state",
+            "installplan",
+        ];
+        view.status.result.retain(|part, _| ["metadata", "spec", "status"].contains(&part.as_str()));
+        let parts = view.status.result.values_mut().filter_map(Value::as_object_mut);
+        parts.for_each(|part| part.retain(|field, _| READ.contains(&field.as_str())));
+    } else if let Some(action) = object.downcast_mut::<ManagedClusterAction>() {
+        action.spec.clear();
+    } else if let Some(work) = object.downcast_mut::<ManifestWork>() {
+        work.spec.clear();
+    }
+}
+
+fn keep(all: &mut Option<Labels>, is_read: impl Fn(&str) -> bool) {
+    all.iter_mut().for_each(|all| all.retain(|key, _| is_read(key)));
+    all.take_if(|all| all.is_empty());
 }

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use kube::{Client, Config, Resource};
 use waveguide_api::kinds::Kind;
-use waveguide_api::resources::{Fleet, HubInfo, SINGLETON};
+use waveguide_api::resources::ocm::ROOT_POLICY;
+use waveguide_api::resources::{Fleet, HubInfo, Placement, Policy, SINGLETON};
 use waveguide_api::{Key, Object};
 use waveguide_hub::folder::ADMIN_KUBECONFIG;
 use waveguide_hub::rest;
@@ -70,6 +71,9 @@ pub async fn hub(server: &Server) -> Result<Hub> {
     let (client, url) = (Client::try_from(config.clone())?, config.cluster_url.clone());
     match rest::get::<Fleet>(&client, &Key::global(SINGLETON)).await {
         Ok(Some(fleet)) => Ok(Hub { client, config, info: fleet.spec }),
+        Ok(None) | Err(kube::Error::Api(_)) if is_ocm(&client).await => {
+            Ok(Hub { client, config, info: HubInfo { store: HubInfo::OCM.into(), ..HubInfo::default() } })
+        }
         Ok(None) => bail!("no hub has run on {url}; give a hub's kubeconfig with --kubeconfig"),
         Err(error) if rest::code(&error) == 0 => {
             let cause = rest::describe(&error);
@@ -84,13 +88,30 @@ pub async fn hub(server: &Server) -> Result<Hub> {
     }
 }
 
+/// OCM has PlacementDecisions, and Waveguide's own CRDs do not.
+async fn is_ocm(client: &Client) -> bool {
+    let served = client.list_api_group_resources(&Placement::api_version(&())).await;
+    served.is_ok_and(|list| list.resources.iter().any(|it| it.name == "placementdecisions"))
+}
+
 impl Hub {
+    /// For a command that means nothing on an OCM hub.
+    pub fn with_agents(self, command: &str) -> Result<Self> {
+        ensure!(!self.info.is_ocm(), "`{command}` is not supported on an OCM hub, where Waveguide runs only rollouts");
+        Ok(self)
+    }
     pub fn namespace(&self, stated: &Option<String>) -> String {
         stated.clone().unwrap_or_else(|| self.config.default_namespace.clone())
     }
 
     pub async fn all<T: Object>(&self) -> Result<Vec<T>> {
-        Ok(rest::list(&self.client, &Kind::of::<T>().path("", "")).await?.items)
+        // An OCM hub has a copy of each policy for each cluster.
+        let only = if self.info.is_ocm() && T::KIND == Policy::KIND {
+            format!("?labelSelector=%21{ROOT_POLICY}")
+        } else {
+            String::new()
+        };
+        Ok(rest::list(&self.client, &(T::path("", "") + &only)).await?.items)
     }
 
     pub async fn need<T: Object>(&self, key: &Key) -> Result<T> {

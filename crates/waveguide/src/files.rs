@@ -20,6 +20,8 @@ const MAX_SHOWN: usize = 100;
 pub struct Findings {
     /// Whether a warning counts as an error.
     pub strict: bool,
+    /// Whether the files are for an OCM hub.
+    pub is_for_ocm: bool,
     errors: usize,
     warnings: usize,
 }
@@ -39,6 +41,12 @@ impl Findings {
         }
     }
 
+    pub fn excuse(&self, problems: &mut Problems) {
+        if self.is_for_ocm {
+            problems.excuse_for_ocm();
+        }
+    }
+
     pub fn error(&mut self, source: &Source, path: &str, message: impl Into<String>) {
         let mut problems = Problems::default();
         problems.error(path, message);
@@ -47,7 +55,7 @@ impl Findings {
 
     /// Checks documents for a hub, and lists those that it skips.
     pub fn admit<'a>(&mut self, sources: &'a [Source], terms: &admit::Terms) -> admit::Admitted<'a> {
-        let admitted = admit::all(sources, terms);
+        let admitted = admit::all_with(sources, terms, |problems| self.excuse(problems));
         admitted.problems.iter().for_each(|(source, problems)| self.add(source, problems));
         admitted.skipped.iter().for_each(|source| {
             note!("skipped: {}: {}: Waveguide installs no clusters", source.place(""), source.title())

@@ -140,6 +140,10 @@ impl Member {
         limits: &mut Limits,
     ) -> Self {
         let (state, message) = match standing {
+            Standing::Complete if upgrade.spec.rolls_out_works() => ("Complete", "every ManifestWork was done".into()),
+            Standing::TimedOut(work) if upgrade.spec.rolls_out_works() => {
+                ("TimedOut", format!("it ran out of time at the template {work}"))
+            }
             Standing::Complete => ("Complete", "it met every listed policy that was placed on it".into()),
             Standing::TimedOut(policy) => ("TimedOut", format!("it ran out of time at the policy {policy}")),
             Standing::NotReached => ("NotReached", "the rollout ended before its turn".into()),

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use http::{Request, Response, StatusCode, Uri, header};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
@@ -17,6 +19,7 @@ use serde::Serialize;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
@@ -27,6 +30,8 @@ use super::tls;
 use crate::Options;
 
 const PATIENCE: Duration = Duration::from_secs(30);
+/// A frozen hub accepts connections and says nothing, so the next address is tried beside it after this long.
+const HEAD_START: Duration = Duration::from_secs(2);
 
 pub type Socket = WebSocketStream<TokioIo<Upgraded>>;
 
@@ -74,43 +79,55 @@ impl Dialer {
         .await)
     }
 
-    /// The first address that answers decides. An answer other than `expected` becomes a [`Refusal`].
+    /// The first hub that is available decides. An answer other than `expected` becomes a [`Refusal`].
     async fn send(&self, request: Request<Full<Bytes>>, expected: StatusCode) -> Result<Response<Incoming>> {
-        let mut failure: Option<anyhow::Error> = None;
-        for hub in &self.hubs {
-            match timeout(PATIENCE, self.send_to(hub, request.clone()))
-                .await
-                .map_err(|_| anyhow!("no answer"))
-                .flatten()
-            {
+        let (mut untried, mut tries, mut failure) = (self.hubs.iter(), FuturesUnordered::new(), None::<anyhow::Error>);
+        loop {
+            tries.extend(untried.next().map(|hub| async move { (hub, patiently(self.reach(hub)).await) }));
+            let (hub, reached) = match timeout(HEAD_START, tries.next()).await {
+                Ok(Some(tried)) => tried,
+                Ok(None) => return Err(failure.context("no address of the hub is known; give one with --hub")?),
+                Err(_) => continue,
+            };
+            match patiently(async { ask(hub, reached?, request.clone()).await }).await {
                 Ok(response) if response.status() == expected => return Ok(response),
                 Ok(response) => {
                     let status = response.status();
                     let refusal = serde_json::from_slice::<Refusal>(&read(response).await?);
-                    return Err(refusal.map_or_else(|_| anyhow!("{hub} answered {status}"), anyhow::Error::new));
+                    let error = refusal.map_or_else(|_| anyhow!("{hub} answered {status}"), anyhow::Error::new);
+                    if !status.is_server_error() {
+                        return Err(error);
+                    }
+                    failure = Some(error);
                 }
                 // One address that leads elsewhere is not final while another may yet answer.
                 Err(error) if error.is::<tls::Stranger>() => _ = failure.get_or_insert(error),
                 Err(error) => failure = Some(error.context(format!("cannot reach {hub}"))),
             }
         }
-        Err(failure.context("no address of the hub is known; give one with --hub")?)
     }
 
-    async fn send_to(&self, hub: &Uri, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>> {
+    async fn reach(&self, hub: &Uri) -> Result<TlsStream<TcpStream>> {
         let authority = hub.authority().context("the URL has no host")?;
         let name = authority.host().trim_matches(['[', ']']).to_owned().try_into()?;
-        let stream = TlsConnector::from(self.tls.clone()).connect(name, tcp(hub, self.direct).await?).await.map_err(
-            |error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        TlsConnector::from(self.tls.clone()).connect(name, tcp(hub, self.direct).await?).await.map_err(|error| {
+            match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(rustls::Error::InvalidCertificate(_)) => anyhow!(tls::Stranger(authority.to_string())),
                 _ => error.into(),
-            },
-        )?;
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(timeout(2 * PATIENCE, connection.with_upgrades()));
-        request.headers_mut().insert(header::HOST, authority.as_str().parse()?);
-        Ok(sender.send_request(request).await?)
+            }
+        })
     }
+}
+
+async fn patiently<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(PATIENCE, work).await.map_err(|_| anyhow!("no answer")).flatten()
+}
+
+async fn ask(hub: &Uri, stream: TlsStream<TcpStream>, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>> {
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(timeout(2 * PATIENCE, connection.with_upgrades()));
+    request.headers_mut().insert(header::HOST, hub.authority().context("the URL has no host")?.as_str().parse()?);
+    Ok(sender.send_request(request).await?)
 }
 
 async fn read(response: Response<Incoming>) -> Result<Bytes> {

@@ -5,9 +5,9 @@ mod dial;
 mod session;
 mod tls;
 
-use std::time::Instant;
-
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use rcgen::{CertificateParams, KeyPair};
@@ -102,6 +102,7 @@ impl<'a> Link<'a> {
         self.identity = Identity {
             name: request.name,
             hubs: token.hubs.clone(),
+            peers: Vec::new(),
             ca_fingerprint: token.ca.clone(),
             token_id: token.id.clone(),
             certificate: issued.certificate,
@@ -120,13 +121,14 @@ impl<'a> Link<'a> {
         inbox: watch::Sender<Inbox>,
         mut outbox: watch::Receiver<Option<Arc<[u8]>>>,
     ) -> Result<()> {
-        let mut backoff = Backoff::default();
+        let news = session::News { is_connected: self.options.is_connected.clone(), ..Default::default() };
+        let (mut backoff, mut peers) = (Backoff::default(), news.peers.subscribe());
         loop {
             let began = Instant::now();
             let identity = &self.identity;
             let dialer = Dialer::new(
                 self.options,
-                &identity.hubs,
+                &[&identity.hubs[..], &identity.peers].concat(),
                 &identity.ca_fingerprint,
                 Some((&identity.certificate, &identity.key)),
             )
@@ -135,10 +137,14 @@ impl<'a> Link<'a> {
             )?;
             let ended = match identity.renew_at {
                 Time(0) => Box::pin(self.renew(&dialer)).await,
-                renew_at => session::run(&dialer, clock, &inbox, &mut outbox, renew_at)
-                    .await
-                    .map(|()| self.identity.renew_at = Time(0)),
+                renew_at => tokio::select! {
+                    ended = session::run(&dialer, clock, &inbox, &mut outbox, &news, renew_at) => {
+                        ended.map(|()| self.identity.renew_at = Time(0))
+                    }
+                    Err(error) = self.remember(&mut peers) => return Err(error),
+                },
             };
+            news.is_connected.store(false, Ordering::Relaxed);
             backoff.note_uptime(began.elapsed());
             let Err(error) = ended else { continue };
             match reason(&error) {
@@ -151,6 +157,19 @@ impl<'a> Link<'a> {
             }
             backoff.wait(&error).await;
         }
+    }
+
+    /// Keeps the addresses of hubs that the token does not name, so that they outlast a restart.
+    async fn remember(&mut self, peers: &mut watch::Receiver<Vec<String>>) -> Result<()> {
+        while peers.changed().await.is_ok() {
+            let mut named = peers.borrow_and_update().clone();
+            named.retain(|url| !self.identity.hubs.contains(url) && url.parse::<http::Uri>().is_ok());
+            if named != self.identity.peers {
+                self.identity.peers = named;
+                Box::pin(self.folder.save(&self.identity)).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn renew(&mut self, dialer: &Dialer) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -22,10 +23,21 @@ use crate::grant::Inbox;
 /// The hub keeps a buffer as large as the largest frame that a connection has carried.
 const FRAME_BYTES: usize = 4000;
 
+/// What a connection tells the rest of the link.
+#[derive(Default)]
+pub struct News {
+    pub is_connected: Arc<AtomicBool>,
+    /// The hubs' addresses.
+    pub peers: watch::Sender<Vec<String>>,
+}
+
 struct Session<'a> {
     clock: &'a HubClock,
     inbox: &'a watch::Sender<Inbox>,
+    news: &'a News,
     lease: Duration,
+    /// Replaces the lease while there is another hub to go to.
+    silence: Option<Duration>,
     /// Of the last message; 0 before the first.
     sequence: u64,
     /// Content for the orders that follow.
@@ -38,11 +50,19 @@ pub async fn run(
     clock: &HubClock,
     inbox: &watch::Sender<Inbox>,
     outbox: &mut watch::Receiver<Option<Arc<[u8]>>>,
+    news: &News,
     renew_at: Time,
 ) -> Result<()> {
     let mut socket = Box::pin(dialer.connect()).await?;
-    let mut session =
-        Session { clock, inbox, lease: Duration::from_secs(60), sequence: 0, arrived: inbox.borrow().content.clone() };
+    let mut session = Session {
+        clock,
+        inbox,
+        news,
+        silence: None,
+        lease: Duration::from_secs(60),
+        sequence: 0,
+        arrived: inbox.borrow().content.clone(),
+    };
     let hello = FromAgent::Hello { versions: VERSIONS.into(), content: session.arrived.keys().cloned().collect() };
     session.send(&mut socket, &serde_json::to_vec(&hello)?).await?;
     outbox.mark_changed();
@@ -68,7 +88,7 @@ pub async fn run(
                     return Ok(());
                 }
             }
-            () = sleep_until(heard + session.lease) => bail!("the hub fell silent"),
+            () = sleep_until(heard + session.silence.unwrap_or(session.lease).min(session.lease)) => bail!("the hub fell silent"),
         }
     }
 }
@@ -100,7 +120,12 @@ impl Session<'_> {
             FromHub::Welcome { version, lease_seconds } => {
                 negotiate(&[version])?;
                 self.lease = Duration::from_secs(lease_seconds.clamp(1, 86_400));
+                self.news.is_connected.store(true, Ordering::Relaxed);
                 tracing::info!(epoch, "connected to the hub");
+            }
+            FromHub::Peers { addresses, silence_seconds } => {
+                self.silence = silence_seconds.map(|seconds| Duration::from_secs(seconds.max(1)));
+                self.news.peers.send_replace(addresses);
             }
             FromHub::Content { hash, policy } => _ = self.arrived.insert(hash, Arc::new(policy)),
             FromHub::Orders { orders } => {
@@ -127,8 +152,16 @@ mod tests {
     fn a_stale_hub_moves_nothing_not_even_by_revoking() {
         let (inbox, clock) =
             (watch::Sender::new(Inbox { epoch: 3, ..Inbox::default() }), HubClock::resume(Default::default()));
-        let mut session =
-            Session { clock: &clock, inbox: &inbox, lease: Duration::ZERO, sequence: 0, arrived: BTreeMap::new() };
+        let news = &News::default();
+        let mut session = Session {
+            clock: &clock,
+            inbox: &inbox,
+            news,
+            silence: None,
+            lease: Duration::ZERO,
+            sequence: 0,
+            arrived: BTreeMap::new(),
+        };
         let orders = Orders { stamp: Stamp { epoch: 2, sequence: 9 }, ..Orders::default() };
         for body in [FromHub::Orders { orders }, FromHub::Refused { refusal: RefusalReason::Revoked.because("") }] {
             let error = session.receive(Envelope { epoch: 2, sequence: 1, now: Time(0), body }).unwrap_err();

@@ -1,6 +1,7 @@
 //! Lets the gate sit, and stores its ledger.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
@@ -9,18 +10,20 @@ use waveguide_api::resources::*;
 use waveguide_planner::gate;
 use waveguide_planner::limits::Waiver;
 
-use super::{Engine, RETRY, written};
+use super::{Backend, Engine, RETRY, written};
 
-impl Engine {
+impl<B: Backend> Engine<B> {
     pub(super) async fn admit(&mut self) {
-        let settled = gate::sit(&self.view.scene(&self.binder, &self.ledger), &mut self.survey, Time::now());
+        let settled = gate::sit(&self.back.scene(&self.view, &self.ledger), &mut self.survey, Time::now());
         settled.wake.into_iter().for_each(|wake| self.wake_in(wake.from_now()));
         if settled.held != self.held {
             self.held = settled.held;
             self.wake_in(Duration::ZERO);
         }
         self.shared.metrics.grants.set(settled.ledger.grants.len() as i64);
-        if settled.ledger == self.ledger.spec && self.ledger.metadata.resource_version.is_some() {
+        // Without its CRD, on an OCM hub, the upgrades' own statuses are the record.
+        let is_stored = self.shared.tables.ledgers.is_served();
+        if settled.ledger == self.ledger.spec && (self.ledger.metadata.resource_version.is_some() || !is_stored) {
             return;
         }
         // An override is on record before it takes effect. A write that fails leaves an entry too many.
@@ -29,17 +32,25 @@ impl Engine {
             let entry = json!({"verb": "override", "kind": rollout.kind, "targets": [target], "passes": passes});
             self.shared.audit.record(&format!("rollout:{}", rollout.key()), entry);
         }
-        let next = Ledger { metadata: self.ledger.metadata.clone(), spec: settled.ledger, ..Ledger::default() };
-        match written(&self.shared, "the ledger", self.shared.tables.ledgers.save(&next).await) {
-            Some(saved) => {
-                self.audit_grants(&saved.spec);
-                self.adopt(saved);
-            }
-            None => {
-                self.view.estate.deaf_at = Some(Time::now());
-                self.wake_in(RETRY);
-            }
-        }
+        self.store_ledger(settled.ledger).await;
+    }
+
+    /// Says whether that worked.
+    pub(super) async fn store_ledger(&mut self, spec: Grants) -> bool {
+        let next = Ledger { metadata: self.ledger.metadata.clone(), spec, ..Ledger::default() };
+        let saved = match self.shared.tables.ledgers.is_served() {
+            true => written(&self.shared, "the ledger", self.shared.tables.ledgers.save(&next).await),
+            false => Some(Arc::new(next)),
+        };
+        let Some(saved) = saved else {
+            self.view.estate.deaf_at = Some(Time::now());
+            self.wake_in(RETRY);
+            return false;
+        };
+        self.audit_grants(&saved.spec);
+        self.adopt(saved);
+        self.wake_in(Duration::ZERO);
+        true
     }
 
     fn audit_grants(&self, new: &Grants) {

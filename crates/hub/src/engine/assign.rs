@@ -8,15 +8,16 @@ use waveguide_api::resources::*;
 use waveguide_api::{Key, Object};
 use waveguide_planner::assignment;
 
-use super::{Engine, RETRY, written};
+use super::agents::Agents;
+use super::{Backend, Engine, RETRY, written};
 
 /// An edit that concerns the whole fleet is spread over rounds, so that timeouts and revocations do not wait for it.
 const WRITES_PER_ROUND: usize = 512;
 
-impl Engine {
+impl Engine<Agents> {
     /// Says whether every write worked.
     pub(super) async fn store_contents(&mut self) -> bool {
-        let (shared, binder) = (&self.shared, &self.binder);
+        let (shared, binder) = (&self.shared, &self.back.binder);
         let plain = binder.copies.iter().filter(|(key, _)| !binder.renderer.is_templated(key));
         let plain = plain
             .map(|(_, (hash, copy))| (hash, copy))
@@ -29,7 +30,7 @@ impl Engine {
         let failed: Vec<_> = stream::iter(Vec::from_iter(stores)).buffer_unordered(128).collect().await;
         let failed = BTreeSet::from_iter(failed.into_iter().flatten());
         let used = BTreeSet::from_iter(binder.renderer.hashes().filter(|hash| failed.contains(*hash)).cloned());
-        self.binder.renderer.unsaved.retain(|hash, _| used.contains(hash));
+        self.back.binder.renderer.unsaved.retain(|hash, _| used.contains(hash));
         failed.is_empty()
     }
 
@@ -37,19 +38,21 @@ impl Engine {
         let (shared, failed) = (self.shared.clone(), !self.store_contents().await);
         // Those that wait for content are looked at again, once it may be stored.
         let waiting = self
+            .back
             .binder
             .bound
             .iter()
             .take_while(|_| failed)
-            .filter(|(_, all)| all.iter().any(|it| self.binder.renderer.unsaved.contains_key(&it.content)));
+            .filter(|(_, all)| all.iter().any(|it| self.back.binder.renderer.unsaved.contains_key(&it.content)));
         let (waiting, mut saves) = (Vec::from_iter(waiting.map(|(name, _)| name.clone())), Vec::new());
         while saves.len() < WRITES_PER_ROUND
             && let Some(name) = self.urgent.pop_first().or_else(|| self.unassigned.pop_first())
         {
             self.unassigned.remove(&name);
-            if let Some(mut assignment) = self.outdated(&name) {
-                self.sequence += 1;
-                assignment.spec.stamp = Stamp { epoch: shared.epoch, sequence: self.sequence };
+            // Orders keep rising from one leader to the next, so one that is newer than this comes from a later leader.
+            let stamp = Stamp { epoch: self.epoch, sequence: (self.term << 32) + self.back.sequence + 1 };
+            if let Some(mut assignment) = self.outdated(&name).filter(|it| it.spec.stamp < stamp) {
+                (assignment.spec.stamp, self.back.sequence) = (stamp, self.back.sequence + 1);
                 let shared = shared.clone();
                 saves.push(async move {
                     written(&shared, "an Assignment", shared.tables.assignments.save(&assignment).await)
@@ -68,6 +71,27 @@ impl Engine {
         }
     }
 
+    /// Whether the store has all that a pin stands for. With hub templates, that is each cluster's latest rendering.
+    pub(super) fn is_kept(&self, pin: &AssignedPolicy) -> bool {
+        if pin.source.is_empty() {
+            return self.shared.tables.contents.get(&Key::global(&pin.content)).is_some();
+        }
+        self.back.binder.bound.iter().all(|(cluster, policies)| {
+            let stored = self.view.estate.assignments.get(&Key::global(cluster)).and_then(|it| it.latest(&pin.name));
+            policies.iter().find(|bound| bound.name == pin.name).is_none_or(|bound| stored == Some(bound))
+        })
+    }
+
+    /// The content that Rollouts have pinned. One that has ended may be retried.
+    pub(super) fn pinned_content(&self) -> BTreeSet<&String> {
+        let stored =
+            self.view.estate.rollouts.values().flat_map(|rollout| &rollout.status.pinned).map(|step| &step.policy);
+        stored
+            .chain(self.ledger.spec.holders.values().flat_map(|holder| &holder.pins))
+            .map(|pin| &pin.content)
+            .collect()
+    }
+
     /// What the target's Assignment should be, if it is something else.
     fn outdated(&self, name: &str) -> Option<Assignment> {
         let key = Key::global(name);
@@ -77,8 +101,8 @@ impl Engine {
             return None;
         }
         let mut next = stored.as_deref().cloned().unwrap_or_else(|| Assignment::at(&key));
-        let scene = self.view.scene(&self.binder, &self.ledger);
-        let (mut earlier, unsaved) = (next.spec.policies.clone(), &self.binder.renderer.unsaved);
+        let scene = self.back.scene(&self.view, &self.ledger);
+        let (mut earlier, unsaved) = (next.spec.policies.clone(), &self.back.binder.renderer.unsaved);
         let unready =
             assignment::set_policies(&mut next, &scene, |it| it.is_rendered() && !unsaved.contains_key(&it.content));
         if self.shared.tables.have_unreadable() {
@@ -94,7 +118,7 @@ impl Engine {
         if let Some(grant) = next.spec.grant.as_mut().filter(|grant| grant.journal.is_empty()) {
             grant.enforce.retain(|policy| !unready.contains(policy));
         }
-        next.chosen_by = self.binder.chosen_by(name);
+        next.chosen_by = self.back.binder.chosen_by(name);
         next.metadata.owner_references = Some(vec![cluster.as_owner()]);
         (stored.as_deref() != Some(&next)).then_some(next)
     }

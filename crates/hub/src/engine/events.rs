@@ -25,10 +25,10 @@ pub struct Events {
 }
 
 impl Events {
-    pub fn start(shared: &Arc<Shared>, client: kube::Client) -> Self {
+    pub fn start(shared: &Arc<Shared>, client: kube::Client, at_once: usize) -> Self {
         let (queue, mut waiting) = mpsc::channel::<Box<Event>>(QUEUE);
         shared.tasks.spawn(futures::stream::poll_fn(move |context| waiting.poll_recv(context)).for_each_concurrent(
-            32,
+            at_once,
             move |event| {
                 let client = client.clone();
                 async move {

@@ -12,8 +12,8 @@ use waveguide_api::resources::*;
 use waveguide_api::{Key, Labels, Object, Time, clip, query};
 use waveguide_planner::ProbeKey;
 
-use super::Engine;
 use super::web::Web;
+use super::{Backend, Engine};
 
 const INTERVAL: Duration = Duration::from_secs(5);
 /// For each Rollout, so that one server that hangs delays no other's checks.
@@ -34,7 +34,7 @@ impl Default for Prober {
     }
 }
 
-impl Engine {
+impl<B: Backend> Engine<B> {
     pub(super) fn take_answers(&mut self) {
         while let Ok((key, at, fault)) = self.prober.answers.1.try_recv() {
             if let Some(due) = self.prober.due.get_mut(&key) {

@@ -4,25 +4,20 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
-use serde::Serialize;
 use serde_json::json;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
-use waveguide_api::resources::RolloutPhase::*;
-use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
-use waveguide_planner::{Objects, Presence, soundness};
+use waveguide_planner::Presence;
 
+use super::agents::Agents;
 use super::statuses::Statuses;
+use super::summaries::{Job, status_jobs};
 use super::{Engine, RETRY, health, written};
 use crate::Shared;
-use crate::table::Table;
 
 const PAUSE: Duration = Duration::from_millis(100);
-
-type Job = BoxFuture<'static, kube::Result<()>>;
 
 #[derive(Default)]
 pub struct Publisher {
@@ -37,19 +32,6 @@ impl Publisher {
         self.is_stale |= anything_changed;
         self.targets.extend(targets.iter().cloned());
     }
-}
-
-fn status_jobs<T: Object, S: PartialEq + Serialize + Send + Sync + 'static>(
-    table: &Arc<Table<T>>,
-    objects: &Objects<T>,
-    stored: fn(&T) -> &S,
-    wanted: impl Fn(&T) -> S,
-) -> Vec<Job> {
-    let job = |object: &Arc<T>| {
-        let (table, object, status) = (table.clone(), object.clone(), wanted(object));
-        (status != *stored(&object)).then(|| async move { table.save_status(&object, &status).await.map(drop) }.boxed())
-    };
-    objects.values().filter_map(job).collect()
 }
 
 /// A bare API server collects no garbage, so the hub removes what a deleted cluster owned.
@@ -67,16 +49,16 @@ async fn remove_orphans(shared: Arc<Shared>, key: Key) -> kube::Result<()> {
     }
 }
 
-impl Engine {
+impl Engine<Agents> {
     pub(super) fn publish(&mut self) {
-        if let Some((job, targets)) = self.publisher.running.take_if(|(job, _)| job.is_finished())
+        if let Some((job, targets)) = self.back.publisher.running.take_if(|(job, _)| job.is_finished())
             && !matches!(job.now_or_never(), Some(Ok(true)))
         {
-            self.publisher.note(true, &targets);
+            self.back.publisher.note(true, &targets);
         }
-        if self.publisher.running.is_none() && std::mem::take(&mut self.publisher.is_stale) {
+        if self.back.publisher.running.is_none() && std::mem::take(&mut self.back.publisher.is_stale) {
             let (began, targets, shared) =
-                (Instant::now(), std::mem::take(&mut self.publisher.targets), self.shared.clone());
+                (Instant::now(), std::mem::take(&mut self.back.publisher.targets), self.shared.clone());
             let mut jobs = self.fleet_jobs();
             jobs.extend(self.limit_jobs());
             jobs.extend(targets.iter().filter_map(|name| self.cluster_job(name)));
@@ -88,9 +70,9 @@ impl Engine {
                 tokio::time::sleep(if worked { pause } else { pause.max(RETRY / 2) }).await;
                 worked
             };
-            self.publisher.running = Some((tokio::spawn(run), targets));
+            self.back.publisher.running = Some((tokio::spawn(run), targets));
         }
-        if self.publisher.running.is_some() {
+        if self.back.publisher.running.is_some() {
             self.wake_in(PAUSE);
         }
     }
@@ -123,7 +105,7 @@ impl Engine {
 
     fn fleet_jobs(&self) -> Vec<Job> {
         let (tables, view) = (&self.shared.tables, &self.view);
-        let of = Statuses { view, binder: &self.binder, now: Time::now() };
+        let of = Statuses { view, binder: &self.back.binder, now: Time::now() };
         let (totals, fleets) =
             (of.fleet(), tables.fleets.all().into_iter().map(|fleet| (fleet.key(), fleet)).collect());
         self.measure(&totals);
@@ -142,57 +124,5 @@ impl Engine {
             removals.collect(),
         ];
         jobs.into_iter().flatten().collect()
-    }
-
-    fn limit_jobs(&mut self) -> Vec<Job> {
-        let (tables, scene, now) = (&self.shared.tables, self.view.scene(&self.binder, &self.ledger), Time::now());
-        if !scene.has_limits() {
-            return Vec::new();
-        }
-        self.survey.update(&scene);
-        let (survey, findings) = (&self.survey, soundness::findings(&scene, &self.survey, now));
-        let jobs = [
-            status_jobs(
-                &tables.topologies,
-                &scene.topologies,
-                |it| &it.status,
-                |it| soundness::status(it, &it.status, survey, &findings, now),
-            ),
-            status_jobs(
-                &tables.budgets,
-                &scene.budgets,
-                |it| &it.status,
-                |it| soundness::status(it, &it.status, survey, &findings, now),
-            ),
-            status_jobs(
-                &tables.windows,
-                &scene.windows,
-                |it| &it.status,
-                |it| soundness::status(it, &it.status, survey, &findings, now),
-            ),
-        ];
-        jobs.into_iter().flatten().collect()
-    }
-
-    fn measure(&self, totals: &FleetTotals) {
-        let (metrics, Counts { compliant, non_compliant, pending, unknown }) =
-            (&self.shared.metrics, totals.compliance.clone());
-        for (available, count) in [(true, totals.available), (false, totals.clusters - totals.available)] {
-            metrics.clusters.get_or_create(&[("available", available.to_string())]).set(count as i64);
-        }
-        for (verdict, count) in
-            [("Compliant", compliant), ("NonCompliant", non_compliant), ("Pending", pending), ("Unknown", unknown)]
-        {
-            metrics.compliance.get_or_create(&[("verdict", verdict.into())]).set(count as i64);
-        }
-        let upgrades = self.view.upgrades.values().map(|upgrade| upgrade.status.phase().to_string());
-        let phases =
-            Vec::from_iter(upgrades.chain(self.view.estate.rollouts.values().map(|it| it.phase().to_string())));
-        for phase in
-            [Preparing, InProgress, Halted, RollingBack, Complete, Failed, Aborted, RolledBack].map(|it| it.to_string())
-        {
-            let count = phases.iter().filter(|other| **other == phase).count();
-            metrics.rollouts.get_or_create(&[("phase", phase)]).set(count as i64);
-        }
     }
 }

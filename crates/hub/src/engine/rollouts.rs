@@ -1,6 +1,6 @@
 //! Reviews Rollouts, and stores what the planner decides.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
 use waveguide_planner::rollout::{self, Review};
 
-use super::{Engine, RETRY, written};
+use super::{Backend, Engine, RETRY, written};
 
 /// The least time between two statuses that differ only in their counts.
 const RECOUNT: Duration = Duration::from_millis(200);
@@ -17,9 +17,9 @@ const RECOUNT: Duration = Duration::from_millis(200);
 /// By Rollout, when its counts may next be worked out.
 pub type Recounts = BTreeMap<Key, Instant>;
 
-impl Engine {
+impl<B: Backend> Engine<B> {
     pub(super) async fn review_rollouts(&mut self) -> anyhow::Result<()> {
-        let care = rollout::aftercare(&self.view.scene(&self.binder, &self.ledger), &self.view.unwell, Time::now());
+        let care = rollout::aftercare(&self.back.scene(&self.view, &self.ledger), &self.view.unwell, Time::now());
         let (mut outcomes, mut probes) = (care.outcomes, care.probes);
         self.recounts.retain(|key, _| self.view.estate.rollouts.contains_key(key));
         for key in Vec::from_iter(self.view.estate.rollouts.keys().cloned()) {
@@ -28,9 +28,9 @@ impl Engine {
                 // Starting pins the steps. What was stored just before the Rollout must count, though its watch may
                 // lag behind.
                 let is_fresh = self.catch_up("a rollout's steps").await?;
-                self.store_contents().await;
+                B::store_pins(self).await;
                 let Some(again) = self.review(&key) else { continue };
-                if !is_fresh || !again.1.status.pinned.iter().all(|step| self.is_kept(&step.policy)) {
+                if !is_fresh || !again.1.status.pinned.iter().all(|step| B::has_pin(self, &step.policy)) {
                     self.wake_in(RETRY);
                     continue;
                 }
@@ -50,24 +50,13 @@ impl Engine {
         Ok(())
     }
 
-    /// Whether the store has all that a pin stands for. With hub templates, that is each cluster's latest rendering.
-    fn is_kept(&self, pin: &AssignedPolicy) -> bool {
-        if pin.source.is_empty() {
-            return self.shared.tables.contents.get(&Key::global(&pin.content)).is_some();
-        }
-        self.binder.bound.iter().all(|(cluster, policies)| {
-            let stored = self.view.estate.assignments.get(&Key::global(cluster)).and_then(|it| it.latest(&pin.name));
-            policies.iter().find(|bound| bound.name == pin.name).is_none_or(|bound| stored == Some(bound))
-        })
-    }
-
     fn review(&mut self, key: &Key) -> Option<(Arc<Rollout>, Review)> {
         let stored = self.view.estate.rollouts.get(key).filter(|rollout| !rollout.is_deleting())?.clone();
         let (began, next) = (Instant::now(), self.recounts.get(key).copied());
         let thorough = next.is_none_or(|next| next <= began);
         let review = rollout::review(
             &stored,
-            &self.view.scene(&self.binder, &self.ledger),
+            &self.back.scene(&self.view, &self.ledger),
             &mut self.survey,
             Time::now(),
             thorough,
@@ -99,15 +88,5 @@ impl Engine {
             self.call_webhook(&saved, notice);
         }
         true
-    }
-
-    /// The content that Rollouts have pinned. One that has ended may be retried.
-    pub(super) fn pinned_content(&self) -> BTreeSet<&String> {
-        let stored =
-            self.view.estate.rollouts.values().flat_map(|rollout| &rollout.status.pinned).map(|step| &step.policy);
-        stored
-            .chain(self.ledger.spec.holders.values().flat_map(|holder| &holder.pins))
-            .map(|pin| &pin.content)
-            .collect()
     }
 }

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
 use serde_json::json;
 use tokio::time::Instant;
@@ -13,7 +12,9 @@ use waveguide_api::{Condition, Key, Object, Time};
 use waveguide_gitops::site;
 use waveguide_planner::cgu::first_contact::{self, Contact, Origins};
 
+use super::agents::Agents;
 use super::snapshot::Changes;
+use super::summaries::Job;
 use super::{Engine, RETRY, written};
 use crate::{Shared, rest};
 
@@ -21,8 +22,6 @@ use crate::{Shared, rest};
 const SETTLING: Duration = Duration::from_secs(2);
 const INTERVAL: Duration = Duration::from_millis(250);
 const WRITES_PER_ROUND: usize = 512;
-
-type Job = BoxFuture<'static, kube::Result<()>>;
 
 #[derive(Default)]
 pub struct Sites {
@@ -49,20 +48,20 @@ impl Sites {
     }
 }
 
-impl Engine {
+impl Engine<Agents> {
     pub(super) async fn register_sites(&mut self) {
         let mut jobs = Vec::new();
         while jobs.len() < WRITES_PER_ROUND
-            && let Some(name) = self.sites.unchecked.pop_first()
+            && let Some(name) = self.back.sites.unchecked.pop_first()
         {
             jobs.extend(self.site_job(&name).map(|job| job.map(|result| (name, result))));
         }
-        if !self.sites.unchecked.is_empty() {
+        if !self.back.sites.unchecked.is_empty() {
             self.wake_in(Duration::ZERO);
         }
         for (name, result) in stream::iter(jobs).buffer_unordered(128).collect::<Vec<_>>().await {
             if written(&self.shared, "a site", result).is_none() {
-                self.sites.unchecked.insert(name);
+                self.back.sites.unchecked.insert(name);
                 self.wake_in(RETRY);
             }
         }
@@ -122,7 +121,7 @@ impl Engine {
     fn contacts(&self) -> BTreeMap<String, Contact> {
         let (world, now, mut all) = (self.world(), Time::now(), BTreeMap::new());
         let mut running = first_contact::running(&world);
-        for name in &self.sites.unmet {
+        for name in &self.back.sites.unmet {
             let key = Key::global(name);
             let Some((cluster, report)) = self.view.clusters.get(&key).zip(self.view.reports.get(&key)) else {
                 continue;
@@ -149,19 +148,19 @@ impl Engine {
 
     pub(super) async fn meet_sites(&mut self) -> anyhow::Result<()> {
         let is_awaited = |name: &String| self.view.reports.contains_key(&Key::global(name));
-        if !self.sites.unmet.iter().any(is_awaited) {
+        if !self.back.sites.unmet.iter().any(is_awaited) {
             return Ok(());
         }
-        let next = self.sites.next_look.max(self.sites.settles_at).filter(|at| *at > Instant::now());
+        let next = self.back.sites.next_look.max(self.back.sites.settles_at).filter(|at| *at > Instant::now());
         self.wake_in(next.map_or(RETRY, |at| at - Instant::now()));
         if next.is_some() || self.shared.tables.have_unreadable() {
             return Ok(());
         }
-        self.sites.next_look = Some(Instant::now() + INTERVAL);
+        self.back.sites.next_look = Some(Instant::now() + INTERVAL);
         // The upgrade's list of policies is final. What was stored just before must be in it, though a watch may lag.
         if self.contacts().is_empty()
             || !self.catch_up("a first contact").await?
-            || self.sites.settles_at > Some(Instant::now())
+            || self.back.sites.settles_at > Some(Instant::now())
         {
             return Ok(());
         }

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object};
 use waveguide_gitops::site::cluster_name;
-use waveguide_planner::{Estate, Objects, Scene, World};
+use waveguide_planner::{Estate, Objects};
 
-use super::binder::Binder;
 use super::values::{Scope, Values};
 use crate::table::{Table, Tables};
 
@@ -48,6 +47,8 @@ pub struct Changes {
     pub placers: BTreeSet<Key>,
     pub policies: bool,
     pub upgrades: BTreeSet<Key>,
+    /// All that changed of the kinds that an OCM hub's verdicts and enforcement are in.
+    pub written: Written,
     /// A limit has changed, or what limits know of a target.
     pub terrain: bool,
     /// The clusters that a changed ClusterInstance names, or named.
@@ -59,19 +60,28 @@ pub struct Changes {
     pub lost_content: BTreeSet<String>,
 }
 
+#[derive(Default)]
+pub struct Written {
+    pub policies: Vec<(Key, bool)>,
+    pub placements: Vec<(Key, bool)>,
+    pub rules: Vec<(Key, bool)>,
+    pub bindings: Vec<(Key, bool)>,
+}
+
 impl Changes {
     /// Brings one kind up to date. Gives the keys that changed, each with whether more than its status did.
     fn take<T: Object>(&mut self, table: &Table<T>, view: &mut Objects<T>) -> Vec<(Key, bool)> {
-        let declared = |object: &T| {
+        fn declared(object: &impl Object) -> impl PartialEq {
             let meta = object.meta();
-            (meta.uid.clone(), meta.generation, meta.labels.clone(), meta.annotations.clone())
-        };
+            (&meta.uid, meta.generation, &meta.labels, &meta.annotations)
+        }
         let changed = Vec::from_iter(table.drain().into_iter().map(|(key, new)| {
             let old = match new.clone() {
                 Some(new) => view.insert(key.clone(), new),
                 None => view.remove(&key),
             };
-            (key, old.as_deref().map(declared) != new.as_deref().map(declared))
+            let is_declared = old.as_deref().map(declared) != new.as_deref().map(declared);
+            (key, is_declared)
         }));
         self.any |= !changed.is_empty();
         changed
@@ -87,20 +97,6 @@ impl Changes {
 }
 
 impl Snapshot {
-    pub fn scene<'a>(&'a self, binder: &'a Binder, ledger: &'a Ledger) -> Scene<'a> {
-        let Self { clusters, reports, policies, upgrades, estate, .. } = self;
-        let world = World {
-            clusters,
-            reports,
-            policies,
-            upgrades,
-            bound: &binder.bound,
-            placed: &binder.placed,
-            ledger: &ledger.spec,
-        };
-        Scene { world, estate }
-    }
-
     /// The ClusterInstances that register a cluster.
     pub fn sites_of(&self, cluster: &str) -> Vec<&Arc<ClusterInstance>> {
         let named =
@@ -164,11 +160,21 @@ impl Snapshot {
         }
         new.sets |= !new.declared(&tables.cluster_sets, &mut self.cluster_sets).is_empty();
         new.sets |= !new.declared(&tables.set_bindings, &mut self.set_bindings).is_empty();
-        new.placers =
-            &new.declared(&tables.placements, &mut self.placements) | &new.declared(&tables.rules, &mut self.rules);
-        new.policies |= !new.declared(&tables.policies, &mut self.policies).is_empty();
+        new.written = Written {
+            placements: new.take(&tables.placements, &mut self.placements),
+            rules: new.take(&tables.rules, &mut self.rules),
+            policies: new.take(&tables.policies, &mut self.policies),
+            bindings: new.take(&tables.bindings, &mut self.bindings),
+        };
+        let Written { placements, rules, policies, bindings } = &new.written;
+        new.placers = placements
+            .iter()
+            .chain(rules)
+            .filter(|(_, is_declared)| *is_declared)
+            .map(|(key, _)| key.clone())
+            .collect();
+        new.policies = policies.iter().chain(bindings).any(|(_, is_declared)| *is_declared);
         new.policies |= !new.declared(&tables.policy_sets, &mut self.policy_sets).is_empty();
-        new.policies |= !new.declared(&tables.bindings, &mut self.bindings).is_empty();
         new.upgrades = new.declared(&tables.upgrades, &mut self.upgrades);
         new
     }

@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
-use waveguide_planner::Objects;
 use waveguide_planner::cgu::{self, Decision};
+use waveguide_planner::{Objects, gate, ocm};
 
-use super::{Engine, RETRY, written};
+use super::{Backend, Engine, RETRY, written};
 use crate::{Shared, rest};
 
 /// Planning reads every selected cluster, so the fleet's changes cause it at most this often.
@@ -39,12 +39,13 @@ impl Schedule {
 
 type Decided = Vec<(Arc<ClusterGroupUpgrade>, Decision)>;
 
-impl Engine {
-    pub(super) async fn run_upgrades(&mut self) -> anyhow::Result<()> {
+impl<B: Backend> Engine<B> {
+    /// Says whether any upgrade's status changed.
+    pub(super) async fn run_upgrades(&mut self) -> anyhow::Result<bool> {
         let replan = self.schedule.replan_at.take_if(|at| *at <= Instant::now()).is_some();
         let mut decided = self.decide(replan);
         let starts = |(old, new): &(Arc<ClusterGroupUpgrade>, Decision)| {
-            old.status.phase() == Phase::Preparing && new.status.phase() != Phase::Preparing
+            old.status.phase() == Phase::Preparing && new.status.phase() != Phase::Preparing && B::starts_afresh(old)
         };
         if decided.iter().any(starts) {
             // Starting freezes the plan. A policy edit that was stored just before the upgrade must be in it, though
@@ -58,7 +59,7 @@ impl Engine {
         }
         self.schedule.edited.clear();
 
-        let shared = self.shared.clone();
+        let (shared, has_moved) = (self.shared.clone(), decided.iter().any(|(old, new)| old.status != new.status));
         let saves = decided.into_iter().map(|(old, new)| {
             let shared = shared.clone();
             async move { (written(&shared, "a ClusterGroupUpgrade", save(&shared, old.clone(), &new).await), old, new) }
@@ -78,24 +79,20 @@ impl Engine {
         let replan_in = self.schedule.replan_at.map(|at| at.saturating_duration_since(Instant::now()));
         let wake_in = self.schedule.wakes.values().min().map(|wake| wake.from_now());
         replan_in.into_iter().chain(wake_in).for_each(|delay| self.wake_in(delay));
-        Ok(())
+        Ok(has_moved)
     }
 
     fn decide(&mut self, replan: bool) -> Decided {
-        let (scene, now, schedule) = (self.view.scene(&self.binder, &self.ledger), Time::now(), &self.schedule);
+        let (scene, now, schedule) = (self.back.scene(&self.view, &self.ledger), Time::now(), &self.schedule);
         let due = self.view.upgrades.iter().filter(|(key, upgrade)| match upgrade.status.phase() {
             _ if upgrade.is_deleting() => false,
             Phase::Preparing => {
                 replan || schedule.edited.contains(key) || schedule.wakes.get(key).is_some_and(|wake| *wake <= now)
             }
-            _ => upgrade
-                .status
-                .status
-                .as_ref()
-                .is_none_or(|progress| progress.completed_at.is_none() || !upgrade.status.phase().has_ended()),
+            _ => !upgrade.status.is_closed(),
         });
         let decide = |(_, upgrade): (_, &Arc<ClusterGroupUpgrade>)| {
-            let mut decision = cgu::decide_held(upgrade, &scene.world, &self.held, now);
+            let mut decision = cgu::decide_in(upgrade, &scene, &self.held, now);
             if replan || upgrade.status.phase() != Phase::InProgress || decision.status.phase().has_ended() {
                 decision.note_impossible(upgrade, &scene, &mut self.survey, now);
             }
@@ -113,7 +110,11 @@ impl Engine {
         for upgrade in Vec::from_iter(self.view.upgrades.values().filter(|upgrade| upgrade.is_deleting()).cloned()) {
             let (ours, others): (Vec<_>, Vec<_>) =
                 upgrade.metadata.finalizers.iter().flatten().partition(|finalizer| *finalizer == CGU_FINALIZER);
-            if !ours.is_empty() && !waveguide_planner::gate::is_winding_down(&self.world(), upgrade.id()) {
+            let has_stopped = || match &self.view.estate.ocm {
+                Some(mirror) => ocm::is_cleared(&upgrade, &upgrade.status, mirror, &self.world()),
+                None => !gate::is_winding_down(&self.world(), upgrade.id()),
+            };
+            if !ours.is_empty() && has_stopped() {
                 let released =
                     self.shared.tables.upgrades.amend(&upgrade, json!({"metadata": {"finalizers": others}})).await;
                 if written(&self.shared, "a finalizer", released).is_none() {
@@ -157,7 +158,15 @@ async fn save(shared: &Shared, mut upgrade: Arc<ClusterGroupUpgrade>, decision: 
             .await?;
     }
     if decision.status != upgrade.status {
-        tables.upgrades.save_status(&upgrade, &decision.status).await?;
+        if decision.status.conditions.iter().all(|it| !it.message.is_empty()) {
+            tables.upgrades.save_status(&upgrade, &decision.status).await?;
+        } else {
+            // Someone else wrote such a condition, and TALM's schema requires the field.
+            let mut status = json!(decision.status);
+            let conditions = status["conditions"].as_array_mut().into_iter().flatten();
+            conditions.filter(|it| it["message"].is_null()).for_each(|it| it["message"] = "".into());
+            tables.upgrades.save_status(&upgrade, &status).await?;
+        }
         if let Some(news) = decision.status.headline().filter(|news| Some(*news) != upgrade.status.headline()) {
             tracing::info!(rollout = %upgrade.key(), phase = %decision.status.phase(), "{}", news.message.trim());
         }

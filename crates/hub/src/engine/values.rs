@@ -12,7 +12,7 @@ use waveguide_api::resources::{ConfigMap, Secret};
 use waveguide_api::{Key, Object};
 use waveguide_policy::template::{Miss, Query};
 
-use crate::table::Table;
+use crate::table::{self, Table};
 use crate::{Shared, rest};
 
 const RETRY: Duration = Duration::from_secs(5);
@@ -94,9 +94,10 @@ impl Values {
         for scope in &due {
             let ((kind, namespace), stop, bell) = (scope, shared.stop.child_token(), shared.tables.bell.clone());
             let ring = move |_: &Key| bell.notify_one();
+            let within = table::Scope { namespace: namespace.clone(), ..Default::default() };
             let feed = match kind.as_str() {
-                Secret::KIND => Table::open(client, namespace, ring, &stop).await.map(Feed::Secrets),
-                _ => Table::open(client, namespace, ring, &stop).await.map(Feed::ConfigMaps),
+                Secret::KIND => Table::open(client, within, ring, &stop).await.map(Feed::Secrets),
+                _ => Table::open(client, within, ring, &stop).await.map(Feed::ConfigMaps),
             };
             let (earlier, mut refusal) = (self.failed.remove(scope).and_then(|(_, refusal)| refusal), None);
             match feed {

@@ -9,8 +9,8 @@ use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
 use waveguide_planner::cgu::Notice;
 
-use super::Engine;
 use super::web::Web;
+use super::{Backend, Engine};
 
 const QUEUE: usize = 100;
 /// Seconds before each try.
@@ -19,7 +19,7 @@ const PAUSES: [u64; 6] = [0, 1, 5, 15, 60, 120];
 /// By Rollout, so that one dead server delays no other's news.
 pub type Webhooks = BTreeMap<Key, mpsc::Sender<(String, Value)>>;
 
-impl Engine {
+impl<B: Backend> Engine<B> {
     pub(super) fn call_webhook(&mut self, rollout: &Rollout, notice: &Notice) {
         let Some(webhook) = rollout.spec.webhook.as_ref().filter(|_| notice.cluster.is_none()) else { return };
         self.webhooks.retain(|key, _| self.view.estate.rollouts.contains_key(key));

@@ -109,7 +109,7 @@ async fn register(shared: &Shared, request: &JoinRequest, key: String) -> Result
     let new_site = if token.spec.ztp { key[..16].into() } else { report.identity.new_site };
     report.identity = Identity { keys: vec![key], joined_at: Some(now), new_site };
     // Under no hub's epoch it counts as unknown until its first report.
-    report.connection = Connection { connected: true, since: Some(now), epoch: 0 };
+    report.connection = Connection { connected: true, since: Some(now), ..Connection::default() };
     // The history stays, but the old agent's verdicts say nothing about the new cluster.
     report.observed.policies.iter_mut().for_each(|policy| policy.revision.clear());
     tables.reports.save(&report).await.map_err(unavailable)?;

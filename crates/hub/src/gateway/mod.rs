@@ -1,11 +1,13 @@
 //! The agents' side of the hub. An agent reaches only its own Assignment and its own TargetReport.
 
+mod clerk;
 mod enrol;
 mod identity;
 mod report;
 mod seats;
 mod session;
 mod socket;
+mod sweep;
 
 use axum::Json;
 use axum::response::{IntoResponse, Response};
@@ -15,8 +17,9 @@ use waveguide_api::protocol::{Refusal, RefusalReason};
 use crate::server::Peer;
 use crate::{Shared, rest};
 pub use enrol::{join, renew};
-pub use seats::{Seats, sweep};
+pub use seats::Seats;
 pub use session::connect;
+pub use sweep::{follow_epoch, sweep};
 
 fn unavailable(error: kube::Error) -> Refusal {
     RefusalReason::Unavailable.because(format!("the hub's store failed: {}", rest::describe(&error)))

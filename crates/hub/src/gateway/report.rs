@@ -33,17 +33,17 @@ impl Inherited {
 }
 
 /// `key` is the one that the agent connected with.
-pub fn merge(stored: &TargetReport, observed: Observed, key: &str, epoch: u64, now: Time) -> TargetReport {
+pub fn merge(stored: &TargetReport, observed: Observed, key: &str, epoch: u64, hub: &str, now: Time) -> TargetReport {
     let since = stored
         .connection
         .since
-        .filter(|_| stored.connection.connected && stored.connection.epoch == epoch)
+        .filter(|_| stored.connection.connected && stored.connection.epoch == epoch && stored.connection.hub == hub)
         .or(Some(now));
     let keys = stored.identity.keys.iter().skip_while(|older| *older != key).cloned().collect();
     TargetReport {
         metadata: stored.metadata.clone(),
         identity: Identity { keys, ..stored.identity.clone() },
-        connection: Connection { connected: true, since, epoch },
+        connection: Connection { connected: true, since, epoch, hub: hub.into() },
         observed,
         ..TargetReport::default()
     }

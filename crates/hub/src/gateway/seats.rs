@@ -5,19 +5,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::sync::{MutexGuard, Notify, Semaphore};
-use waveguide_api::resources::TargetReport;
-use waveguide_api::{Object, Time};
-
-use crate::Shared;
-
-/// How long a target that hung up has to come back unnoticed.
-const BLIP: Duration = Duration::from_secs(5);
-/// How long a target has to reach a hub that just started, or to connect after joining. It is twice the agents'
-/// longest pause between tries.
-const GRACE: Duration = Duration::from_secs(60);
 
 enum Seat {
     Taken(Arc<Notify>),
@@ -83,30 +72,17 @@ impl Seats {
         }
     }
 
-    fn is_overdue(&self, report: &TargetReport, epoch: u64, started: Instant) -> bool {
-        let joined_lately = report.identity.joined_at.is_some_and(|at| Time::now().since(at) < GRACE.as_secs() as i64);
-        report.connection.connected
-            && match self.seats.lock().get(report.name()) {
-                Some(Seat::Taken(_)) => false,
-                Some(Seat::Left(at)) if report.connection.epoch == epoch => at.elapsed() > BLIP,
-                _ => started.elapsed() > GRACE && !joined_lately,
+    /// Tells every session to look again.
+    pub fn nudge_all(&self) {
+        for seat in self.seats.lock().values() {
+            if let Seat::Taken(bell) = seat {
+                bell.notify_one();
             }
-    }
-}
-
-/// Records the targets that have stayed away.
-pub async fn sweep(shared: Arc<Shared>) {
-    let (started, seats, reports) = (Instant::now(), &shared.seats, &shared.tables.reports);
-    let record = async |report: Arc<TargetReport>| {
-        let _turn = seats.turn(report.name()).await;
-        let gone = serde_json::json!({"connection": {"connected": null, "since": Time::now(), "epoch": shared.epoch}});
-        if seats.is_overdue(&report, shared.epoch, started) && reports.amend(&report, gone).await.is_ok() {
-            tracing::info!(cluster = report.name(), "a cluster is unreachable");
         }
-    };
-    while shared.stop.run_until_cancelled(tokio::time::sleep(Duration::from_secs(1))).await.is_some() {
-        let mut overdue = reports.all();
-        overdue.retain(|report| seats.is_overdue(report, shared.epoch, started));
-        futures::stream::iter(overdue).for_each_concurrent(64, record).await;
+    }
+
+    /// For how long the target has been away from this hub: zero while it is here, `None` if it never was.
+    pub(super) fn absence(&self, name: &str) -> Option<Duration> {
+        self.seats.lock().get(name).map(|seat| if let Seat::Left(at) = seat { at.elapsed() } else { Duration::ZERO })
     }
 }

@@ -9,27 +9,27 @@ use axum::Extension;
 use axum::extract::State;
 use axum::response::Response;
 use futures::{SinkExt, StreamExt};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::value::RawValue;
-use tokio::sync::Notify;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_tungstenite::tungstenite::{self, Message, Utf8Bytes};
 use waveguide_api::protocol::*;
 use waveguide_api::resources::*;
 use waveguide_api::{Object, Time};
 
-use super::identity::{self, Target};
+use super::clerk::{Clerk, admit, read};
+use super::refuse;
 use super::socket::{self, Socket};
-use super::{refuse, report, unavailable};
 use crate::Shared;
-use crate::pki::Bearer;
+use crate::crew::{self, Members};
 use crate::server::Peer;
 
 /// An agent may send a burst of messages, and then one in each interval. Any more are read late.
 const MESSAGE_INTERVAL: Duration = Duration::from_millis(100);
 const BURST: u32 = 50;
 const RETRY: Duration = Duration::from_millis(500);
+/// While there is another hub, an agent leaves one that is silent for this long.
+const SILENCE: Duration = Duration::from_secs(9);
 
 /// [`FromHub::Content`], with the policy as the store has it.
 #[derive(Serialize)]
@@ -39,33 +39,17 @@ struct Content<'a> {
     policy: &'a RawValue,
 }
 
-/// [`FromAgent::Report`]. Reading it through its tag would take twice as long.
-#[derive(Deserialize)]
-struct Report {
-    observed: Observed,
-}
-
 struct Session {
     shared: Arc<Shared>,
-    bearer: Bearer,
     socket: Socket,
-    bell: Arc<Notify>,
-    lease: Duration,
+    clerk: Clerk,
     sequence: u64,
     /// The content that the agent holds.
     content: BTreeSet<String>,
     sent: Option<Stamp>,
-    /// The latest report. It waits for the store as text, which takes a third of the memory.
-    unsaved: Option<Utf8Bytes>,
-    inherited: Option<report::Inherited>,
-}
-
-async fn admit(shared: &Shared, bearer: &Bearer) -> Result<Target, Refusal> {
-    let target = identity::verify(&shared.tables, bearer).await?;
-    if bearer.expires < Time::now() {
-        return Err(RefusalReason::CertificateExpired.because(format!("the certificate expired at {}", bearer.expires)));
-    }
-    Ok(target)
+    /// The hubs that the agent was last told of.
+    peers: Arc<Members>,
+    pinged: Instant,
 }
 
 pub async fn connect(
@@ -87,15 +71,13 @@ pub async fn connect(
         let (name, bell, content) = (bearer.name.clone(), shared.seats.take(&bearer.name), BTreeSet::new());
         let mut session = Session {
             shared: shared.clone(),
-            bearer,
             socket,
-            bell,
-            lease,
+            clerk: Clerk::new(bearer, bell, lease, shared.epoch()),
             sequence: 0,
             content,
             sent: None,
-            unsaved: None,
-            inherited: None,
+            peers: Arc::default(),
+            pinged: Instant::now(),
         };
         shared.metrics.agents.inc();
         if let Some(Err(error)) = shared.stop.run_until_cancelled(session.run()).await {
@@ -105,23 +87,24 @@ pub async fn connect(
             }
         }
         shared.metrics.agents.dec();
-        shared.seats.leave(&name, &session.bell);
+        shared.seats.leave(&name, &session.clerk.bell);
     });
     response
 }
 
 impl Session {
     async fn run(&mut self) -> Result<()> {
-        let first = text(timeout(self.lease, self.socket.next()).await?)?;
+        let first = text(timeout(self.clerk.lease, self.socket.next()).await?)?;
         let Some(FromAgent::Hello { versions, content }) = first.as_deref().map(read).transpose()? else {
             bail!(RefusalReason::BadRequest.because("the first message must be a hello"));
         };
         self.content = content.into_iter().collect();
-        self.send(FromHub::Welcome { version: negotiate(&versions)?, lease_seconds: self.lease.as_secs() }).await?;
-        let (mut heard, mut pinged, mut allowance) = (Instant::now(), Instant::now(), Instant::now());
+        self.send(FromHub::Welcome { version: negotiate(&versions)?, lease_seconds: self.clerk.lease.as_secs() })
+            .await?;
+        let (mut heard, mut allowance) = (Instant::now(), Instant::now());
         loop {
             let retry = (!self.catch_up().await?).then(|| Instant::now() + RETRY);
-            let ping = pinged + self.lease / 3;
+            let ping = self.next_ping();
             tokio::select! {
                 biased;
                 message = self.socket.next() => {
@@ -130,68 +113,60 @@ impl Session {
                         && (text.starts_with(r#"{"type":"report","#) || matches!(read(&text)?, FromAgent::Report { .. }))
                     {
                         self.shared.metrics.reports.inc();
-                        self.unsaved = Some(text);
+                        self.clerk.unsaved = Some(text);
                     }
                     allowance = allowance.max(heard) + MESSAGE_INTERVAL;
                     if allowance > heard + MESSAGE_INTERVAL * BURST {
                         sleep_until(allowance - MESSAGE_INTERVAL * BURST).await;
                     }
                 }
-                () = self.bell.notified() => {}
+                () = self.clerk.bell.notified() => {}
                 () = sleep_until(retry.unwrap_or(ping).min(ping)) => {
-                    anyhow::ensure!(heard.elapsed() < self.lease, "the agent fell silent");
+                    anyhow::ensure!(heard.elapsed() < self.clerk.lease, "the agent fell silent");
                 }
             }
             if Instant::now() >= ping {
-                pinged = Instant::now();
-                timeout(self.lease, self.socket.send(Message::Ping(Default::default()))).await??;
+                self.pinged = Instant::now();
+                timeout(self.clerk.lease, self.socket.send(Message::Ping(Default::default()))).await??;
             }
         }
     }
 
+    fn next_ping(&self) -> Instant {
+        self.pinged + if self.peers.len() > 1 { SILENCE.min(self.clerk.lease) } else { self.clerk.lease } / 3
+    }
+
     /// Stores the latest report and sends the latest orders. False if either must be tried again.
     async fn catch_up(&mut self) -> Result<bool> {
-        let shared = self.shared.clone();
-        let turn = shared.seats.turn(&self.bearer.name).await;
-        let target = admit(&shared, &self.bearer).await?;
-        if !shared.seats.is_held_by(&self.bearer.name, &self.bell) {
-            bail!(
-                RefusalReason::Unavailable
-                    .because("a newer connection speaks for this cluster; is its agent running twice?")
-            );
+        let (shared, peers) = (self.shared.clone(), self.shared.crew.live());
+        if peers != self.peers {
+            let silence_seconds = (peers.len() > 1).then_some(SILENCE.as_secs());
+            self.send(FromHub::Peers { addresses: crew::addresses(&peers), silence_seconds }).await?;
+            self.peers = peers;
         }
-        anyhow::ensure!(target.cluster.lease_seconds() == self.lease.as_secs(), "the lease has changed");
-        if let Some(text) = self.unsaved.take() {
-            let _permit = shared.seats.report_writes.acquire().await?;
-            let Report { observed } = read(&text)?;
-            if let Err(error) = Box::pin(self.store(&target.report, observed)).await {
-                tracing::warn!(cluster = self.bearer.name, error = %unavailable(error), "cannot store a report; retrying");
-                self.unsaved = Some(text);
+        let (mut ping, pause) = (self.next_ping(), self.next_ping() - self.pinged);
+        let target = {
+            let mut filing = Box::pin(self.clerk.file(&shared));
+            // A slow store is no reason for the agent to leave.
+            loop {
+                match timeout_at(ping, &mut filing).await {
+                    Ok(target) => break target?,
+                    Err(_) => timeout(pause * 3, self.socket.send(Message::Ping(Default::default()))).await??,
+                }
+                (self.pinged, ping) = (Instant::now(), Instant::now() + pause);
             }
-        }
-        drop(turn);
+        };
         let assignment = shared.tables.assignments.get(&target.cluster.key());
         let delivered = match assignment.filter(|assignment| assignment.is_owned_by(&*target.cluster)) {
             Some(assignment) => self.deliver(&assignment.spec).await?,
             None => true,
         };
-        Ok(delivered && self.unsaved.is_none())
-    }
-
-    async fn store(&mut self, cached: &TargetReport, mut observed: Observed) -> kube::Result<()> {
-        let (reports, mut whole) = (&self.shared.tables.reports, None);
-        if self.inherited.is_none() && !cached.observed.policies.is_empty() {
-            whole = reports.fetch_whole(&cached.key()).await?;
-        }
-        let inherit = || whole.as_ref().map(|it| report::Inherited::new(&it.observed, &observed)).unwrap_or_default();
-        self.inherited.get_or_insert_with(inherit).add_to(&mut observed);
-        let report = report::merge(cached, observed, &self.bearer.key, self.shared.epoch, Time::now());
-        if whole.as_ref() == Some(&report) { Ok(()) } else { reports.replace(report).await }
+        Ok(delivered && self.clerk.unsaved.is_none())
     }
 
     async fn deliver(&mut self, orders: &Orders) -> Result<bool> {
         // The engine has checked all orders of earlier hubs before any agent connects, so they carry this epoch.
-        let stamp = orders.stamp.max(Stamp { epoch: self.shared.epoch, sequence: 0 });
+        let stamp = orders.stamp.max(Stamp { epoch: self.clerk.epoch, sequence: 0 });
         if self.sent >= Some(stamp) {
             return Ok(true);
         }
@@ -211,13 +186,9 @@ impl Session {
 
     async fn send(&mut self, body: impl Serialize) -> Result<()> {
         self.sequence += 1;
-        let json = serde_json::to_vec(&Envelope {
-            epoch: self.shared.epoch,
-            sequence: self.sequence,
-            now: Time::now(),
-            body,
-        })?;
-        Ok(timeout(self.lease, socket::send(&mut self.socket, &json)).await??)
+        let json =
+            serde_json::to_vec(&Envelope { epoch: self.clerk.epoch, sequence: self.sequence, now: Time::now(), body })?;
+        Ok(timeout(self.clerk.lease, socket::send(&mut self.socket, &json)).await??)
     }
 }
 
@@ -228,9 +199,4 @@ fn text(message: Option<Result<Message, tungstenite::Error>>) -> Result<Option<U
         Message::Close(_) => bail!("the agent hung up"),
         _ => Ok(None),
     }
-}
-
-fn read<T: DeserializeOwned>(text: &str) -> Result<T, Refusal> {
-    serde_json::from_str(text)
-        .map_err(|error| RefusalReason::BadRequest.because(format!("cannot read the agent's message: {error}")))
 }

@@ -45,9 +45,11 @@ pub fn accept(request: &mut Parts) -> Result<(Response, impl Future<Output = Opt
 }
 
 pub async fn send(socket: &mut Socket, json: &[u8]) -> Result<()> {
-    let frames = json.chunks(FRAME_BYTES).enumerate().map(|(at, part)| {
+    let frames = json.chunks(FRAME_BYTES).enumerate().flat_map(|(at, part)| {
         let code = OpCode::Data(if at == 0 { Data::Text } else { Data::Continue });
-        Ok(Message::Frame(Frame::message(part.to_vec(), code, (at + 1) * FRAME_BYTES >= json.len())))
+        let frame = Message::Frame(Frame::message(part.to_vec(), code, (at + 1) * FRAME_BYTES >= json.len()));
+        // On a slow link, a long message must not pass for silence.
+        (at % 4 == 3).then(|| Message::Ping(Default::default())).into_iter().chain([frame]).map(Ok)
     });
     socket.send_all(&mut stream::iter(Vec::from_iter(frames))).await
 }

@@ -50,6 +50,7 @@ impl Git {
     }
 }
 
+/// Dropping it stops every sync.
 pub async fn follow_all(shared: Arc<Shared>, client: kube::Client) {
     let mut tasks = BTreeMap::new();
     while shared.stop.run_until_cancelled(tokio::time::sleep(POLL)).await.is_some() {

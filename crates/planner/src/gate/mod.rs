@@ -179,7 +179,9 @@ impl Sitting<'_> {
 /// Why no rollout can admit or move a target for now.
 pub(crate) fn absence(world: &World, target: &str) -> Option<Wait> {
     match world.presence(target) {
-        Presence::Unknown => Some(Reason::Reconnecting.because("the hub has restarted, and its agent is not back yet")),
+        Presence::Unknown => {
+            Some(Reason::Reconnecting.because("its hub has restarted or is gone, and its agent is not back yet"))
+        }
         Presence::Deleted => Some(Reason::Deleted.because("it was deleted from the fleet, so it will time out")),
         _ => None,
     }

@@ -1,6 +1,7 @@
 //! The commands and their flags. Doc comments are the help text.
 
 mod gitops;
+mod hub;
 mod rollouts;
 mod values;
 
@@ -14,6 +15,7 @@ use waveguide_api::selector::Selector;
 use waveguide_api::time::parse_duration;
 
 pub use gitops::*;
+pub use hub::*;
 pub use rollouts::*;
 use values::{address, at_least, label, role, url};
 
@@ -51,7 +53,7 @@ pub enum Command {
     /// Run the hub
     Hub(Hub),
     /// Print the CRDs that a hub on a Kubernetes store needs
-    Crds(Output),
+    Crds(Crds),
     /// Make join tokens for agents
     #[command(subcommand)]
     Token(Token),
@@ -140,31 +142,6 @@ pub struct Files {
     /// Also read the folders inside a folder
     #[arg(short = 'R', long)]
     pub recursive: bool,
-}
-
-#[derive(Args)]
-pub struct Hub {
-    /// Holds the database, the CA and the audit log [default: ~/.local/share/waveguide]
-    #[arg(long, value_name = "DIR", env = "WAVEGUIDE_DATA_DIR")]
-    pub data_dir: Option<PathBuf>,
-    /// The address and port to serve on
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7443", value_parser = address)]
-    pub listen: SocketAddr,
-    /// An address at which agents and people reach the hub; repeat it for more
-    #[arg(long, value_name = "URL", value_parser = url)]
-    pub advertise: Vec<http::Uri>,
-    /// How long an agent's certificate lasts. It is renewed after two thirds of that
-    #[arg(long, value_name = "TIME", default_value = "90d", value_parser = at_least::<3>)]
-    pub certificate_lifetime: Duration,
-    /// After restoring a backup: the epoch that agents ask for in their logs
-    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
-    pub min_epoch: u32,
-    #[arg(long, hide = true)]
-    pub ocm: bool,
-    #[command(flatten)]
-    pub building: Building,
-    #[command(flatten)]
-    pub logging: Logging,
 }
 
 #[derive(Subcommand)]
@@ -269,6 +246,9 @@ pub struct ClusterAgent {
     /// Dial this address instead of those in the token; repeat it for more
     #[arg(long, value_name = "URL", value_parser = url)]
     pub hub: Vec<http::Uri>,
+    /// Answer /healthz and /readyz on this address, over plain HTTP
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    pub health_listen: Option<SocketAddr>,
     #[command(flatten)]
     pub neighbours: Neighbours,
     #[command(flatten)]

@@ -10,7 +10,7 @@ use waveguide_api::validate::{Problems, Severity};
 use waveguide_api::{Key, Object, names};
 use waveguide_gitops::admit::Item;
 use waveguide_planner::terrain::Finding;
-use waveguide_planner::{Objects, Survey, rollout};
+use waveguide_planner::{Objects, Survey, ocm, rollout};
 
 use crate::connect::Hub;
 use crate::files::Findings;
@@ -146,6 +146,7 @@ async fn on_limits(hub: &Hub, items: &[Item<'_>], findings: &mut Findings) -> Re
                 }
                 (new.metadata.uid, new.status.pinned) =
                     (Some(item.key.to_string()), rollout::pin(&new, &scene.world).0);
+                ocm::bar(&new, &scene).into_iter().for_each(|why| warn(String::new(), why));
                 rollout::objections(&new, &scene, &survey)
                     .into_iter()
                     .take(20)

@@ -23,7 +23,7 @@ pub async fn run(server: &Server, sources: Vec<Source>, flags: Apply) -> Result<
     let hub = connect::hub(server).await;
     let namespace = hub.as_ref().map_or("default".into(), |hub| hub.namespace(&flags.namespace));
     let mut findings = Findings::default();
-    findings.strict = flags.strict;
+    (findings.strict, findings.is_for_ocm) = (flags.strict, hub.as_ref().is_ok_and(|hub| hub.info.is_ocm()));
     let is_on_etcd = hub.as_ref().is_ok_and(|hub| !hub.info.is_embedded());
     let terms =
         Terms { namespace: &namespace, is_only_namespace: flags.namespace.is_some(), is_on_etcd, skip_kinds: &[] };

@@ -26,7 +26,7 @@ pub async fn run(server: &Server, flags: Manifest) -> Result<()> {
                 ztp: flags.ztp,
                 ..JoinTokenSpec::default()
             };
-            issue(&connect::hub(server).await?, spec).await?
+            issue(&connect::hub(server).await?.with_agents("agent manifest")?, spec).await?
         }
     };
     if token.hubs.iter().all(|hub| ["//127.", "//[::1]", "//localhost"].iter().any(|local| hub.contains(local))) {

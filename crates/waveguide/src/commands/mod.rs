@@ -35,16 +35,21 @@ pub use rollout::split;
 
 pub async fn run(Cli { server, command }: Cli) -> Result<bool> {
     let hub = async || connect::hub(&server).await;
+    let with_agents = async |command: &str| hub().await?.with_agents(command);
     match command {
         Command::Demo { exit } => return demo::run(exit).await,
         Command::Check(flags) => return check::run(&server, flags).await,
-        Command::Diff(flags) if !flags.files.paths.is_empty() => return preview::run(&hub().await?, flags).await,
-        Command::Sync(flags) => return sync::run(&hub().await?, flags).await,
-        Command::Diff(flags) => return diff::run(&hub().await?, flags).await,
+        Command::Diff(flags) if !flags.files.paths.is_empty() => {
+            return preview::run(&with_agents("diff").await?, flags).await;
+        }
+        Command::Sync(flags) => return sync::run(&with_agents("sync").await?, flags).await,
+        Command::Diff(flags) => return diff::run(&with_agents("diff").await?, flags).await,
         Command::Rollout(command) => return rollout::run(&hub().await?, command).await,
         Command::Plan(flags) => return plan::run(&server, flags).await,
         Command::Simulate(flags) => return simulate::run(flags),
-        Command::Topology(cli::Topology::Diff(output)) => return topology::diff(&hub().await?, output).await,
+        Command::Topology(cli::Topology::Diff(output)) => {
+            return topology::diff(&with_agents("topology diff").await?, output).await;
+        }
         Command::Topology(cli::Topology::Import(flags)) => topology::import(flags)?,
         Command::Agent(cli::Agent::Hold { state_dir, reason }) => hold::run(&state_dir, Some(&reason))?,
         Command::Agent(cli::Agent::Release { state_dir }) => hold::run(&state_dir, None)?,
@@ -53,15 +58,15 @@ pub async fn run(Cli { server, command }: Cli) -> Result<bool> {
         Command::Hub(flags) => serve::hub(&server, flags).await?,
         Command::Agent(cli::Agent::Cluster(flags)) => serve::agent(&server, flags).await?,
         Command::Sim(flags) => serve::sim(flags).await?,
-        Command::Token(cli::Token::Create(flags)) => token::run(&hub().await?, flags).await?,
-        Command::Credential(command) => credential::run(&hub().await?, command).await?,
+        Command::Token(cli::Token::Create(flags)) => token::run(&with_agents("token").await?, flags).await?,
+        Command::Credential(command) => credential::run(&with_agents("credential").await?, command).await?,
         Command::Apply(flags) => apply::run(&server, files::objects(&flags.files, &flags.building)?, flags).await?,
         Command::Get(flags) => get::run(&hub().await?, flags).await?,
         Command::Describe(flags) => describe::run(&hub().await?, flags).await?,
         Command::Delete(flags) => delete::run(&hub().await?, flags).await?,
         Command::Status { namespace, output } => status::run(&hub().await?, namespace, output).await?,
         Command::Why { target, output } => why::run(&hub().await?, target, output).await?,
-        Command::Crds(format) => output::documents(&crd::all(), &format),
+        Command::Crds(flags) => output::documents(&if flags.ocm { crd::for_ocm() } else { crd::all() }, &flags.output),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "waveguide", &mut script);

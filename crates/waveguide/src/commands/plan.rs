@@ -11,7 +11,7 @@ use waveguide_api::resources::*;
 use waveguide_api::validate::{Problems, Severity, admit, admit_by, plannable};
 use waveguide_api::{Key, Object, Time};
 use waveguide_planner::rollout::{self, Forecast};
-use waveguide_planner::{Objects, Reason, Survey, cgu, soundness};
+use waveguide_planner::{Objects, Reason, Survey, cgu, ocm, soundness};
 
 use crate::cli::{Plan, Server};
 use crate::connect::{self, Hub};
@@ -45,6 +45,7 @@ pub async fn run(server: &Server, flags: Plan) -> Result<bool> {
         findings: Findings::default(),
         warnings: Vec::new(),
     };
+    draft.findings.is_for_ocm = draft.view.estate.ocm.is_some();
     sources.iter().for_each(|source| draft.add(source, &namespace));
     draft.findings.conclude("nothing was planned")?;
 
@@ -102,6 +103,7 @@ impl<'a> Draft<'a> {
             Rollout::deserialize(value).iter().for_each(|it| plannable(it, problems))
         };
         problems = if kind.is::<Rollout>() { admit_by(kind, &mut value, for_plan) } else { admit(kind, &mut value) };
+        self.findings.excuse(&mut problems);
         let home = Some(source.text("/metadata/namespace")).filter(|it| !it.is_empty()).unwrap_or(namespace);
         let key = Key::new(if kind.is_namespaced() { home } else { "" }, source.text("/metadata/name"));
         if let Some(first) = self.sources.insert((kind.kind, key.clone()), source).filter(|it| it.value != source.value)
@@ -222,6 +224,9 @@ impl<'a> Draft<'a> {
             let is_fatal = ["UnknownTarget", "NoGateway", "NameTaken"].contains(&finding.reason);
             let severity = if is_fatal { Severity::Error } else { Severity::Warning };
             self.note(finding.kind, &Key::global(finding.name), &finding.path, &finding.message, severity);
+        }
+        if let Some(why) = ocm::bar(&rollout, &self.view.scene()).filter(|_| upgrade.is_none()) {
+            self.note(kind, key, "", &why, Severity::Error);
         }
         for objection in objections {
             let severity = if objection.reason == "NoTargets" { Severity::Warning } else { Severity::Error };

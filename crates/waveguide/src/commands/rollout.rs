@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use http::Method;
 use serde_json::{Value, json};
 use waveguide_api::kinds::Kind;
@@ -12,7 +12,7 @@ use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
 use waveguide_hub::rest;
 use waveguide_planner::rollout::{Standing, standings};
-use waveguide_planner::{Reason, Survey};
+use waveguide_planner::{Reason, Survey, ocm};
 
 use super::{upgrade, watch};
 use crate::cli::{self, Named, Output};
@@ -153,6 +153,11 @@ pub async fn tell(hub: &Hub, rollout: Rollout, command: Command, format: &Output
 /// Refuses a command that would do nothing, and fills in the stage of an approval.
 async fn vetted(hub: &Hub, rollout: &Rollout, command: Command) -> Result<Command> {
     let (key, phase, status) = (rollout.key(), rollout.phase(), &rollout.status);
+    if hub.info.is_ocm() && phase == Halted && matches!(command, Command::Retry | Command::Resume) {
+        let view = View::whole(hub).await?;
+        ocm::bar(rollout, &view.scene())
+            .map_or(Ok(()), |why| Err(anyhow!("{key} cannot carry on. {why}, or abort")))?;
+    }
     match &command {
         Command::Retry => {
             ensure!(!matches!(phase, Aborted | Complete), "{key} has ended as {phase}; create a new Rollout");
@@ -162,6 +167,10 @@ async fn vetted(hub: &Hub, rollout: &Rollout, command: Command) -> Result<Comman
             );
         }
         Command::Rollback | Command::Emergency => {
+            ensure!(
+                !hub.info.is_ocm(),
+                "`rollback` is not supported on an OCM hub, where nothing records what was changed"
+            );
             ensure!(status.started_at.is_some(), "{key} has not started, so there is nothing to roll back");
             ensure!(phase != RolledBack, "{key} is rolled back already; `retry` tries again what could not be undone");
         }

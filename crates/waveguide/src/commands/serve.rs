@@ -1,8 +1,13 @@
 //! The commands that run until they are stopped: `hub`, `agent` and `sim`.
 
 use std::io::IsTerminal;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use axum::routing::get;
+use http::StatusCode;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
@@ -12,7 +17,7 @@ use waveguide_api::resources::{ClusterInstance, ManagedCluster};
 use waveguide_api::token::Token;
 use waveguide_api::validate::admit;
 use waveguide_api::{Object, names};
-use waveguide_hub::{Backend, Hub};
+use waveguide_hub::{Backend, Hub, OcmOptions};
 use waveguide_policy::MemoryCluster;
 use waveguide_sim::Simulated;
 
@@ -44,31 +49,52 @@ pub fn begin(logging: &Logging, levels: &str) -> Result<CancellationToken> {
 }
 
 pub async fn hub(server: &Server, flags: cli::Hub) -> Result<()> {
-    ensure!(!flags.ocm, "--ocm is not supported yet");
     let stop = begin(&flags.logging, "info")?;
-    let backend = match server.kubeconfig {
-        Some(_) => Backend::Kubernetes(connect::cluster(server).await?, flags.data_dir),
-        None => Backend::Embedded(
-            flags.data_dir.or_else(connect::default_data_dir).context("HOME is not set; give --data-dir")?,
-        ),
-    };
-    let cli::Hub { listen, advertise, certificate_lifetime, min_epoch, building: cli::Building { source_crs }, .. } =
-        flags;
-    if let Some(folder) = source_crs.as_ref().filter(|folder| !folder.is_dir()) {
-        anyhow::bail!("--source-crs: {} is no folder", folder.display());
-    }
-    let options = waveguide_hub::Options {
-        backend,
-        listen,
-        advertise,
-        certificate_lifetime,
-        min_epoch: min_epoch.into(),
-        source_crs,
-    };
-    match stop.run_until_cancelled(Hub::start(options, stop.clone())).await {
+    match stop.run_until_cancelled(start_hub(server, flags, stop.clone())).await {
         Some(started) => started?.finished().await,
         None => Ok(()),
     }
+}
+
+async fn start_hub(server: &Server, flags: cli::Hub, stop: CancellationToken) -> Result<Hub> {
+    let cli::Hub { data_dir, listen, advertise, certificate_lifetime, observe, lease_namespace, .. } = flags;
+    let client = match flags.in_cluster {
+        true => {
+            Some(kube::Config::incluster().context("--in-cluster: this is no pod with a service account")?.try_into()?)
+        }
+        false if flags.ocm || server.kubeconfig.is_some() => Some(connect::cluster(server).await?),
+        false => None,
+    };
+    let backend = match client {
+        Some(client) if flags.ocm => {
+            return Hub::start_on_ocm(OcmOptions { client, observe, lease_namespace, listen, data_dir }, stop).await;
+        }
+        Some(client) => Backend::Kubernetes(client, data_dir),
+        None => {
+            Backend::Embedded(data_dir.or_else(connect::default_data_dir).context("HOME is not set; give --data-dir")?)
+        }
+    };
+    let (source_crs, min_epoch) = (flags.building.source_crs, flags.min_epoch.into());
+    if let Some(folder) = source_crs.as_ref().filter(|folder| !folder.is_dir()) {
+        anyhow::bail!("--source-crs: {} is no folder", folder.display());
+    }
+    let listen = listen.unwrap_or(([127, 0, 0, 1], 7443).into());
+    Hub::start(waveguide_hub::Options { backend, listen, advertise, certificate_lifetime, min_epoch, source_crs }, stop)
+        .await
+}
+
+/// For a pod's probes. The agent is ready while a hub has welcomed it.
+async fn serve_health(address: SocketAddr, is_connected: Arc<AtomicBool>) -> Result<()> {
+    let listener = tokio::net::TcpListener::bind(address)
+        .await
+        .with_context(|| format!("--health-listen: cannot listen on {address}"))?;
+    let ready = async move || match is_connected.load(Ordering::Relaxed) {
+        true => (StatusCode::OK, "ok\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "no hub is connected\n"),
+    };
+    let routes = axum::Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready));
+    tokio::spawn(axum::serve(listener, routes).into_future());
+    Ok(())
 }
 
 impl cli::Neighbours {
@@ -94,7 +120,11 @@ pub async fn agent(server: &Server, flags: cli::ClusterAgent) -> Result<()> {
         read_only: flags.read_only,
         direct: false,
         neighbours: flags.neighbours.command(),
+        is_connected: Arc::default(),
     };
+    if let Some(address) = flags.health_listen {
+        serve_health(address, options.is_connected.clone()).await?;
+    }
     let client = connect::cluster(server).await?;
     // KUBECONFIG often names the hub.
     if let Ok(Ok(version)) = tokio::time::timeout(std::time::Duration::from_secs(3), client.apiserver_version()).await {

@@ -25,11 +25,17 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
     let rollouts = upgrades.chain(view.estate.rollouts.values().map(|rollout| Summary::of_rollout(rollout)));
     let rollouts = Vec::from_iter(rollouts.filter(|summary| is_shown(&summary.namespace)));
 
-    let unsatisfied = placements.values().filter(|placement| is_shown(placement.ns())).filter_map(|placement| {
-        let condition =
-            Condition::find(&placement.status.conditions, CONDITION_SATISFIED).filter(|it| !it.is_true())?;
-        Some(format!("Placement {}: {}", placement.key(), condition.message))
-    });
+    // A rollout's own Placements are empty most of the time.
+    let is_users =
+        |it: &Placement| [ocm::OWNER, ocm::OWNER_ROLLOUT].iter().all(|label| !it.label_map().contains_key(*label));
+    let unsatisfied = placements
+        .values()
+        .filter(|placement| is_shown(placement.ns()) && is_users(placement))
+        .filter_map(|placement| {
+            let condition =
+                Condition::find(&placement.status.conditions, CONDITION_SATISFIED).filter(|it| !it.is_true())?;
+            Some(format!("Placement {}: {}", placement.key(), condition.message))
+        });
     let unbound =
         policies.iter().filter(|it| it.status.observed_generation.is_some() && it.status.placement.is_empty());
     let mut warnings = Vec::from_iter(
@@ -80,7 +86,7 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
         );
         return Ok(());
     }
-    if clusters.is_empty() {
+    if clusters.is_empty() && !hub.info.is_ocm() {
         say!("No cluster has joined. `waveguide token create` makes a token for an agent.");
     }
     output::table(

@@ -1,5 +1,7 @@
 //! The fleet as the planner sees it, read through the API. The command line's reasons are thus the hub's own.
 
+mod ocm;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -83,6 +85,9 @@ impl View {
         let (nodes, topologies, budgets, windows, rollouts) =
             tokio::try_join!(newer(hub), newer(hub), newer(hub), newer(hub), newer(hub))?;
         let estate = Estate { nodes, topologies, budgets, windows, rollouts, ..Estate::default() };
+        if hub.info.is_ocm() {
+            return ocm::view(hub, estate, targets.unwrap_or_default()).await;
+        }
         let mut view = Self::load(hub, targets.filter(|_| !estate.has_limits() && estate.rollouts.is_empty())).await?;
         view.estate = Estate { assignments: view.estate.assignments, ..estate };
         Ok(view)
@@ -90,6 +95,9 @@ impl View {
 
     /// With `targets`, other clusters may be left out.
     pub async fn load(hub: &Hub, targets: Option<&[String]>) -> Result<Self> {
+        if hub.info.is_ocm() {
+            return ocm::view(hub, Estate::default(), targets.unwrap_or_default()).await;
+        }
         let (clusters, reports, assignments, policies, upgrades, ledgers) = tokio::try_join!(
             load(hub, targets),
             load(hub, targets),
@@ -138,7 +146,11 @@ impl View {
         origins: first_contact::Origins,
         running: usize,
     ) -> Option<Wait> {
-        match first_contact::consider(cluster, &self.world(), origins, running) {
+        let contact = match &self.estate.ocm {
+            Some(mirror) => first_contact::consider_on_ocm(cluster, &self.world(), mirror, running),
+            None => first_contact::consider(cluster, &self.world(), origins, running),
+        };
+        match contact {
             Contact::Waits(wait) => Some(wait),
             Contact::Begins(_) | Contact::Replaces => {
                 Some(Reason::Starting.because("the hub is making sure that it has the latest policies"))
@@ -155,8 +167,11 @@ impl View {
             .map(|since| format!(" since {since}"))
             .unwrap_or_default();
         match (self.world().presence(cluster), report.filter(|report| report.connection.connected)) {
+            (Presence::Live, _) if self.estate.ocm.is_some() && since.is_empty() => {
+                ("Available", "the OCM hub does not report it as away".into())
+            }
             (Presence::Live, _) => ("Available", format!("its agent is connected{since}")),
-            (Presence::Unknown, _) => ("Unknown", "its agent has not reached this hub yet".into()),
+            (Presence::Unknown, _) => ("Unknown", "its agent has not reached a running hub yet".into()),
             (Presence::NeverJoined | Presence::Deleted, _) => {
                 ("NotJoined", "no agent has joined under this name".into())
             }

@@ -1,0 +1,129 @@
+//! Makes the writes that follow from the ledger.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use tokio::time::Instant;
+use waveguide_api::Object;
+use waveguide_api::resources::ocm::*;
+use waveguide_api::resources::*;
+use waveguide_planner::ocm::{self, Op, Write};
+
+use super::{Ocm, OcmTables, mirror};
+use crate::engine::{Backend, Engine, RETRY};
+use crate::table::Table;
+use crate::{Shared, rest};
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// A cluster removes an action once it has run it, and its view shows that only later.
+const ACTION_PAUSE: Duration = Duration::from_secs(5);
+/// How many finished first contacts are tidied up in a round with other work, and in one without.
+const TIDIED: [usize; 2] = [1, 16];
+
+/// By the object, when a write that failed is tried again and how long the pause was.
+#[derive(Default)]
+pub struct Pauses(BTreeMap<String, (Instant, Duration)>);
+
+impl Pauses {
+    pub fn is_paused(&self, what: &str) -> bool {
+        self.0.get(what).is_some_and(|(until, _)| Instant::now() < *until)
+    }
+
+    /// Doubles the pause with each failure in a row.
+    pub fn note_failure(&mut self, what: String) {
+        let pause = self.0.get(&what).map_or(RETRY / 2, |(_, pause)| LONGEST_PAUSE.min(*pause * 2));
+        self.0.insert(what, (Instant::now() + pause, pause));
+    }
+
+    /// Forgets the old ones, and gives the time until the next ends.
+    fn next(&mut self) -> Option<Duration> {
+        let now = Instant::now();
+        self.0.retain(|_, (until, _)| now < *until + RETRY * 5);
+        self.0.values().filter(|(until, _)| now < *until).map(|(until, _)| *until - now).min()
+    }
+}
+
+/// A withdrawal must not wait for a start that keeps failing, so each has pauses of its own.
+fn title(write: &Write) -> String {
+    let verb = match write.op {
+        Op::Create(_) => "create",
+        Op::Patch(_) if write.starts => "widen",
+        Op::Patch(_) => "update",
+        Op::Delete => "delete",
+    };
+    format!("{verb} the {} {}", write.kind, write.key)
+}
+
+async fn make(shared: &Shared, more: &OcmTables, write: &Write) -> kube::Result<()> {
+    async fn on<T: Object>(table: &Table<T>, Write { key, op, .. }: &Write) -> kube::Result<()> {
+        match op {
+            Op::Create(object) => table.create(&key.namespace, object).await.map(drop),
+            Op::Patch(patch) => table.patch(key, patch).await.map(drop),
+            Op::Delete => table.discard(key).await,
+        }
+    }
+    match write.kind {
+        Placement::KIND => on(&shared.tables.placements, write).await,
+        PlacementRule::KIND => on(&shared.tables.rules, write).await,
+        PlacementBinding::KIND => on(&shared.tables.bindings, write).await,
+        ManagedClusterView::KIND => on(&more.views, write).await,
+        ManagedClusterAction::KIND => on(&more.actions, write).await,
+        ManifestWork::KIND => on(&more.works, write).await,
+        kind => Err(kube::Error::Service(format!("no table holds the kind {kind}").into())),
+    }
+}
+
+impl Engine<Ocm> {
+    pub(super) async fn enforce(&mut self, is_busy: bool) {
+        let all = ocm::chores(&self.back.scene(&self.view, &self.ledger), mirror(&self.view));
+        let (mut tidying, mut due): (Vec<_>, Vec<_>) = all.into_iter().partition(|chores| chores.can_wait);
+        tidying.retain(|chores| chores.writes.iter().any(|write| !self.back.pauses.is_paused(&title(write))));
+        let most = TIDIED[usize::from(!is_busy && due.is_empty())];
+        if tidying.len() > most {
+            self.wake_in(Duration::ZERO);
+        }
+        due.extend(tidying.into_iter().take(most));
+
+        // Enforcement is withdrawn before any more begins, and a rollout that cannot withdraw begins nothing.
+        let mut stuck = vec![false; due.len()];
+        for starts in [false, true] {
+            let (shared, more, mut writes) = (&*self.shared, &*self.back.tables, Vec::new());
+            for (index, chores) in due.iter().enumerate() {
+                for write in chores.writes.iter().filter(|write| write.starts == starts) {
+                    if self.back.pauses.is_paused(&title(write)) || starts && stuck[index] {
+                        stuck[index] |= withdraws(write);
+                    } else {
+                        writes.push(async move { (index, write, make(shared, more, write).await) });
+                    }
+                }
+            }
+            for (index, write, result) in stream::iter(writes).buffer_unordered(32).collect::<Vec<_>>().await {
+                match result {
+                    Ok(()) if write.starts && write.kind == ManagedClusterAction::KIND => {
+                        self.back.pauses.0.insert(title(write), (Instant::now() + ACTION_PAUSE, RETRY));
+                    }
+                    Ok(()) => {}
+                    Err(error) => {
+                        stuck[index] |= withdraws(write);
+                        self.note_failure(title(write), &error);
+                    }
+                }
+            }
+        }
+        self.back.pauses.next().into_iter().for_each(|delay| self.wake_in(delay));
+    }
+
+    /// One conflict is routine: the cache is about to catch up.
+    pub(super) fn note_failure(&mut self, what: String, error: &kube::Error) {
+        if rest::code(error) != 409 || self.back.pauses.0.contains_key(&what) {
+            self.shared.metrics.write_errors.inc();
+            tracing::warn!(error = rest::describe(error), "cannot {what}; retrying");
+        }
+        self.back.pauses.note_failure(what);
+    }
+}
+
+fn withdraws(write: &Write) -> bool {
+    !write.starts && !matches!(write.op, Op::Create(_)) && [Placement::KIND, PlacementRule::KIND].contains(&write.kind)
+}
