@@ -8,7 +8,7 @@ use std::time::Duration;
 use kube::{Client, Result};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use waveguide_api::resources::{Lease, LeaseSpec};
+use waveguide_api::resources::{Lease, LeaseSpec, Namespace};
 use waveguide_api::{Key, Object, Time};
 
 use crate::rest;
@@ -98,7 +98,8 @@ impl Elector {
                         if holder == self.identity { "this hub" } else { &holder }
                     )
                 }
-                Err(error) if rest::code(&error) == 409 => said.clone(),
+                // Another hub has just written it, or created it.
+                Err(error) if [409, 422].contains(&rest::code(&error)) => said.clone(),
                 Err(error) => format!("cannot use the Lease {}: {}", self.key, rest::describe(&error)),
             };
             match news.starts_with("cannot") {
@@ -148,9 +149,15 @@ impl Elector {
             renew_time: now(),
             ..lease.spec
         };
-        let saved = match lease.metadata.resource_version {
-            Some(_) => rest::save(&self.client, &lease).await?,
-            None => rest::create_with_namespace(&self.client, &lease).await?,
+        // A PUT also creates a Lease, and RBAC can limit that to one name, as it cannot a POST.
+        let path = rest::path::<Lease>(&self.key);
+        let put = || rest::call::<Lease>(&self.client, http::Method::PUT, &path, &lease);
+        let saved = match rest::unless(404, put().await)? {
+            Some(saved) => saved,
+            None => {
+                rest::unless(409, rest::save(&self.client, &Namespace::at(&Key::global(&self.key.namespace))).await)?;
+                put().await?
+            }
         };
         *seen = Some((saved, Instant::now()));
         Ok(self.identity.clone())

@@ -1,6 +1,7 @@
 //! Paths and YAML that many tests need.
 
 pub const FLEET: &str = "/apis/waveguide.dev/v1alpha1/fleets/fleet";
+pub const LEDGER: &str = "/apis/waveguide.dev/v1alpha1/ledgers/fleet";
 pub const REPORTS: &str = "/apis/waveguide.dev/v1alpha1/targetreports";
 pub const CLUSTERS: &str = "/apis/cluster.open-cluster-management.io/v1/managedclusters";
 pub const POLICIES: &str = "/apis/policy.open-cluster-management.io/v1/namespaces/default/policies";

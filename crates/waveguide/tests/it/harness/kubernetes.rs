@@ -8,6 +8,7 @@ use super::{Process, Server, command, free_port, until};
 /// A real `kube-apiserver` on an `etcd` of its own. It runs no controllers.
 pub struct Kubernetes {
     pub api: Server,
+    pub url: String,
     pub process: Process,
     launch: Command,
     _etcd: Process,
@@ -34,7 +35,8 @@ impl Kubernetes {
             .split_whitespace(),
         ));
         let (key, token) = (rcgen::KeyPair::generate().unwrap(), waveguide_hub::access::secret().unwrap());
-        let cluster = json!({"server": format!("https://127.0.0.1:{port}"), "insecure-skip-tls-verify": true});
+        let url = format!("https://127.0.0.1:{port}");
+        let cluster = json!({"server": url, "insecure-skip-tls-verify": true});
         for (name, text) in [
             ("accounts.key", key.serialize_pem()),
             ("accounts.pub", key.public_key_pem()),
@@ -54,7 +56,7 @@ impl Kubernetes {
             .split_whitespace(),
         );
         let api = Server { kubeconfig: folder.path().join("kubeconfig") };
-        let mut started = Self { api, process: Process::start(&mut launch), launch, _etcd: etcd, _folder: folder };
+        let mut started = Self { api, url, process: Process::start(&mut launch), launch, _etcd: etcd, _folder: folder };
         started.wait();
         started
     }
@@ -74,6 +76,10 @@ impl Kubernetes {
 
     pub fn define(&self, crds: &str) {
         self.kubectl_with("apply -f -", crds).ok();
+        self.await_crds();
+    }
+
+    pub fn await_crds(&self) {
         until("the CRDs are served", || self.kubectl("wait --for=condition=Established crd --all").code == 0);
     }
 }

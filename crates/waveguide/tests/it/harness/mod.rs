@@ -1,8 +1,12 @@
 //! Hubs, agents and API servers as child processes on loopback.
 
+mod chart;
 mod documents;
+mod flaky;
 mod hub;
 mod kubernetes;
+mod ocm;
+mod pair;
 mod process;
 mod reference;
 mod repository;
@@ -13,9 +17,13 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use chart::Release;
 pub use documents::*;
+pub use flaky::Flaky;
 pub use hub::{Hub, Store};
 pub use kubernetes::Kubernetes;
+pub use ocm::*;
+pub use pair::*;
 pub use process::*;
 pub use reference::*;
 pub use repository::Repository;

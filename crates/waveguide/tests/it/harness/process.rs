@@ -121,8 +121,12 @@ impl Process {
         Ran { code: self.child.wait().unwrap().code().unwrap_or(-1), out: String::new(), err: self.log() }
     }
 
+    pub fn signal(&self, name: &str) {
+        run(command("sh").args(["-c", &format!("kill -{name} {}", self.id())]), "").ok();
+    }
+
     pub fn terminate(&mut self) -> Ran {
-        run(command("sh").args(["-c", &format!("kill -TERM {}", self.id())]), "").ok();
+        self.signal("TERM");
         self.ended()
     }
 

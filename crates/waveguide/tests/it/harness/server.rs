@@ -8,7 +8,7 @@ use tokio::runtime::Runtime;
 
 use super::{Ran, command, run, until, waveguide};
 
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+pub(super) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
 /// A hub's store or a cluster, as one user sees it.
 #[derive(Clone)]
@@ -44,6 +44,13 @@ impl Server {
         run(&mut self.kubectl_command(words), input)
     }
 
+    pub(super) async fn client(&self) -> anyhow::Result<kube::Client> {
+        let file = Kubeconfig::read_from(&self.kubeconfig)?;
+        let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+        (config.proxy_url, config.default_retry) = (None, false);
+        Ok(config.try_into()?)
+    }
+
     /// The status and the body; status 0 if there was no answer. A PATCH with a list is a JSON patch.
     pub fn raw(&self, method: &str, path: &str, body: &Value) -> (u16, String) {
         let mut request = waveguide_hub::rest::request(method.parse().unwrap(), path, body).unwrap();
@@ -51,10 +58,7 @@ impl Server {
             request.headers_mut().insert("content-type", "application/json-patch+json".parse().unwrap());
         }
         let answer = RUNTIME.block_on(async {
-            let file = Kubeconfig::read_from(&self.kubeconfig)?;
-            let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
-            (config.proxy_url, config.default_retry) = (None, false);
-            let response = kube::Client::try_from(config)?.send(request.map(Into::into)).await?;
+            let response = self.client().await?.send(request.map(Into::into)).await?;
             anyhow::Ok((
                 response.status().as_u16(),
                 String::from_utf8(response.into_body().collect_bytes().await?.into())?,
