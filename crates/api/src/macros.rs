@@ -35,6 +35,7 @@ macro_rules! resource {
             #[serde(skip_deserializing)]
             #[schemars(skip)]
             pub kind: crate::meta::KindOf<$name>,
+            #[serde(deserialize_with = "crate::meta::read_metadata")]
             #[schemars(skip)]
             pub metadata: crate::ObjectMeta,
             $(

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::marker::PhantomData;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1;
 pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
-use serde::{Serialize, Serializer, de::DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 
 use crate::{Labels, Time};
 
@@ -162,6 +163,32 @@ impl<T: Object> Serialize for KindOf<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(T::KIND)
     }
+}
+
+/// Reads metadata without `managedFields`, which is often most of an object. The API server keeps them for a write
+/// that has none.
+pub fn read_metadata<'de, D: Deserializer<'de>>(json: D) -> Result<ObjectMeta, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(remote = "ObjectMeta", rename_all = "camelCase")]
+    struct Read {
+        annotations: Option<Labels>,
+        creation_timestamp: Option<v1::Time>,
+        deletion_grace_period_seconds: Option<i64>,
+        deletion_timestamp: Option<v1::Time>,
+        finalizers: Option<Vec<String>>,
+        generate_name: Option<String>,
+        generation: Option<i64>,
+        labels: Option<Labels>,
+        #[serde(skip)]
+        managed_fields: Option<Vec<v1::ManagedFieldsEntry>>,
+        name: Option<String>,
+        namespace: Option<String>,
+        owner_references: Option<Vec<OwnerReference>>,
+        resource_version: Option<String>,
+        self_link: Option<String>,
+        uid: Option<String>,
+    }
+    Read::deserialize(json)
 }
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -32,6 +32,9 @@ impl<'de> DeserializeSeed<'de> for &mut Head {
 }
 
 #[derive(Deserialize)]
+struct Metadata(#[serde(deserialize_with = "waveguide_api::meta::read_metadata")] ObjectMeta);
+
+#[derive(Deserialize)]
 #[serde(field_identifier, rename_all = "lowercase")]
 enum Field {
     Type,
@@ -54,7 +57,7 @@ impl<'de> Visitor<'de> for &mut Head {
                 Field::Type if self.r#type.is_empty() => self.r#type = fields.next_value()?,
                 Field::Object if !self.r#type.is_empty() => fields.next_value_seed(&mut *self)?,
                 Field::Metadata => {
-                    (self.metadata, self.is_read) = (fields.next_value()?, true);
+                    (self.metadata, self.is_read) = (fields.next_value::<Metadata>()?.0, true);
                     // Only an error stops the parser.
                     return Err(A::Error::custom(""));
                 }

@@ -4,6 +4,7 @@ use http::{Method, Request, header};
 use kube::{Client, Error, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use waveguide_api::resources::Namespace;
 use waveguide_api::{Key, Object};
 
@@ -113,14 +114,21 @@ pub async fn each<T: DeserializeOwned>(
     path: &str,
     mut take: impl FnMut(T) -> Result<()>,
 ) -> Result<ListMeta> {
+    each_text(client, path, |text| take(serde_json::from_str(text.get()).map_err(Error::SerdeError)?)).await
+}
+
+/// The same, with each item as JSON.
+pub async fn each_text(client: &Client, path: &str, mut take: impl FnMut(&RawValue) -> Result<()>) -> Result<ListMeta> {
     let first = format!("{path}{}limit=500", if path.contains('?') { '&' } else { '?' });
-    let List { mut metadata, items } = call(client, Method::GET, &first, &()).await?;
-    items.into_iter().try_for_each(&mut take)?;
-    while !metadata.r#continue.is_empty() {
-        let page: List<T> =
-            call(client, Method::GET, &format!("{first}&continue={}", metadata.r#continue), &()).await?;
-        metadata.r#continue = page.metadata.r#continue;
-        page.items.into_iter().try_for_each(&mut take)?;
+    let (mut next, mut revision) = (first.clone(), None);
+    loop {
+        let text = text(client, Method::GET, &next, &()).await?;
+        let List::<&RawValue> { metadata, items } = serde_json::from_str(&text).map_err(Error::SerdeError)?;
+        items.into_iter().try_for_each(&mut take)?;
+        let resource_version = revision.take().unwrap_or(metadata.resource_version);
+        if metadata.r#continue.is_empty() {
+            return Ok(ListMeta { resource_version, ..ListMeta::default() });
+        }
+        (next, revision) = (format!("{first}&continue={}", metadata.r#continue), Some(resource_version));
     }
-    Ok(metadata)
 }

@@ -35,14 +35,8 @@ pub fn trim(object: &mut impl Object) {
 
 /// On an OCM hub, where the objects are others', and many.
 pub fn trim_for_ocm(object: &mut impl Object) {
-    object.meta_mut().managed_fields = None;
     let object: &mut dyn Any = object;
-    if let Some(copy) = object.downcast_mut::<ReplicatedPolicy>() {
-        let meta = &mut copy.metadata;
-        keep(&mut meta.labels, |key| key == OWNER);
-        keep(&mut meta.annotations, |key| key == WAVE);
-        (meta.uid, meta.owner_references, meta.finalizers) = Default::default();
-    } else if let Some(policy) = object.downcast_mut::<Policy>() {
+    if let Some(policy) = object.downcast_mut::<Policy>() {
         keep(&mut policy.metadata.annotations, |key| key != LAST_APPLIED);
         policy.status.status.iter_mut().for_each(|item| item.clusternamespace = String::new());
     } else if let Some(cluster) = object.downcast_mut::<ManagedCluster>() {

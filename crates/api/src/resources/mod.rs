@@ -6,6 +6,7 @@ mod cgu;
 mod cluster;
 mod config_policy;
 mod fleet;
+mod generated;
 pub mod git;
 mod limits;
 pub mod ocm;

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::{Opaque, POLICY_GROUP};
-use crate::Condition;
+pub use super::generated::{Form, Generable, Generated};
+use super::{Opaque, POLICY_GROUP, WAVE};
+use crate::{Condition, Labels, ObjectMeta};
 
 /// The label that tells a cluster's copy of a Policy from the root.
 pub const ROOT_POLICY: &str = "policy.open-cluster-management.io/root-policy";
@@ -14,12 +15,24 @@ pub const OWNER_NAMESPACE: &str = "openshift-cluster-group-upgrades/clusterGroup
 /// The label that ties an object to its Rollout, by UID.
 pub const OWNER_ROLLOUT: &str = "waveguide.dev/rollout-uid";
 
+pub const FOR_POLICY: &str = "openshift-cluster-group-upgrades/forPolicy";
+pub const APP: &str = "app";
+pub const NO_BACKUP: &str = "velero.io/exclude-from-backup";
+/// An annotation: the object's entry in `status.safeResourceNames`.
+pub const RNAME: &str = "cluster-group-upgrades-operator/rname";
+
 const WORK_GROUP: &str = "work.open-cluster-management.io";
 
 resource! {
     /// A Policy as the propagator copied it into a cluster's namespace.
+    #[serde(from = "WholeReplica")]
     pub struct ReplicatedPolicy(POLICY_GROUP, "v1", "policies", Namespaced) {
-        pub spec: ReplicaSpec,
+        pub is_enforce: bool,
+        /// Whether its templates still hold `{{hub`.
+        pub is_unresolved: bool,
+        /// Whether an old TALM made it, and not the propagator.
+        pub is_talms: bool,
+        pub wave: Option<String>,
     }
 }
 
@@ -54,13 +67,6 @@ resource! {
 }
 
 shapes! {
-    pub struct ReplicaSpec {
-        pub remediation_action: String,
-        /// Whether the templates still hold `{{hub`. Their text is not kept.
-        #[serde(rename = "policy-templates", deserialize_with = "has_hub_text")]
-        pub is_unresolved: bool,
-    }
-
     pub struct ViewStatus {
         pub conditions: Vec<Condition>,
         pub result: Opaque,
@@ -73,6 +79,46 @@ shapes! {
 
     pub struct WorkTemplateSpec {
         pub manifest_work_template: Opaque,
+    }
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+struct WholeReplica {
+    #[serde(deserialize_with = "crate::meta::read_metadata")]
+    #[schemars(skip)]
+    metadata: ObjectMeta,
+    spec: ReplicaSpec,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+struct ReplicaSpec {
+    #[serde(default, rename = "remediationAction")]
+    action: String,
+    #[serde(default, rename = "policy-templates", deserialize_with = "has_hub_text")]
+    is_unresolved: bool,
+}
+
+impl From<WholeReplica> for ReplicatedPolicy {
+    fn from(WholeReplica { metadata, spec }: WholeReplica) -> Self {
+        let ObjectMeta { name, namespace, resource_version, labels, annotations, .. } = metadata;
+        Self {
+            metadata: ObjectMeta { name, namespace, resource_version, ..ObjectMeta::default() },
+            is_enforce: spec.action.eq_ignore_ascii_case("enforce"),
+            is_unresolved: spec.is_unresolved,
+            is_talms: labels.is_some_and(|labels| labels.contains_key(OWNER)),
+            wave: annotations.and_then(|mut annotations| annotations.remove(WAVE)),
+            ..Self::default()
+        }
+    }
+}
+
+/// The rollout that these labels name: an upgrade's `<namespace>/<name>`, or a Rollout's UID.
+pub fn owner_in(labels: &Labels) -> Option<String> {
+    match (labels.get(OWNER_NAMESPACE), labels.get(OWNER)) {
+        (Some(namespace), Some(name)) => Some(format!("{namespace}/{name}")),
+        // An action has both in one label. The slash keeps that apart from a UID.
+        (None, Some(both)) => Some(format!("/{both}")),
+        _ => labels.get(OWNER_ROLLOUT).cloned(),
     }
 }
 

@@ -27,6 +27,7 @@ pub struct Agents {
 impl Backend for Agents {
     const GATHER: Duration = Duration::from_millis(5);
     const EVENTS_AT_ONCE: usize = 32;
+    const SAVES_AT_ONCE: usize = 128;
 
     fn scene<'a>(&'a self, view: &'a Snapshot, ledger: &'a Ledger) -> Scene<'a> {
         let (Snapshot { clusters, reports, policies, upgrades, estate, .. }, Binder { bound, placed, .. }) =

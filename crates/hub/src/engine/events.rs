@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use futures::StreamExt;
+use http::Method;
+use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
@@ -16,8 +18,11 @@ use crate::{Shared, rest};
 const QUEUE: usize = 20_000;
 const REPEAT_AFTER: Duration = Duration::from_secs(59);
 
+/// A namespace, and the Event as text, which takes a third of the memory.
+type Queued = (String, Box<RawValue>);
+
 pub struct Events {
-    queue: mpsc::Sender<Box<Event>>,
+    queue: mpsc::Sender<Queued>,
     /// By upgrade, when it last gave the notice that repeats.
     repeated: HashMap<String, Instant>,
     /// Microseconds. No two events share a time, so sorting by it gives their order.
@@ -26,13 +31,13 @@ pub struct Events {
 
 impl Events {
     pub fn start(shared: &Arc<Shared>, client: kube::Client, at_once: usize) -> Self {
-        let (queue, mut waiting) = mpsc::channel::<Box<Event>>(QUEUE);
+        let (queue, mut waiting) = mpsc::channel::<Queued>(QUEUE);
         shared.tasks.spawn(futures::stream::poll_fn(move |context| waiting.poll_recv(context)).for_each_concurrent(
             at_once,
-            move |event| {
+            move |(namespace, event)| {
                 let client = client.clone();
                 async move {
-                    if let Err(error) = rest::save(&client, &*event).await {
+                    if let Err(error) = rest::text(&client, Method::POST, &Event::path(&namespace, ""), &event).await {
                         tracing::debug!(error = rest::describe(&error), "dropped an event");
                     }
                 }
@@ -72,6 +77,8 @@ impl Events {
         event.metadata.name = Some(format!("{stem}-{:x}", self.last));
         event.metadata.namespace = Some(rollout.ns().into());
         event.metadata.annotations = Some(notice.annotations);
-        _ = self.queue.try_send(Box::new(event));
+        if let Ok(text) = serde_json::value::to_raw_value(&event) {
+            _ = self.queue.try_send((rollout.ns().into(), text));
+        }
     }
 }

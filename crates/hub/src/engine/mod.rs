@@ -29,6 +29,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use futures::{FutureExt, StreamExt};
 use tokio::time::Instant;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
@@ -45,6 +46,7 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// Lets a burst of changes share one round.
     const GATHER: Duration;
     const EVENTS_AT_ONCE: usize;
+    const SAVES_AT_ONCE: usize;
 
     fn scene<'a>(&'a self, view: &'a Snapshot, ledger: &'a Ledger) -> Scene<'a>;
 
@@ -107,6 +109,17 @@ fn written<T>(shared: &Shared, what: &str, result: kube::Result<T>) -> Option<T>
         tracing::warn!(error = rest::describe(error), "cannot write {what}; retrying");
     }
     result.ok()
+}
+
+/// The results, in the order of the items. A future is large, so only those that run exist.
+async fn in_parallel<'a, T: Sync, F>(items: &'a [T], at_once: usize, run: impl Fn(&'a T) -> F + Sync) -> Vec<F::Output>
+where
+    F: Future<Output: Send> + Send,
+{
+    let runs = futures::stream::iter(0..items.len()).map(|index| run(&items[index]).map(move |result| (index, result)));
+    let mut results: Vec<_> = runs.buffer_unordered(at_once).boxed().collect().await;
+    results.sort_unstable_by_key(|(index, _)| *index);
+    results.into_iter().map(|(_, result)| result).collect()
 }
 
 impl<B: Backend> Engine<B> {

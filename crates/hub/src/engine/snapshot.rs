@@ -47,8 +47,8 @@ pub struct Changes {
     pub placers: BTreeSet<Key>,
     pub policies: bool,
     pub upgrades: BTreeSet<Key>,
-    /// All that changed of the kinds that an OCM hub's verdicts and enforcement are in.
-    pub written: Written,
+    /// The policies that changed in any way. On an OCM hub, their statuses hold the verdicts.
+    pub roots: Vec<Key>,
     /// A limit has changed, or what limits know of a target.
     pub terrain: bool,
     /// The clusters that a changed ClusterInstance names, or named.
@@ -58,14 +58,6 @@ pub struct Changes {
     pub scopes: BTreeSet<Scope>,
     /// Hashes of content that has gone from the store.
     pub lost_content: BTreeSet<String>,
-}
-
-#[derive(Default)]
-pub struct Written {
-    pub policies: Vec<(Key, bool)>,
-    pub placements: Vec<(Key, bool)>,
-    pub rules: Vec<(Key, bool)>,
-    pub bindings: Vec<(Key, bool)>,
 }
 
 impl Changes {
@@ -160,20 +152,13 @@ impl Snapshot {
         }
         new.sets |= !new.declared(&tables.cluster_sets, &mut self.cluster_sets).is_empty();
         new.sets |= !new.declared(&tables.set_bindings, &mut self.set_bindings).is_empty();
-        new.written = Written {
-            placements: new.take(&tables.placements, &mut self.placements),
-            rules: new.take(&tables.rules, &mut self.rules),
-            policies: new.take(&tables.policies, &mut self.policies),
-            bindings: new.take(&tables.bindings, &mut self.bindings),
-        };
-        let Written { placements, rules, policies, bindings } = &new.written;
-        new.placers = placements
-            .iter()
-            .chain(rules)
-            .filter(|(_, is_declared)| *is_declared)
-            .map(|(key, _)| key.clone())
-            .collect();
-        new.policies = policies.iter().chain(bindings).any(|(_, is_declared)| *is_declared);
+        new.placers =
+            &new.declared(&tables.placements, &mut self.placements) | &new.declared(&tables.rules, &mut self.rules);
+        for (key, is_declared) in new.take(&tables.policies, &mut self.policies) {
+            new.policies |= is_declared;
+            new.roots.push(key);
+        }
+        new.policies |= !new.declared(&tables.bindings, &mut self.bindings).is_empty();
         new.policies |= !new.declared(&tables.policy_sets, &mut self.policy_sets).is_empty();
         new.upgrades = new.declared(&tables.upgrades, &mut self.upgrades);
         new

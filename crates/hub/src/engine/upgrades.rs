@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::FutureExt;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use waveguide_api::resources::*;
@@ -12,7 +12,7 @@ use waveguide_api::{Key, Object, Time};
 use waveguide_planner::cgu::{self, Decision};
 use waveguide_planner::{Objects, gate, ocm};
 
-use super::{Backend, Engine, RETRY, written};
+use super::{Backend, Engine, RETRY, in_parallel, written};
 use crate::{Shared, rest};
 
 /// Planning reads every selected cluster, so the fleet's changes cause it at most this often.
@@ -60,11 +60,10 @@ impl<B: Backend> Engine<B> {
         self.schedule.edited.clear();
 
         let (shared, has_moved) = (self.shared.clone(), decided.iter().any(|(old, new)| old.status != new.status));
-        let saves = decided.into_iter().map(|(old, new)| {
-            let shared = shared.clone();
-            async move { (written(&shared, "a ClusterGroupUpgrade", save(&shared, old.clone(), &new).await), old, new) }
+        let saves = in_parallel(&decided, B::SAVES_AT_ONCE, |(old, new)| {
+            save(&shared, old.clone(), new).map(|result| written(&shared, "a ClusterGroupUpgrade", result))
         });
-        for (saved, old, new) in stream::iter(Vec::from_iter(saves)).buffer_unordered(128).collect::<Vec<_>>().await {
+        for (saved, (old, new)) in saves.await.into_iter().zip(decided) {
             self.schedule.wakes.remove(&old.key());
             if saved.is_some() {
                 self.schedule.wakes.extend(new.wake.map(|wake| (old.key(), wake)));
@@ -145,8 +144,8 @@ fn commits(upgrade: &ClusterGroupUpgrade, sources: &Objects<GitSource>) -> Optio
 
 async fn save(shared: &Shared, mut upgrade: Arc<ClusterGroupUpgrade>, decision: &Decision) -> kube::Result<()> {
     let (tables, user) = (&shared.tables, format!("rollout:{}", upgrade.key()));
-    let edits = decision.edits.iter().map(|(cluster, edits)| edit(shared, &user, cluster, edits));
-    stream::iter(Vec::from_iter(edits)).buffer_unordered(64).try_collect::<()>().await?;
+    let edited = in_parallel(&decision.edits, 64, |(cluster, edits)| edit(shared, &user, cluster, edits)).await;
+    edited.into_iter().collect::<kube::Result<()>>()?;
 
     if decision.add_finalizer || !decision.annotations.is_empty() {
         let mut finalizers = upgrade.metadata.finalizers.clone().unwrap_or_default();

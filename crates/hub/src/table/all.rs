@@ -76,11 +76,11 @@ tables! {
     contents: PolicyContent, for_agents: false, on_ocm: None;
     cluster_sets: ManagedClusterSet, for_agents: false, on_ocm: None;
     set_bindings: ManagedClusterSetBinding, for_agents: false, on_ocm: None;
-    placements: Placement, for_agents: false, on_ocm: needed();
-    rules: PlacementRule, for_agents: false, on_ocm: optional();
+    placements: Placement, for_agents: false, on_ocm: None;
+    rules: PlacementRule, for_agents: false, on_ocm: None;
     policies: Policy, for_agents: false, on_ocm: roots();
     policy_sets: PolicySet, for_agents: false, on_ocm: None;
-    bindings: PlacementBinding, for_agents: false, on_ocm: needed();
+    bindings: PlacementBinding, for_agents: false, on_ocm: None;
     upgrades: ClusterGroupUpgrade, for_agents: false, on_ocm: needed();
     nodes: ManagedNode, for_agents: false, on_ocm: optional();
     topologies: Topology, for_agents: false, on_ocm: optional();

@@ -86,9 +86,9 @@ impl<T: Object> Table<T> {
 
     async fn list(&self) -> Result<()> {
         let (path, mut present) = (self.url(""), BTreeSet::new());
-        let listed = rest::each(&self.client, &path, |text: Box<RawValue>| {
+        let listed = rest::each_text(&self.client, &path, |text| {
             let metadata = Head::of(text.get()).map_err(kube::Error::SerdeError)?.metadata;
-            self.absorb_text(&metadata, &text);
+            self.absorb_text(&metadata, text);
             present.insert(Key::of(&metadata));
             Ok(())
         });

@@ -187,9 +187,8 @@ pub fn consider_on_ocm(cluster: &ManagedCluster, world: &World, mirror: &Mirror,
     } else if cluster.available() != Some(true) {
         return Contact::Waits(Reason::Offline.because("it begins once the cluster is available"));
     }
-    match by_wave(mirror.copies_of(name), |policy| {
-        mirror.copies.get(&Key::new(name, policy.dotted()))?.annotation(WAVE)
-    }) {
+    match by_wave(mirror.copies_of(name), |policy| mirror.copies.get(&Key::new(name, policy.dotted()))?.wave.as_deref())
+    {
         Err(wait) => Contact::Waits(wait),
         Ok(_) if mirror.has_ledger && running >= MOST_AT_ONCE => crowded(),
         Ok((policies, _)) => {

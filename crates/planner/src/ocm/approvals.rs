@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use waveguide_api::resources::ocm::{ManagedClusterAction, ManagedClusterView};
+use waveguide_api::resources::ocm::{ManagedClusterAction, ManagedClusterView, RNAME};
 use waveguide_api::{Condition, Key, Object, names};
 
 use super::mirror::Mirror;
-use super::names::{Namer, RNAME};
+use super::names::Namer;
+use super::shelf::Owned;
 use super::write::{Chores, Wanted};
 
 #[derive(Default, Deserialize)]
@@ -81,7 +82,10 @@ impl Chores {
         let is_right = |view: &&ManagedClusterView| {
             view.spec.get("scope").is_some_and(|it| is_about(it, &["resource", "name", "namespace"]))
         };
-        if !wanted.is_met_by(stored.filter(is_right)) {
+        if !stored
+            .filter(is_right)
+            .is_some_and(|it| it.owner().as_ref() == Some(&self.owner) && it.annotation(RNAME) == Some(&rname))
+        {
             self.overwrite(stored, wanted, json!({"spec": {"scope": scope}}));
             return None;
         }

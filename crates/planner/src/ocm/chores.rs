@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use waveguide_api::resources::ocm::{Generable, Generated, owner_in};
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Labels, Object};
 
 use super::approvals::{Subscription, subscriptions};
 use super::mirror::Mirror;
-use super::names::{Namer, RNAME, owner_in, owner_of};
-use super::placers::{Clusters, FOR_POLICY, Placer};
+use super::names::{Namer, owner_of};
+use super::placers::{Clusters, Placer};
 use super::shelf::Shelf;
 use super::write::Chores;
 use crate::{Scene, World, cgu};
@@ -84,12 +85,8 @@ fn of_upgrade(cgu: &ClusterGroupUpgrade, status: &CguStatus, mirror: &Mirror, wo
         chores.remove_placers(mirror);
         chores.remove(&mirror.works, |_| true);
     } else if phase.has_ended() {
-        let step = |placer: &Key, policy: Option<&String>| {
-            policies.iter().position(|it| it.namespace == placer.namespace && Some(&it.name) == policy)
-        };
-        chores.narrow_all(mirror, |placer, policy, cluster| {
-            step(placer, policy).is_some_and(|step| is_granted(cluster, &step))
-        });
+        chores.narrow_all(&mirror.placements, policies, held);
+        chores.narrow_all(&mirror.rules, policies, held);
     } else if cgu.spec.rolls_out_works() && is_running {
         chores.roll_works(mirror, cgu, status, &at);
     } else if cgu.spec.deletes_objects() && cgu::is_finishing(cgu, status, world) {
@@ -160,20 +157,14 @@ impl Chores {
         }
     }
 
-    /// `keeps` gets a placer, its policy's name and a cluster.
-    fn narrow_all(&mut self, mirror: &Mirror, keeps: impl Fn(&Key, Option<&String>, &str) -> bool) {
-        fn each<T: Placer>(
-            chores: &mut Chores,
-            shelf: &Shelf<T>,
-            keeps: &impl Fn(&Key, Option<&String>, &str) -> bool,
-        ) {
-            for placer in shelf.of(&chores.owner) {
-                let (key, policy) = (placer.key(), placer.label_map().get(FOR_POLICY));
-                chores.narrow(placer, |cluster| keeps(&key, policy, cluster));
-            }
+    /// Keeps in each placer only the clusters that hold a grant for its policy.
+    fn narrow_all<T: Placer>(&mut self, placers: &Shelf<Generated<T>>, policies: &[NamespacedName], held: &Held) {
+        for placer in placers.of(&self.owner) {
+            let step = policies.iter().position(|it| it.namespace == placer.ns() && it.name == placer.form.policy);
+            self.narrow(placer, |cluster| {
+                held.get(cluster).zip(step).is_some_and(|(grant, step)| grant.steps.contains(&step))
+            });
         }
-        each(self, &mirror.placements, &keeps);
-        each(self, &mirror.rules, &keeps);
     }
 
     fn remove_placers(&mut self, mirror: &Mirror) {
@@ -183,8 +174,8 @@ impl Chores {
     }
 
     fn remove_duplicates(&mut self, mirror: &Mirror, names: &Labels) {
-        fn is_duplicate(object: &impl Object, names: &Labels) -> bool {
-            object.annotation(RNAME).and_then(|rname| names.get(rname)).is_some_and(|name| name != object.name())
+        fn is_duplicate(object: &Generated<impl Generable>, names: &Labels) -> bool {
+            names.get(&object.rname).is_some_and(|name| name != object.name())
         }
         self.remove(&mirror.bindings, |it| is_duplicate(it, names));
         self.remove(&mirror.placements, |it| is_duplicate(it, names));

@@ -5,10 +5,8 @@ use std::sync::Arc;
 
 use waveguide_api::resources::ocm::*;
 use waveguide_api::resources::*;
-use waveguide_api::{Condition, Key, Object, Time, digest};
+use waveguide_api::{Key, Object, Time, digest};
 
-use super::names::owner_in;
-use super::placers::{FOR_POLICY, Placer};
 use super::shelf::Shelf;
 use crate::{Objects, World};
 
@@ -18,9 +16,9 @@ pub struct Mirror {
     pub has_ledger: bool,
     pub(crate) copies: Objects<ReplicatedPolicy>,
     pub(crate) templates: Objects<ManifestWorkReplicaSet>,
-    pub(super) placements: Shelf<Placement>,
-    pub(super) rules: Shelf<PlacementRule>,
-    pub(super) bindings: Shelf<PlacementBinding>,
+    pub(super) placements: Shelf<Generated<Placement>>,
+    pub(super) rules: Shelf<Generated<PlacementRule>>,
+    pub(super) bindings: Shelf<Generated<PlacementBinding>>,
     pub(super) views: Shelf<ManagedClusterView>,
     pub(super) actions: Shelf<ManagedClusterAction>,
     pub(super) works: Shelf<ManifestWork>,
@@ -115,31 +113,30 @@ impl Mirror {
     }
 
     pub fn set_copy(&mut self, key: &Key, new: Option<Arc<ReplicatedPolicy>>) {
-        let new = new.filter(|copy| key.name.contains('.') && !copy.label_map().contains_key(OWNER));
+        let new = new.filter(|copy| key.name.contains('.') && !copy.is_talms);
         let site = self.site(&key.namespace);
-        if !new.as_deref().is_some_and(is_enforce) && site.enforced.iter().all(|it| it.policy != key.name) {
+        if !new.as_deref().is_some_and(|copy| copy.is_enforce) && site.enforced.iter().all(|it| it.policy != key.name) {
             site.lent.remove(&key.name);
         }
         self.copies.remove(key);
         self.copies.extend(new.map(|new| (key.clone(), new)));
     }
 
-    pub fn set_placement(&mut self, key: &Key, new: Option<Arc<Placement>>) {
+    pub fn set_placement(&mut self, key: &Key, new: Option<Arc<Generated<Placement>>>) {
         let old = self.placements.set(key, new.clone());
         self.replace_placer(old.as_deref(), new.as_deref());
     }
 
-    pub fn set_rule(&mut self, key: &Key, new: Option<Arc<PlacementRule>>) {
+    pub fn set_rule(&mut self, key: &Key, new: Option<Arc<Generated<PlacementRule>>>) {
         let old = self.rules.set(key, new.clone());
         self.replace_placer(old.as_deref(), new.as_deref());
     }
 
-    fn replace_placer<T: Placer>(&mut self, old: Option<&T>, new: Option<&T>) {
+    fn replace_placer<T: Generable>(&mut self, old: Option<&Generated<T>>, new: Option<&Generated<T>>) {
         for (placer, is_new) in [(old, false), (new, true)] {
-            let Some((placer, owner)) = placer.and_then(|it| Some((it, owner_in(it.label_map())?))) else { continue };
-            let policy = placer.label_map().get(FOR_POLICY).map(|name| Key::new(placer.ns(), name).dotted());
-            let entry = Enforced { owner, policy: policy.unwrap_or_default() };
-            for cluster in placer.clusters() {
+            let Some((placer, owner)) = placer.and_then(|it| Some((it, it.owner.clone()?))) else { continue };
+            let entry = Enforced { owner, policy: Key::new(placer.ns(), &placer.form.policy).dotted() };
+            for cluster in &placer.form.clusters {
                 let site = self.site(cluster);
                 if is_new {
                     site.lent.insert(entry.policy.clone());
@@ -151,7 +148,7 @@ impl Mirror {
         }
     }
 
-    pub fn set_binding(&mut self, key: &Key, new: Option<Arc<PlacementBinding>>) {
+    pub fn set_binding(&mut self, key: &Key, new: Option<Arc<Generated<PlacementBinding>>>) {
         self.bindings.set(key, new);
     }
 
@@ -176,19 +173,14 @@ impl Mirror {
     /// Why one of a rollout's Placements can select nothing, in TALM's words.
     pub(crate) fn unbound(&self, owner: &str) -> Option<String> {
         self.placements.of(owner).find_map(|placement| {
-            let fault = Condition::find(&placement.status.conditions, CONDITION_SATISFIED)
-                .filter(|it| it.status == "False" && it.reason == "NoManagedClusterSetBindings")?;
+            let fault = placement.form.unbound.as_ref()?;
             Some(format!(
                 "Placement {:?} in namespace {:?} cannot select clusters: {}. Create a ManagedClusterSetBinding for \
                  the \"default\" ManagedClusterSet in the policy namespace.",
                 placement.name(),
                 placement.ns(),
-                fault.message
+                fault
             ))
         })
     }
-}
-
-pub(super) fn is_enforce(copy: &ReplicatedPolicy) -> bool {
-    copy.spec.remediation_action.eq_ignore_ascii_case("enforce")
 }

@@ -4,7 +4,6 @@ use waveguide_api::resources::ocm::{OWNER, OWNER_NAMESPACE, OWNER_ROLLOUT};
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Labels, Object, clip, digest};
 
-pub const RNAME: &str = "cluster-group-upgrades-operator/rname";
 pub const SUFFIX: &str = "cluster-group-upgrades-operator/name-suffix";
 pub const MAX_LABEL: usize = 63;
 
@@ -16,15 +15,6 @@ pub fn owner(cgu: &ClusterGroupUpgrade) -> String {
 /// The same for a grant's holder. A Rollout goes by its UID.
 pub fn owner_of(holder: &Reference) -> String {
     if holder.kind == Rollout::KIND { holder.uid.clone() } else { holder.key().to_string() }
-}
-
-pub fn owner_in(labels: &Labels) -> Option<String> {
-    match (labels.get(OWNER_NAMESPACE), labels.get(OWNER)) {
-        (Some(namespace), Some(name)) => Some(format!("{namespace}/{name}")),
-        // An action has both in one label. The slash keeps that apart from a UID.
-        (None, Some(both)) => Some(format!("/{both}")),
-        _ => labels.get(OWNER_ROLLOUT).cloned(),
-    }
 }
 
 /// A ClusterGroupUpgrade or a Rollout, as far as names go.

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use waveguide_api::resources::*;
 use waveguide_api::{Condition, Key, Object};
 
-use super::mirror::{Mirror, Site, is_enforce};
-use super::names::{owner_in, owner_of};
-use super::shelf::within;
+use super::mirror::{Mirror, Site};
+use super::names::owner_of;
+use super::shelf::{Owned, within};
 use super::works;
 use crate::Objects;
 use crate::world::WORK_STEP;
@@ -48,11 +48,11 @@ impl Mirror {
     fn list_copies(&self, cluster: &str, site: &Site) -> Vec<AssignedPolicy> {
         let listed = within(&self.copies, cluster).map(|copy| {
             let root = self.roots.get(copy.name()).and_then(|root| root.policy.spec.remediation_action);
-            let is_users = is_enforce(copy) && (root == Some(Action::Enforce) || !site.lent.contains(copy.name()));
+            let is_users = copy.is_enforce && (root == Some(Action::Enforce) || !site.lent.contains(copy.name()));
             AssignedPolicy {
                 name: copy.name().into(),
                 action: Some(if is_users { Action::Enforce } else { Action::Inform }),
-                is_faulty: copy.spec.is_unresolved,
+                is_faulty: copy.is_unresolved,
                 ..AssignedPolicy::default()
             }
         });
@@ -108,7 +108,7 @@ impl Mirror {
             None => GrantPhase::Running,
             Some(step) => {
                 let has_begun = match step.starts_with(WORK_STEP) {
-                    true => self.works.within(cluster).any(|it| owner_in(it.label_map()).as_ref() == Some(&owner)),
+                    true => self.works.within(cluster).any(|it| it.owner().as_ref() == Some(&owner)),
                     false => enforced.any(|it| it.policy == *step),
                 };
                 if has_begun { GrantPhase::Running } else { GrantPhase::Expired }

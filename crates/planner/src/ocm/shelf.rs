@@ -3,10 +3,26 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use waveguide_api::resources::ocm::*;
 use waveguide_api::{Key, Object};
 
-use super::names::owner_in;
 use crate::Objects;
+
+pub trait Owned: Object {
+    fn owner(&self) -> Option<String> {
+        owner_in(self.label_map())
+    }
+}
+
+impl Owned for ManagedClusterView {}
+impl Owned for ManagedClusterAction {}
+impl Owned for ManifestWork {}
+
+impl<T: Generable> Owned for Generated<T> {
+    fn owner(&self) -> Option<String> {
+        self.owner.clone()
+    }
+}
 
 #[derive(Clone, Default)]
 pub struct Shelf<T> {
@@ -14,16 +30,16 @@ pub struct Shelf<T> {
     owned: BTreeMap<String, BTreeSet<Key>>,
 }
 
-impl<T: Object> Shelf<T> {
+impl<T: Owned> Shelf<T> {
     /// Gives the object that was there.
     pub fn set(&mut self, key: &Key, new: Option<Arc<T>>) -> Option<Arc<T>> {
         let old = self.all.remove(key);
-        if let Some(owner) = old.as_ref().and_then(|old| owner_in(old.label_map()))
+        if let Some(owner) = old.as_ref().and_then(|old| old.owner())
             && self.owned.get_mut(&owner).is_some_and(|keys| keys.remove(key) && keys.is_empty())
         {
             self.owned.remove(&owner);
         }
-        if let Some(owner) = new.as_ref().and_then(|new| owner_in(new.label_map())) {
+        if let Some(owner) = new.as_ref().and_then(|new| new.owner()) {
             self.owned.entry(owner).or_default().insert(key.clone());
         }
         self.all.extend(new.map(|new| (key.clone(), new)));

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use waveguide_api::Object;
+use waveguide_api::resources::ocm::{Generable, Generated};
 use waveguide_api::resources::*;
 
 use super::approvals::subscriptions;
 use super::mirror::Mirror;
-use super::names::{Namer, RNAME};
+use super::names::Namer;
 use super::shelf::Shelf;
 use crate::{World, cgu};
 
@@ -39,15 +40,17 @@ pub fn note_objects(cgu: &ClusterGroupUpgrade, status: &mut CguStatus, mirror: &
 }
 
 /// Gives the objects' names, without the duplicates. One whose name is not on record is taken as it is.
-fn adopt<T: Object>(shelf: &Shelf<T>, owner: &str, status: &mut CguStatus) -> Vec<String> {
+fn adopt<T: Generable>(shelf: &Shelf<Generated<T>>, owner: &str, status: &mut CguStatus) -> Vec<String> {
     let mut names = Vec::new();
-    let is_listed =
-        |it: &&T| !it.is_deleting() && status.managed_policies_for_upgrade.iter().any(|kept| kept.namespace == it.ns());
+    let is_listed = |it: &&Generated<T>| {
+        !it.is_deleting() && status.managed_policies_for_upgrade.iter().any(|kept| kept.namespace == it.ns())
+    };
     for object in shelf.of(owner).filter(is_listed) {
-        let recorded = object
-            .annotation(RNAME)
-            .map(|rname| status.safe_resource_names.entry(rname.into()).or_insert_with(|| object.name().into()));
-        names.extend(recorded.is_none_or(|name| name == object.name()).then(|| object.name().to_owned()));
+        if !object.rname.is_empty() && !status.safe_resource_names.contains_key(&object.rname) {
+            status.safe_resource_names.insert(object.rname.clone(), object.name().into());
+        }
+        let is_duplicate = status.safe_resource_names.get(&object.rname).is_some_and(|name| name != object.name());
+        names.extend((!is_duplicate).then(|| object.name().to_owned()));
     }
     names.sort();
     names

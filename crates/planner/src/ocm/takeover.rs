@@ -7,7 +7,7 @@ use waveguide_api::{Key, Object};
 
 use super::mirror::Mirror;
 use super::names::Namer;
-use super::placers::Placer;
+use super::placers::named;
 use crate::{Scene, cgu};
 
 /// The ledger, with a grant for each cluster that an upgrade's objects are changing.
@@ -54,8 +54,8 @@ fn enforced<'a>(cgu: &ClusterGroupUpgrade, mirror: &'a Mirror) -> BTreeMap<&'a s
     for (step, policy) in cgu.status.managed_policies_for_upgrade.iter().enumerate() {
         let Some(name) = namer.recorded(&namer.placement(&policy.key())) else { continue };
         let key = Key::new(&policy.namespace, name);
-        let mut clusters = mirror.placements.get(&key).map(Placer::clusters).unwrap_or_default();
-        clusters.extend(mirror.rules.get(&key).map(Placer::clusters).unwrap_or_default());
+        let mut clusters = named(mirror.placements.get(&key));
+        clusters.extend(named(mirror.rules.get(&key)));
         clusters.into_iter().for_each(|cluster| all.entry(cluster).or_default().push(step));
     }
     for work in mirror.works.of(&namer.owner()).filter(|_| cgu.status.phase() == Phase::InProgress) {

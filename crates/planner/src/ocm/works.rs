@@ -9,7 +9,8 @@ use waveguide_api::resources::*;
 use waveguide_api::{Condition, Key, Object};
 
 use super::mirror::Mirror;
-use super::names::{Namer, owner_in};
+use super::names::Namer;
+use super::shelf::Owned;
 use super::write::{Chores, Wanted};
 
 pub const EXPECTED: &str = "openshift-cluster-group-upgrades/expectedValues";
@@ -94,7 +95,7 @@ impl Chores {
         for (cluster, step) in granted {
             let source = template(*step).and_then(|name| mirror.templates.get(&Key::new(cgu.ns(), name)));
             // The next work is made only once the one before is gone.
-            let is_busy = mirror.works.within(cluster).any(|it| owner_in(it.label_map()).as_ref() == Some(&owner));
+            let is_busy = mirror.works.within(cluster).any(|it| it.owner().as_ref() == Some(&owner));
             if let Some((name, source)) = name(*step).zip(source).filter(|_| !is_busy) {
                 let annotation = Some((EXPECTED, source.annotation(EXPECTED).unwrap_or_default()));
                 let wanted =

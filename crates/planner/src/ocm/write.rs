@@ -3,8 +3,7 @@
 use serde_json::{Value, json};
 use waveguide_api::{Key, Labels, Object};
 
-use super::names::owner_in;
-use super::shelf::Shelf;
+use super::shelf::{Owned, Shelf};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Op {
@@ -41,17 +40,8 @@ pub(super) struct Wanted<'a> {
     pub starts: bool,
 }
 
-impl Wanted<'_> {
-    pub fn is_met_by(&self, stored: Option<&impl Object>) -> bool {
-        stored.is_some_and(|it| {
-            self.labels.iter().all(|(key, value)| it.label_map().get(key) == Some(value))
-                && self.annotation.is_none_or(|(key, value)| it.annotation(key) == Some(value))
-        })
-    }
-}
-
 impl Chores {
-    pub(super) fn remove<T: Object>(&mut self, shelf: &Shelf<T>, is_over: impl Fn(&T) -> bool) {
+    pub(super) fn remove<T: Owned>(&mut self, shelf: &Shelf<T>, is_over: impl Fn(&T) -> bool) {
         shelf.of(&self.owner).filter(|it| is_over(it)).for_each(|it| self.delete(it));
     }
 
@@ -67,8 +57,8 @@ impl Chores {
     }
 
     /// Another rollout's object of that name is left alone: creating it fails, and says so.
-    pub(super) fn put<T: Object>(&mut self, stored: Option<&T>, wanted: Wanted, body: Value) {
-        let is_ours = |it: &&T| owner_in(it.label_map()).is_none_or(|owner| owner == self.owner);
+    pub(super) fn put<T: Owned>(&mut self, stored: Option<&T>, wanted: Wanted, body: Value) {
+        let is_ours = |it: &&T| it.owner().is_none_or(|owner| owner == self.owner);
         self.overwrite(stored.filter(is_ours), wanted, body);
     }
 

@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
+use futures::FutureExt;
 use tokio::time::Instant;
 use waveguide_api::Object;
 use waveguide_api::resources::ocm::*;
 use waveguide_api::resources::*;
 use waveguide_planner::ocm::{self, Op, Write};
 
-use super::{Ocm, OcmTables, mirror};
-use crate::engine::{Backend, Engine, RETRY};
+use super::{AT_ONCE, Ocm, OcmTables, mirror};
+use crate::engine::{Backend, Engine, RETRY, in_parallel};
+use crate::rest;
 use crate::table::Table;
-use crate::{Shared, rest};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// A cluster removes an action once it has run it, and its view shows that only later.
@@ -55,7 +55,7 @@ fn title(write: &Write) -> String {
     format!("{verb} the {} {}", write.kind, write.key)
 }
 
-async fn make(shared: &Shared, more: &OcmTables, write: &Write) -> kube::Result<()> {
+async fn make(more: &OcmTables, write: &Write) -> kube::Result<()> {
     async fn on<T: Object>(table: &Table<T>, Write { key, op, .. }: &Write) -> kube::Result<()> {
         match op {
             Op::Create(object) => table.create(&key.namespace, object).await.map(drop),
@@ -64,9 +64,9 @@ async fn make(shared: &Shared, more: &OcmTables, write: &Write) -> kube::Result<
         }
     }
     match write.kind {
-        Placement::KIND => on(&shared.tables.placements, write).await,
-        PlacementRule::KIND => on(&shared.tables.rules, write).await,
-        PlacementBinding::KIND => on(&shared.tables.bindings, write).await,
+        Placement::KIND => on(&more.placements, write).await,
+        PlacementRule::KIND => on(&more.rules, write).await,
+        PlacementBinding::KIND => on(&more.bindings, write).await,
         ManagedClusterView::KIND => on(&more.views, write).await,
         ManagedClusterAction::KIND => on(&more.actions, write).await,
         ManifestWork::KIND => on(&more.works, write).await,
@@ -88,17 +88,20 @@ impl Engine<Ocm> {
         // Enforcement is withdrawn before any more begins, and a rollout that cannot withdraw begins nothing.
         let mut stuck = vec![false; due.len()];
         for starts in [false, true] {
-            let (shared, more, mut writes) = (&*self.shared, &*self.back.tables, Vec::new());
+            let (more, mut writes) = (&*self.back.tables, Vec::new());
             for (index, chores) in due.iter().enumerate() {
                 for write in chores.writes.iter().filter(|write| write.starts == starts) {
                     if self.back.pauses.is_paused(&title(write)) || starts && stuck[index] {
                         stuck[index] |= withdraws(write);
                     } else {
-                        writes.push(async move { (index, write, make(shared, more, write).await) });
+                        writes.push((index, write));
                     }
                 }
             }
-            for (index, write, result) in stream::iter(writes).buffer_unordered(32).collect::<Vec<_>>().await {
+            let made =
+                in_parallel(&writes, AT_ONCE, |(_, write)| make(more, write).map(|result| result.map_err(Box::new)))
+                    .await;
+            for ((index, write), result) in writes.into_iter().zip(made) {
                 match result {
                     Ok(()) if write.starts && write.kind == ManagedClusterAction::KIND => {
                         self.back.pauses.0.insert(title(write), (Instant::now() + ACTION_PAUSE, RETRY));

@@ -26,6 +26,8 @@ pub use tables::OcmTables;
 /// The least time between two updates of what is only for people.
 const SUMMARY: Duration = Duration::from_secs(1);
 
+const AT_ONCE: usize = 32;
+
 pub struct Ocm {
     tables: Arc<OcmTables>,
     pauses: enforce::Pauses,
@@ -51,9 +53,9 @@ pub async fn term(
         // The last controller's final writes are the record that this one goes on from.
         tokio::try_join!(
             tables.upgrades.refresh(),
-            tables.placements.refresh(),
-            tables.rules.refresh(),
-            tables.bindings.refresh(),
+            more.placements.refresh(),
+            more.rules.refresh(),
+            more.bindings.refresh(),
             tables.rollouts.refresh(),
             tables.assignments.refresh(),
             more.works.refresh(),
@@ -84,6 +86,7 @@ fn mirror(view: &Snapshot) -> &Mirror {
 impl Backend for Ocm {
     const GATHER: Duration = Duration::from_millis(20);
     const EVENTS_AT_ONCE: usize = 4;
+    const SAVES_AT_ONCE: usize = AT_ONCE;
 
     fn scene<'a>(&'a self, view: &'a Snapshot, ledger: &'a Ledger) -> Scene<'a> {
         Scene {
@@ -94,12 +97,9 @@ impl Backend for Ocm {
 
     fn follow(engine: &mut Engine<Self>, changes: &mut Changes) -> BTreeSet<String> {
         let Engine { back, view, shared, ledger, urgent, .. } = engine;
-        let (mirror, written, now) = (view.estate.ocm.get_or_insert_default(), &changes.written, Time::now());
+        let (mirror, now) = (view.estate.ocm.get_or_insert_default(), Time::now());
         mirror.has_ledger = shared.tables.ledgers.is_served() && shared.tables.assignments.is_served();
-        written.policies.iter().for_each(|(key, _)| mirror.set_root(key, view.policies.get(key).cloned(), now));
-        written.placements.iter().for_each(|(key, _)| mirror.set_placement(key, view.placements.get(key).cloned()));
-        written.rules.iter().for_each(|(key, _)| mirror.set_rule(key, view.rules.get(key).cloned()));
-        written.bindings.iter().for_each(|(key, _)| mirror.set_binding(key, view.bindings.get(key).cloned()));
+        changes.roots.iter().for_each(|key| mirror.set_root(key, view.policies.get(key).cloned(), now));
         changes.any |= back.tables.drain_into(mirror, |copy| back.arrivals.note_copy(&copy.namespace));
         mirror.touch(std::mem::take(urgent).into_iter().chain(changes.clusters.iter().cloned()));
         let moved = mirror.refresh(&view.clusters, &ledger.spec);
@@ -169,7 +169,7 @@ impl Engine<Ocm> {
                 .then(|| next.name().to_owned())
         }));
         let unsaved: Vec<_> =
-            futures::stream::iter(saves).buffer_unordered(32).filter_map(std::future::ready).collect().await;
+            futures::stream::iter(saves).buffer_unordered(AT_ONCE).filter_map(std::future::ready).collect().await;
         if !unsaved.is_empty() {
             self.unassigned.extend(unsaved);
             self.wake_in(RETRY);

@@ -6,7 +6,7 @@ use kube::Client;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use waveguide_api::resources::ocm::*;
-use waveguide_api::resources::{Namespace, ZTP_NAMESPACE};
+use waveguide_api::resources::*;
 use waveguide_api::{Key, Object};
 use waveguide_planner::ocm::Mirror;
 
@@ -14,6 +14,9 @@ use crate::table::{Scope, Table};
 
 pub struct OcmTables {
     pub copies: Arc<Table<ReplicatedPolicy>>,
+    pub placements: Arc<Table<Generated<Placement>>>,
+    pub rules: Arc<Table<Generated<PlacementRule>>>,
+    pub bindings: Arc<Table<Generated<PlacementBinding>>>,
     pub views: Arc<Table<ManagedClusterView>>,
     pub actions: Arc<Table<ManagedClusterAction>>,
     pub works: Arc<Table<ManifestWork>>,
@@ -42,6 +45,9 @@ impl OcmTables {
         let named = Scope::ocm(&format!("fieldSelector=metadata.name%3D{ZTP_NAMESPACE}"), false);
         let tables = Self {
             copies: Table::load(client, labelled(ROOT_POLICY, false), ring(), stop).await?,
+            placements: Table::load(client, Scope::ocm("", false), ring(), stop).await?,
+            rules: Table::load(client, Scope::ocm("", true), ring(), stop).await?,
+            bindings: Table::load(client, Scope::ocm("", false), ring(), stop).await?,
             views: Table::load(client, Scope::ocm("", true), ring(), stop).await?,
             actions: Table::load(client, Scope::ocm("", true), ring(), stop).await?,
             works: Table::load(client, labelled(OWNER, true), ring(), stop).await?,
@@ -55,6 +61,9 @@ impl OcmTables {
 
     fn set_drained(&self, is_drained: bool) {
         self.copies.set_drained(is_drained);
+        self.placements.set_drained(is_drained);
+        self.rules.set_drained(is_drained);
+        self.bindings.set_drained(is_drained);
         self.views.set_drained(is_drained);
         self.actions.set_drained(is_drained);
         self.works.set_drained(is_drained);
@@ -77,6 +86,9 @@ impl OcmTables {
             mirror.set_copy(key, copy);
         };
         each(&self.copies, set_copy)
+            | each(&self.placements, |key, placement| mirror.set_placement(key, placement))
+            | each(&self.rules, |key, rule| mirror.set_rule(key, rule))
+            | each(&self.bindings, |key, binding| mirror.set_binding(key, binding))
             | each(&self.views, |key, view| mirror.set_view(key, view))
             | each(&self.actions, |key, action| mirror.set_action(key, action))
             | each(&self.works, |key, work| mirror.set_work(key, work))

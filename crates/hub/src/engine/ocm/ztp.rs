@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
 use tokio::time::Instant;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object};
 use waveguide_planner::cgu::first_contact::Contact;
 use waveguide_planner::cgu::{self, first_contact};
 
-use super::{Ocm, mirror};
-use crate::engine::Engine;
+use super::{AT_ONCE, Ocm, mirror};
+use crate::engine::{Engine, in_parallel};
 
 /// An upgrade's list of policies is final, and copies arrive one by one. It waits until none has for this long.
 const SETTLING: Duration = Duration::from_secs(1);
@@ -74,8 +73,8 @@ impl Engine<Ocm> {
             self.wake_in(Duration::ZERO);
         }
         let upgrades = &self.shared.tables.upgrades;
-        let saves = Vec::from_iter(due.iter().take(PER_ROUND).map(|it| async move { (it, upgrades.save(it).await) }));
-        for (upgrade, result) in stream::iter(saves).buffer_unordered(32).collect::<Vec<_>>().await {
+        due.truncate(PER_ROUND);
+        for (upgrade, result) in due.iter().zip(in_parallel(&due, AT_ONCE, |upgrade| upgrades.save(upgrade)).await) {
             match result {
                 Ok(saved) => self.events.emit(&*saved, cgu::created(&saved), &self.view.clusters),
                 Err(error) => self.note_failure(title(upgrade), &error),
