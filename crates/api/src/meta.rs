@@ -191,6 +191,12 @@ pub fn read_metadata<'de, D: Deserializer<'de>>(json: D) -> Result<ObjectMeta, D
     Read::deserialize(json)
 }
 
+/// An unknown word reads as none. Another project's schema may let any text in, and the object must stay readable.
+pub(crate) fn known_word<'de, D: Deserializer<'de>, T: DeserializeOwned>(json: D) -> Result<Option<T>, D::Error> {
+    let read = |word: String| T::deserialize(serde::de::value::StringDeserializer::<D::Error>::new(word)).ok();
+    Ok(Option::<String>::deserialize(json)?.and_then(read))
+}
+
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

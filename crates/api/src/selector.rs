@@ -26,7 +26,9 @@ shapes! {
         /// The key to test.
         pub key: String,
         /// NotIn also holds when the key is absent.
-        pub operator: Option<Operator>,
+        #[serde(deserialize_with = "crate::meta::known_word")]
+ #[schemars(with = "Option<Operator>")]
+ pub operator: Option<Operator>,
         /// For In and NotIn.
         pub values: Vec<String>,
     }
@@ -46,7 +48,10 @@ impl Requirement {
     }
 
     pub fn fault(&self) -> Option<String> {
-        match (self.operator?, self.values.is_empty()) {
+        let Some(operator) = self.operator else {
+            return Some("the operator must be In, NotIn, Exists or DoesNotExist".into());
+        };
+        match (operator, self.values.is_empty()) {
             (operator @ (Operator::In | Operator::NotIn), true) => Some(format!("{operator} needs at least one value")),
             (operator @ (Operator::Exists | Operator::DoesNotExist), false) => {
                 Some(format!("{operator} takes no values"))

@@ -30,7 +30,12 @@ fn main() -> ExitCode {
     if !matches!(cli.command, cli::Command::Sim(_)) {
         _ = rustix::thread::disable_transparent_huge_pages(true);
     }
-    let result = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+    // On an OCM hub one loop does nearly all the work, and more threads would only cost memory and wake-ups.
+    let mut runtime = match &cli.command {
+        cli::Command::Hub(flags) if flags.ocm => tokio::runtime::Builder::new_current_thread(),
+        _ => tokio::runtime::Builder::new_multi_thread(),
+    };
+    let result = runtime.enable_all().build().map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(commands::run(cli));
         runtime.shutdown_timeout(std::time::Duration::from_secs(2));
         result

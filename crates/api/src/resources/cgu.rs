@@ -195,7 +195,9 @@ shapes! {
 
     pub struct MemberProgress {
         /// NotStarted until the cluster is admitted.
-        pub state: Option<MemberState>,
+        #[serde(deserialize_with = "crate::meta::known_word")]
+ #[schemars(with = "Option<MemberState>")]
+ pub state: Option<MemberState>,
         /// The policy that it is at, from 0.
         pub policy_index: Option<usize>,
         /// In its place, the template that it is at.

@@ -148,8 +148,8 @@ impl<T: Object> Table<T> {
         Ok(self.absorb(rest::save(&self.client, object).await?))
     }
 
-    pub async fn create(&self, namespace: &str, object: &Value) -> Result<Arc<T>> {
-        Ok(self.absorb(rest::call(&self.client, Method::POST, &T::path(namespace, ""), object).await?))
+    pub async fn create(&self, namespace: &str, object: &RawValue) -> Result<Arc<T>> {
+        Ok(self.absorb(rest::call(&self.client, Method::POST, &T::path(namespace, ""), &object).await?))
     }
 
     /// Fails with a conflict if the object has changed since `of` was read.
@@ -166,7 +166,7 @@ impl<T: Object> Table<T> {
         Ok(self.absorb(rest::call(&self.client, Method::PUT, &path, &body).await?))
     }
 
-    pub async fn patch(&self, key: &Key, patch: &Value) -> Result<Arc<T>> {
+    pub async fn patch(&self, key: &Key, patch: &impl Serialize) -> Result<Arc<T>> {
         Ok(self.absorb(rest::call(&self.client, Method::PATCH, &rest::path::<T>(key), patch).await?))
     }
 

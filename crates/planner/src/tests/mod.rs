@@ -2,6 +2,7 @@
 
 mod calendars;
 mod model;
+mod ocm;
 mod plans;
 mod preparing;
 mod promises;

@@ -42,6 +42,7 @@ impl Engine<Ocm> {
             now.insert(line);
         }
         self.back.said = Some(now);
+        self.shared.metrics.leader.set(0);
         self.measure(&self.totals());
         tokio::time::sleep(PAUSE).await;
     }
@@ -85,27 +86,26 @@ fn rehearse(scene: &Scene, mirror: &ocm::Mirror, survey: &mut Survey, now: Time)
         let notices = rollout::review(old, &staged, survey, now, true).notices;
         lines.extend(notices.into_iter().map(|notice| format!("announce: {}", notice.note)));
     }
-    for write in ocm::chores(&staged, mirror).into_iter().flat_map(|chores| chores.writes) {
-        let (kind, key) = (write.kind, write.key);
-        lines.push(match write.op {
-            Op::Create(object) if object["spec"].is_null() || kind != Placement::KIND => {
-                format!("create the {kind} {key}")
-            }
-            Op::Create(object) | Op::Patch(object) if kind.starts_with("Placement") && object["spec"].is_object() => {
-                let spec = &object["spec"];
-                let named =
-                    &spec["predicates"][0]["requiredClusterSelector"]["labelSelector"]["matchExpressions"][0]["values"];
-                let names = [named, &spec["clusters"]].into_iter().filter_map(|it| it.as_array()).flatten();
-                format!(
-                    "have the {kind} {key} name [{}]",
-                    some(names.filter_map(|it| it.as_str().or(it["name"].as_str())))
-                )
-            }
-            Op::Create(_) | Op::Patch(_) => format!("update the {kind} {key}"),
-            Op::Delete => format!("delete the {kind} {key}"),
-        });
-    }
+    lines.extend(ocm::chores(&staged, mirror).iter().flat_map(|chores| &chores.writes).map(describe));
     lines
+}
+
+fn describe(ocm::Write { kind, key, op, .. }: &ocm::Write) -> String {
+    let (verb, body) = match op {
+        Op::Create(body) => ("create", body),
+        Op::Patch(body) => ("update", body),
+        Op::Delete => return format!("delete the {kind} {key}"),
+    };
+    if ![Placement::KIND, PlacementRule::KIND].contains(kind) {
+        return format!("{verb} the {kind} {key}");
+    }
+    let spec = &serde_json::from_str::<serde_json::Value>(body.get()).unwrap_or_default()["spec"];
+    let values = &spec["predicates"][0]["requiredClusterSelector"]["labelSelector"]["matchExpressions"][0]["values"];
+    let names = [values, &spec["clusters"]].into_iter().filter_map(|it| it.as_array()).flatten();
+    format!(
+        "{verb} the {kind} {key} with the clusters [{}]",
+        some(names.filter_map(|it| it.as_str().or(it["name"].as_str())))
+    )
 }
 
 fn changes(old: &ClusterGroupUpgrade, new: &cgu::Decision) -> Vec<String> {

@@ -157,6 +157,12 @@ fn timeouts_withdraw_enforcement_and_obey_a_rewritten_status() {
     assert_eq!(ocm.closed(&path)["clusters"][1], late("a"));
     ocm.waveguide("rollout status continue").says(0, "Complete");
 
+    // TALM's schema lets any operator in.
+    let broken = "clusterLabelSelectors: [{matchExpressions: [{key: k, operator: Near}]}]";
+    let path = ocm.upgrade("broken", &format!("{broken}, remediationStrategy: {{maxConcurrency: 1}}"));
+    ocm.shows(&path, "/status/conditions/0/reason", "ClusterNotFound");
+    ocm.kubectl("delete cgu broken --timeout=100s").ok();
+
     // Someone skips a batch, and then ends the upgrade with a condition that has no message.
     ocm.comply("p", "");
     let path = start("rewritten", "maxConcurrency: 1", "", "p:a");
