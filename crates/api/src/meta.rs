@@ -197,6 +197,12 @@ pub(crate) fn known_word<'de, D: Deserializer<'de>, T: DeserializeOwned>(json: D
     Ok(Option::<String>::deserialize(json)?.and_then(read))
 }
 
+/// Likewise, a negative number reads as the default.
+pub(crate) fn count<'de, D: Deserializer<'de>, T: From<usize> + Default>(json: D) -> Result<T, D::Error> {
+    let number = Option::<serde_json::Number>::deserialize(json)?;
+    Ok(number.and_then(|it| usize::try_from(it.as_u64()?).ok()).map(T::from).unwrap_or_default())
+}
+
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -70,7 +70,7 @@ impl Crew {
             );
             return Ok((Self::default(), None));
         }
-        Ok((crew, Some(Elector::new(client, Key::new(SYSTEM_NAMESPACE, LEADER), identity, true))))
+        Ok((crew, Some(Elector::new(client, Key::new(SYSTEM_NAMESPACE, LEADER), identity).into())))
     }
 
     /// Empty for a hub that runs alone.

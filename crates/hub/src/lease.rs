@@ -12,6 +12,7 @@ use waveguide_api::resources::{Lease, LeaseSpec, Namespace};
 use waveguide_api::{Key, Object, Time};
 
 use crate::rest;
+use crate::table::Table;
 
 /// How long others wait for a renewal.
 pub const DURATION: Duration = Duration::from_secs(12);
@@ -21,6 +22,8 @@ pub const RENEWAL: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(500);
 /// A Lease that is overdue by this much has lapsed on any clock that Kubernetes works with.
 const SKEW_SECONDS: i64 = 300;
+
+const IN_TALMS_PLACE: &str = "waveguide";
 
 /// As a Lease has it.
 pub fn now() -> Option<String> {
@@ -49,6 +52,8 @@ pub struct Elector {
     identity: String,
     /// Whether the identity names an address that this hub listens on.
     has_address: bool,
+    /// The Leases of the same name in all namespaces. While another is held, this one is left to lapse.
+    namesakes: Option<Arc<Table<Lease>>>,
     /// Until when this hub may decide.
     tenure: watch::Sender<Option<Instant>>,
 }
@@ -57,8 +62,36 @@ pub struct Elector {
 type Seen = Option<(Lease, Instant)>;
 
 impl Elector {
-    pub fn new(client: &Client, key: Key, identity: String, has_address: bool) -> Arc<Self> {
-        Arc::new(Self { client: client.clone(), key, identity, has_address, tenure: watch::Sender::new(None) })
+    /// For a hub whose identity names the address that it listens on.
+    pub fn new(client: &Client, key: Key, identity: String) -> Self {
+        Self {
+            client: client.clone(),
+            key,
+            identity,
+            has_address: true,
+            namesakes: None,
+            tenure: watch::Sender::new(None),
+        }
+    }
+
+    /// For a hub in TALM's place.
+    pub fn beside_talm(client: &Client, key: Key, namesakes: Option<Arc<Table<Lease>>>) -> anyhow::Result<Self> {
+        Ok(Self { has_address: false, namesakes, ..Self::new(client, key, identity(IN_TALMS_PLACE)?) })
+    }
+
+    /// Who holds a Lease of this name elsewhere. Between two hubs of Waveguide's, the first namespace wins.
+    fn rival(&self) -> Option<String> {
+        let is_rival = |lease: &Arc<Lease>| {
+            let holder = &lease.spec.holder_identity;
+            let yields =
+                lease.key() == self.key || lease.key() > self.key && holder.split('_').any(|it| it == IN_TALMS_PLACE);
+            !yields
+                && !holder.is_empty()
+                && lease.spec.renew_time.is_some()
+                && age(lease) <= lease.spec.lease_duration_seconds.into()
+        };
+        let lease = self.namesakes.as_ref()?.all().into_iter().find(is_rival)?;
+        Some(format!("{}, by way of {}", lease.spec.holder_identity, lease.key()))
     }
 
     pub fn is_held(&self) -> bool {
@@ -115,6 +148,9 @@ impl Elector {
 
     /// Gives the holder.
     async fn try_hold(&self, seen: &mut Seen, is_first: bool) -> Result<String> {
+        if let Some(rival) = self.rival() {
+            return Ok(rival);
+        }
         // A renewal needs no read. If it fails, the next try begins with one.
         let own = seen.take_if(|(lease, _)| lease.spec.holder_identity == self.identity).map(|(lease, _)| lease);
         let mut lease = match own {

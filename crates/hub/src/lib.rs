@@ -29,12 +29,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio::net::TcpSocket;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use waveguide_api::resources::HubInfo;
+use waveguide_api::Key;
+use waveguide_api::resources::{Fleet, HubInfo, SINGLETON};
 use waveguide_store::{Caller, Store};
 
 use crate::audit::Audit;
@@ -137,6 +138,13 @@ impl Hub {
                 (Some(folder), Some(store.clone()), in_process(store))
             }
         };
+        if store.is_none() && rest::is_ocm(&client).await {
+            let fleet = rest::get::<Fleet>(&client, &Key::global(SINGLETON)).await;
+            ensure!(
+                matches!(fleet, Ok(Some(_))),
+                "this API server is an OCM hub, whose CRDs Waveguide's would replace; add --ocm, or use another"
+            );
+        }
         let listener = listen(options.listen)?;
         let local = format!("https://{}", dialable(listener.local_addr()?));
         let mut addresses =

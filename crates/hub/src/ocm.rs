@@ -18,7 +18,7 @@ use crate::engine::ocm::{self, OcmTables};
 use crate::folder::Folder;
 use crate::lease::{self, Elector};
 use crate::pki::{self, Authority};
-use crate::table::Tables;
+use crate::table::{Scope, Table, Tables};
 use crate::{Hub, Shared, lead, rest, routes, server};
 
 const TALM_LEASE: &str = "9a2365a3.openshift.io";
@@ -47,10 +47,7 @@ impl Hub {
         ensure!(!matches!(fleet, Ok(Some(_))), "this API server is the store of a hub with agents; leave out --ocm");
         let elector = match options.observe {
             true => None,
-            false => {
-                let key = find_lease(&options.client, options.lease_namespace).await?;
-                Some(Elector::new(&options.client, key, lease::identity("waveguide")?, false))
-            }
+            false => Some(Arc::new(elector(&options.client, options.lease_namespace, &stop).await?)),
         };
         let client = fenced(options.client, elector.clone());
         let tables = Tables::load(&client, true, &Arc::default(), &stop).await?;
@@ -75,19 +72,18 @@ impl Hub {
 }
 
 /// TALM keeps its Lease in its own namespace, which depends on how it was installed.
-async fn find_lease(client: &Client, stated: Option<String>) -> Result<Key> {
-    if let Some(namespace) = stated {
-        return Ok(Key::new(namespace, TALM_LEASE));
-    }
-    let path = format!("{}?fieldSelector=metadata.name%3D{TALM_LEASE}", Lease::path("", ""));
-    let found = rest::unless(403, rest::list::<Lease>(client, &path).await).context("cannot look for TALM's Lease")?;
-    if found.is_none() {
+async fn elector(client: &Client, namespace: Option<String>, stop: &CancellationToken) -> Result<Elector> {
+    let named = Scope::ocm(&format!("fieldSelector=metadata.name%3D{TALM_LEASE}"), false);
+    let all = rest::unless(403, Table::<Lease>::open(client, named, |_| {}, stop).await)
+        .context("cannot look for TALM's Lease")?;
+    if all.is_none() && namespace.is_none() {
         tracing::warn!(
             "this hub may not look for TALM's Lease; give --lease-namespace unless TALM runs in {TALM_NAMESPACE}"
         );
     }
-    let latest = found.into_iter().flat_map(|list| list.items).min_by_key(lease::age);
-    Ok(latest.map_or_else(|| Key::new(TALM_NAMESPACE, TALM_LEASE), |lease| lease.key()))
+    let latest = all.iter().flat_map(|all| all.all()).min_by_key(|lease| lease::age(lease));
+    let namespace = namespace.or(latest.map(|lease| lease.ns().into())).unwrap_or(TALM_NAMESPACE.into());
+    Elector::beside_talm(client, Key::new(namespace, TALM_LEASE), all)
 }
 
 /// A client that writes only while the Lease is held, and without an elector never.

@@ -1,11 +1,11 @@
 //! Plain calls to either store.
 
 use http::{Method, Request, header};
-use kube::{Client, Error, Result};
+use kube::{Client, Error, Resource, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use waveguide_api::resources::Namespace;
+use waveguide_api::resources::{Namespace, Placement};
 use waveguide_api::{Key, Object};
 
 /// A PATCH is a merge patch.
@@ -65,6 +65,17 @@ pub async fn save<T: Object>(client: &Client, object: &T) -> Result<T> {
         Some(_) => call(client, Method::PUT, &path::<T>(&object.key()), object).await,
         None => call(client, Method::POST, &T::path(object.ns(), ""), object).await,
     }
+}
+
+/// By discovery, which is open to all. `None` if the API server does not say.
+pub async fn serves(client: &Client, api_version: &str, plural: &str) -> Option<bool> {
+    let group = unless(404, client.list_api_group_resources(api_version).await).ok()?;
+    Some(group.is_some_and(|group| group.resources.iter().any(|it| it.name == plural)))
+}
+
+/// OCM has PlacementDecisions, and Waveguide's own CRDs do not.
+pub async fn is_ocm(client: &Client) -> bool {
+    serves(client, &Placement::api_version(&()), "placementdecisions").await == Some(true)
 }
 
 pub async fn ensure_namespace(client: &Client, name: &str) -> Result<()> {

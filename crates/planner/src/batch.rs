@@ -213,6 +213,12 @@ impl Run {
             return Some(wait);
         }
         let policy = Key::from_dotted(&step.policy).unwrap_or_default();
+        if world.is_unenforced(target) {
+            return Some(
+                Reason::Starting
+                    .because("its Placement or ManifestWork is not in place; if that lasts, the hub's log says why"),
+            );
+        }
         let read_only = world.observed(target).is_some_and(|observed| observed.read_only);
         Some(match (world.presence(target), world.verdict(target, &step.policy), since.zip(step.soak)) {
             (Presence::Deleted | Presence::Unknown, ..) => return gate::absence(world, target),

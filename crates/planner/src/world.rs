@@ -85,6 +85,12 @@ impl<'a> World<'a> {
         self.reports.get(&Key::global(target))?.relayed.as_ref()
     }
 
+    /// Whether, on an OCM hub, the step that the target is granted has yet to be enforced.
+    pub(crate) fn is_unenforced(&self, target: &str) -> bool {
+        self.relayed(target).is_some()
+            && self.observed(target).and_then(|it| it.grant.as_ref()).is_some_and(|it| it.unbegun)
+    }
+
     /// Whether the target's verdicts count now. An OCM hub's are taken as reported.
     pub(crate) fn is_believed(&self, target: &str) -> bool {
         let (presence, report) = self.heard(target);

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config, Resource};
+use kube::{Client, Config};
 use waveguide_api::kinds::Kind;
 use waveguide_api::resources::ocm::ROOT_POLICY;
-use waveguide_api::resources::{Fleet, HubInfo, Placement, Policy, SINGLETON};
+use waveguide_api::resources::{Fleet, HubInfo, Policy, SINGLETON, WAVEGUIDE_GROUP};
 use waveguide_api::{Key, Object};
 use waveguide_hub::folder::ADMIN_KUBECONFIG;
 use waveguide_hub::rest;
@@ -71,7 +71,7 @@ pub async fn hub(server: &Server) -> Result<Hub> {
     let (client, url) = (Client::try_from(config.clone())?, config.cluster_url.clone());
     match rest::get::<Fleet>(&client, &Key::global(SINGLETON)).await {
         Ok(Some(fleet)) => Ok(Hub { client, config, info: fleet.spec }),
-        Ok(None) | Err(kube::Error::Api(_)) if is_ocm(&client).await => {
+        Ok(None) | Err(kube::Error::Api(_)) if rest::is_ocm(&client).await => {
             Ok(Hub { client, config, info: HubInfo { store: HubInfo::OCM.into(), ..HubInfo::default() } })
         }
         Ok(None) => bail!("no hub has run on {url}; give a hub's kubeconfig with --kubeconfig"),
@@ -88,18 +88,25 @@ pub async fn hub(server: &Server) -> Result<Hub> {
     }
 }
 
-/// OCM has PlacementDecisions, and Waveguide's own CRDs do not.
-async fn is_ocm(client: &Client) -> bool {
-    let served = client.list_api_group_resources(&Placement::api_version(&())).await;
-    served.is_ok_and(|list| list.resources.iter().any(|it| it.name == "placementdecisions"))
-}
-
 impl Hub {
     /// For a command that means nothing on an OCM hub.
     pub fn with_agents(self, command: &str) -> Result<Self> {
         ensure!(!self.info.is_ocm(), "`{command}` is not supported on an OCM hub, where Waveguide runs only rollouts");
         Ok(self)
     }
+    /// An OCM hub may lack Waveguide's own kinds.
+    pub async fn require(&self, kind: &Kind) -> Result<()> {
+        let is_missing = self.info.is_ocm()
+            && kind.group == WAVEGUIDE_GROUP
+            && rest::serves(&self.client, &kind.api_version(), kind.plural).await == Some(false);
+        ensure!(
+            !is_missing,
+            "this OCM hub has no kind {}; `waveguide crds --ocm` prints the CRDs that work on it",
+            kind.kind
+        );
+        Ok(())
+    }
+
     pub fn namespace(&self, stated: &Option<String>) -> String {
         stated.clone().unwrap_or_else(|| self.config.default_namespace.clone())
     }

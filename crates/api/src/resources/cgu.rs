@@ -126,6 +126,8 @@ shapes! {
         /// ClustersSelected, Validated, Progressing and Succeeded. The last one is the latest news.
         pub conditions: Vec<Condition>,
         /// The batch size in use.
+        #[serde(deserialize_with = "crate::meta::count")]
+        #[schemars(with = "usize")]
         pub computed_max_concurrency: usize,
         /// The batches, in order.
         pub remediation_plan: Vec<Vec<String>>,
@@ -159,6 +161,8 @@ shapes! {
         /// The cluster.
         pub name: String,
         /// complete or timedout.
+        #[serde(deserialize_with = "crate::meta::known_word")]
+        #[schemars(with = "Option<OutcomeState>")]
         pub state: Option<OutcomeState>,
         /// Where a cluster that timed out was stuck.
         pub current_policy: Option<StuckAt>,
@@ -186,6 +190,8 @@ shapes! {
         /// When it ended.
         pub completed_at: Option<Time>,
         /// The running batch, from 1.
+        #[serde(deserialize_with = "crate::meta::count")]
+        #[schemars(with = "usize")]
         pub current_batch: usize,
         /// When that batch began.
         pub current_batch_started_at: Option<Time>,
@@ -199,8 +205,12 @@ shapes! {
  #[schemars(with = "Option<MemberState>")]
  pub state: Option<MemberState>,
         /// The policy that it is at, from 0.
+        #[serde(deserialize_with = "crate::meta::count")]
+        #[schemars(with = "Option<usize>")]
         pub policy_index: Option<usize>,
         /// In its place, the template that it is at.
+        #[serde(deserialize_with = "crate::meta::count")]
+        #[schemars(with = "Option<usize>")]
         pub manifest_work_index: Option<usize>,
         /// When its soak began.
         pub first_compliant_at: Option<Time>,

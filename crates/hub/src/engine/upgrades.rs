@@ -43,25 +43,41 @@ impl<B: Backend> Engine<B> {
     /// Says whether any upgrade's status changed.
     pub(super) async fn run_upgrades(&mut self) -> anyhow::Result<bool> {
         let replan = self.schedule.replan_at.take_if(|at| *at <= Instant::now()).is_some();
-        let mut decided = self.decide(replan);
+        let (mut is_fresh, mut has_moved) = (None, false);
         let starts = |(old, new): &(Arc<ClusterGroupUpgrade>, Decision)| {
             old.status.phase() == Phase::Preparing && new.status.phase() != Phase::Preparing && B::starts_afresh(old)
         };
-        if decided.iter().any(starts) {
-            // Starting freezes the plan. A policy edit that was stored just before the upgrade must be in it, though
-            // its watch may lag behind.
-            if self.catch_up("a rollout's plan").await? {
-                decided = self.decide(replan);
-            } else {
+        // A decision holds a whole status, so only some exist at a time.
+        for (index, keys) in self.due(replan).chunks(2 * B::SAVES_AT_ONCE).enumerate() {
+            if index > 0 {
+                self.look()?;
+            }
+            let mut decided = self.decide(keys, replan);
+            if is_fresh.is_none() && decided.iter().any(starts) {
+                // Starting freezes the plan. A policy edit that was stored just before the upgrade must be in it,
+                // though its watch may lag behind.
+                is_fresh = Some(self.catch_up("a rollout's plan").await?);
+                decided = self.decide(keys, replan);
+            }
+            if is_fresh == Some(false) {
                 decided.retain(|one| !starts(one));
                 self.schedule.note(true, BTreeSet::new());
             }
+            has_moved |= decided.iter().any(|(old, new)| old.status != new.status);
+            self.store_decisions(decided).await;
         }
-        self.schedule.edited.clear();
+        self.release_deleted().await;
+        self.schedule.wakes.retain(|key, _| self.view.upgrades.get(key).is_some_and(|upgrade| !upgrade.is_deleting()));
+        let replan_in = self.schedule.replan_at.map(|at| at.saturating_duration_since(Instant::now()));
+        let wake_in = self.schedule.wakes.values().min().map(|wake| wake.from_now());
+        replan_in.into_iter().chain(wake_in).for_each(|delay| self.wake_in(delay));
+        Ok(has_moved)
+    }
 
-        let (shared, has_moved) = (self.shared.clone(), decided.iter().any(|(old, new)| old.status != new.status));
+    async fn store_decisions(&mut self, decided: Decided) {
+        let shared = &self.shared;
         let saves = in_parallel(&decided, B::SAVES_AT_ONCE, |(old, new)| {
-            save(&shared, old.clone(), new).map(|result| written(&shared, "a ClusterGroupUpgrade", result))
+            save(shared, old.clone(), new).map(|result| written(shared, "a ClusterGroupUpgrade", result))
         });
         for (saved, (old, new)) in saves.await.into_iter().zip(decided) {
             self.schedule.wakes.remove(&old.key());
@@ -73,24 +89,21 @@ impl<B: Backend> Engine<B> {
                 self.wake_in(RETRY);
             }
         }
-        self.release_deleted().await;
-        self.schedule.wakes.retain(|key, _| self.view.upgrades.get(key).is_some_and(|upgrade| !upgrade.is_deleting()));
-        let replan_in = self.schedule.replan_at.map(|at| at.saturating_duration_since(Instant::now()));
-        let wake_in = self.schedule.wakes.values().min().map(|wake| wake.from_now());
-        replan_in.into_iter().chain(wake_in).for_each(|delay| self.wake_in(delay));
-        Ok(has_moved)
     }
 
-    fn decide(&mut self, replan: bool) -> Decided {
-        let (scene, now, schedule) = (self.back.scene(&self.view, &self.ledger), Time::now(), &self.schedule);
+    fn due(&mut self, replan: bool) -> Vec<Key> {
+        let (edited, wakes, now) = (std::mem::take(&mut self.schedule.edited), &self.schedule.wakes, Time::now());
         let due = self.view.upgrades.iter().filter(|(key, upgrade)| match upgrade.status.phase() {
-            _ if upgrade.is_deleting() => false,
-            Phase::Preparing => {
-                replan || schedule.edited.contains(key) || schedule.wakes.get(key).is_some_and(|wake| *wake <= now)
-            }
+            Phase::Preparing => replan || edited.contains(key) || wakes.get(key).is_some_and(|wake| *wake <= now),
             _ => !upgrade.status.is_closed(),
         });
-        let decide = |(_, upgrade): (_, &Arc<ClusterGroupUpgrade>)| {
+        due.map(|(key, _)| key.clone()).collect()
+    }
+
+    fn decide(&mut self, keys: &[Key], replan: bool) -> Decided {
+        let (scene, now) = (self.back.scene(&self.view, &self.ledger), Time::now());
+        let due = keys.iter().filter_map(|key| self.view.upgrades.get(key)).filter(|upgrade| !upgrade.is_deleting());
+        let decide = |upgrade: &Arc<ClusterGroupUpgrade>| {
             let mut decision = cgu::decide_in(upgrade, &scene, &self.held, now);
             if replan || upgrade.status.phase() != Phase::InProgress || decision.status.phase().has_ended() {
                 decision.note_impossible(upgrade, &scene, &mut self.survey, now);

@@ -10,7 +10,6 @@ use http::Method;
 use kube::{Client, Result};
 use parking_lot::Mutex;
 use serde::Deserialize;
-use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
 use waveguide_api::kinds::Kind;
@@ -58,13 +57,8 @@ impl<T: Object> Table<T> {
         } else if rest::code(error) != 403 {
             return rest::code(error) == 404;
         }
-        // Rights are checked before existence. Discovery is open to all.
-        let group =
-            rest::call::<Value>(&self.client, Method::GET, &format!("/apis/{}", T::api_version(&())), &()).await;
-        let lacks = |group: Value| {
-            group["resources"].as_array().is_some_and(|all| all.iter().all(|it| it["name"] != T::PLURAL))
-        };
-        rest::unless(404, group).is_ok_and(|group| group.is_none_or(lacks))
+        // Rights are checked before existence.
+        rest::serves(&self.client, &T::api_version(&()), T::PLURAL).await == Some(false)
     }
 
     /// Catches up with everything that the store has acknowledged so far.

@@ -102,6 +102,8 @@ fn evaluate(cgu: &ClusterGroupUpgrade, world: &World, ocm: Option<&Mirror>, held
         draft.out.add_finalizer = true;
         draft.out.notices.extend((draft.phase() == Phase::Preparing).then(|| events::created(cgu)));
     }
+    // Someone else's word for an outcome. The schema requires one, and this is no success.
+    draft.out.status.clusters.iter_mut().for_each(|it| _ = it.state.get_or_insert(OutcomeState::TimedOut));
     if draft.phase() == Phase::Preparing {
         draft.prepare();
     }

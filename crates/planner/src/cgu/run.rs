@@ -54,7 +54,8 @@ pub(super) fn run_of(status: &CguStatus, clock: Clock, now: Time) -> Run {
         None => (name, Member::Waiting),
     };
     // TALM counts the batch up first, and replaces its members later. Whoever rewrites a status may do the same.
-    let batch = status.remediation_plan.get(progress.current_batch.wrapping_sub(1));
+    let number = progress.current_batch.min(status.remediation_plan.len());
+    let batch = status.remediation_plan.get(number.wrapping_sub(1));
     let batch = BTreeSet::from_iter(batch.into_iter().flatten());
     let mut members = progress.current_batch_remediation_progress;
     members.retain(|name, _| batch.contains(name));
@@ -63,7 +64,7 @@ pub(super) fn run_of(status: &CguStatus, clock: Clock, now: Time) -> Run {
     }
     Run {
         started: progress.started_at.unwrap_or(now),
-        batch: progress.current_batch,
+        batch: number,
         batch_started: progress.current_batch_started_at.unwrap_or(now),
         members: members.into_iter().map(member).collect(),
         clock,

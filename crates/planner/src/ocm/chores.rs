@@ -8,7 +8,7 @@ use waveguide_api::{Key, Labels, Object};
 
 use super::approvals::{Subscription, subscriptions};
 use super::mirror::Mirror;
-use super::names::{Namer, owner_of};
+use super::names::Namer;
 use super::placers::{Clusters, Placer};
 use super::shelf::Shelf;
 use super::write::Chores;
@@ -44,22 +44,24 @@ pub fn chores(scene: &Scene, mirror: &Mirror) -> Vec<Chores> {
     let running = BTreeMap::from_iter(running.map(|rollout| (rollout.id(), rollout)));
     all.extend(running.values().map(|rollout| of_rollout(rollout, mirror, world, of(rollout.id()))));
 
-    // What cannot be read may still be running.
-    if !scene.is_partial {
-        let labelled = mirror.placements.owners().chain(mirror.bindings.owners()).chain(mirror.views.owners());
-        let rollouts = labelled.filter(|owner| !owner.contains('/') && !running.contains_key(owner.as_str())).cloned();
-        // An upgrade that went without its finalizer.
-        let holders = world.ledger.holders.values().map(|holder| &holder.rollout);
-        let gone = holders.filter(|it| it.kind == ClusterGroupUpgrade::KIND && !world.upgrades.contains_key(&it.key()));
-        for owner in BTreeSet::from_iter(rollouts.chain(gone.map(owner_of))) {
-            let mut chores = Chores { owner, ..Chores::default() };
-            chores.remove_placers(mirror);
-            chores.remove(&mirror.views, |_| true);
-            chores.remove(&mirror.actions, |_| true);
-            all.push(chores);
+    // What cannot be read may still be running. An upgrade can be gone without its finalizer.
+    let is_gone = |owner: &&String| match owner.split_once('/') {
+        None => !scene.is_partial && !running.contains_key(owner.as_str()),
+        Some((namespace, name)) => {
+            mirror.has_all_upgrades && !namespace.is_empty() && !world.upgrades.contains_key(&Key::new(namespace, name))
         }
+    };
+    let placers = mirror.placements.owners().chain(mirror.rules.owners()).chain(mirror.bindings.owners());
+    for owner in
+        BTreeSet::from_iter(placers.chain(mirror.views.owners()).chain(mirror.actions.owners()).filter(is_gone))
+    {
+        let mut chores = Chores { owner: owner.clone(), ..Chores::default() };
+        chores.remove_placers(mirror);
+        chores.remove(&mirror.views, |_| true);
+        chores.remove(&mirror.actions, |_| true);
+        all.push(chores);
     }
-    all.retain(|chores| !chores.writes.is_empty());
+    all.retain(|chores| !chores.writes.is_empty() || chores.hindrance.is_some());
     all
 }
 

@@ -14,6 +14,8 @@ use crate::{Objects, World};
 pub struct Mirror {
     /// Whether the Ledger and the Assignments can be stored, as Rollouts need.
     pub has_ledger: bool,
+    /// Whether an upgrade that the world lacks is surely gone.
+    pub has_all_upgrades: bool,
     pub(crate) copies: Objects<ReplicatedPolicy>,
     pub(crate) templates: Objects<ManifestWorkReplicaSet>,
     pub(super) placements: Shelf<Generated<Placement>>,
@@ -120,6 +122,31 @@ impl Mirror {
         }
         self.copies.remove(key);
         self.copies.extend(new.map(|new| (key.clone(), new)));
+    }
+
+    /// Remembers which copies the stored rollouts may have turned to `enforce`. A slow propagator leaves them so for a
+    /// while after the Placements are gone, and an upgrade must not leave such a policy out.
+    pub fn recall(
+        &mut self,
+        upgrades: &Objects<ClusterGroupUpgrade>,
+        rollouts: &Objects<Rollout>,
+        assignments: &Objects<Assignment>,
+    ) {
+        let mut lent = Vec::new();
+        for status in upgrades.values().map(|it| &it.status).filter(|status| status.phase() != Phase::Preparing) {
+            for policy in status.managed_policies_for_upgrade.iter().map(|it| it.key().dotted()) {
+                let copies = status.remediation_plan.iter().flatten().map(|cluster| Key::new(cluster, &policy));
+                lent.extend(copies.filter(|key| self.copies.get(key).is_some_and(|copy| copy.is_enforce)));
+            }
+        }
+        for rollout in rollouts.values() {
+            for (cluster, _) in
+                assignments.iter().filter(|(_, it)| it.outcomes.get(rollout.id()).is_some_and(|work| work.touched))
+            {
+                lent.extend(rollout.status.pinned.iter().map(|step| Key::new(&cluster.name, &step.policy.name)));
+            }
+        }
+        lent.into_iter().for_each(|copy| _ = self.site(&copy.namespace).lent.insert(copy.name));
     }
 
     pub fn set_placement(&mut self, key: &Key, new: Option<Arc<Generated<Placement>>>) {

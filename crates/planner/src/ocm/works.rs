@@ -94,6 +94,9 @@ impl Chores {
         }
         for (cluster, step) in granted {
             let source = template(*step).and_then(|name| mirror.templates.get(&Key::new(cgu.ns(), name)));
+            if let Some(name) = template(*step).filter(|_| source.is_none()) {
+                self.hindrance = Some(format!("the ManifestWorkReplicaSet {name} of the upgrade {owner} is gone"));
+            }
             // The next work is made only once the one before is gone.
             let is_busy = mirror.works.within(cluster).any(|it| it.owner().as_ref() == Some(&owner));
             if let Some((name, source)) = name(*step).zip(source).filter(|_| !is_busy) {

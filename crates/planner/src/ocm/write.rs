@@ -31,6 +31,8 @@ pub struct Chores {
     pub writes: Vec<Write>,
     /// They only tidy up after a success, so they can wait for others.
     pub can_wait: bool,
+    /// Why a write that is needed cannot be made.
+    pub hindrance: Option<String>,
 }
 
 /// The metadata that an object should have.

@@ -35,7 +35,10 @@ impl Doctor<'_> {
         let pin = pin.and_then(|pin| self.scene.estate.pin_for(target, self.rollout.id(), pin));
         match pin.and_then(|pin| heard.report?.observed.on(&pin.name, &pin.revision)) {
             _ if heard.is_live() && heard.answer.is_none_or(|answer| answer.unbegun) => {
-                Health::Bad("its agent has not reported on this step yet".into())
+                Health::Bad(match self.scene.ocm {
+                    Some(_) => "its Placement is not in place; if that lasts, the hub's log says why".into(),
+                    None => "its agent has not reported on this step yet".into(),
+                })
             }
             None if heard.is_live() => Health::Bad("it has not judged the pinned revision".into()),
             // Past the deadline the agent only reports, which hides what went wrong when it enforced.

@@ -30,6 +30,9 @@ pub async fn run(server: &Server, sources: Vec<Source>, flags: Apply) -> Result<
     let Admitted { items, skipped, .. } = findings.admit(&sources, &terms);
     findings.conclude("nothing was written")?;
     let hub = hub?;
+    for same_kind in items.chunk_by(|a, b| a.kind.kind == b.kind.kind) {
+        hub.require(same_kind[0].kind).await?;
+    }
 
     // Repositories leave a site's own namespace to the tool that applies them.
     let of_sites = BTreeSet::from_iter(

@@ -42,6 +42,7 @@ pub async fn run(hub: &Hub, flags: Get) -> Result<()> {
 async fn table(hub: &Hub, same_kind: &[Wanted], wide: bool) -> Result<()> {
     let (mut columns, mut rows) = (Vec::new(), Vec::new());
     for wanted in same_kind {
+        hub.require(wanted.kind).await?;
         let mut request = rest::request(Method::GET, &wanted.path(), &())?;
         request
             .headers_mut()

@@ -53,6 +53,7 @@ impl Wanted {
     }
 
     pub async fn fetch(&self, hub: &Hub) -> Result<Vec<Value>> {
+        hub.require(self.kind).await?;
         let mut objects: Vec<Value> = if self.key.name.is_empty() {
             rest::list(&hub.client, &self.path()).await?.items
         } else {

@@ -240,7 +240,7 @@ fn confirm(key: &Key, command: &Command, format: &Output) {
         ),
         Command::Resume => ("resume", "carries on".into()),
         Command::Retry => ("retry", "tries its failed targets again".into()),
-        Command::Abort => ("abort", "is aborted; what it changed stays until you roll it back".into()),
+        Command::Abort => ("abort", "is aborted; what it changed stays as it is".into()),
         Command::Rollback => ("rollback", "is rolling back, within its routes, budgets and windows".into()),
         Command::Emergency => {
             ("rollback", "is rolling back past budgets and windows; routes and holds still apply".into())

@@ -167,8 +167,11 @@ impl View {
             .map(|since| format!(" since {since}"))
             .unwrap_or_default();
         match (self.world().presence(cluster), report.filter(|report| report.connection.connected)) {
-            (Presence::Live, _) if self.estate.ocm.is_some() && since.is_empty() => {
+            (Presence::Live, _) if self.estate.ocm.is_some() => {
                 ("Available", "the OCM hub does not report it as away".into())
+            }
+            (Presence::Offline, _) if self.estate.ocm.is_some() => {
+                ("Unreachable", format!("the OCM hub reports it as not available{since}"))
             }
             (Presence::Live, _) => ("Available", format!("its agent is connected{since}")),
             (Presence::Unknown, _) => ("Unknown", "its agent has not reached a running hub yet".into()),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use waveguide_api::kinds::Kind;
 use waveguide_api::resources::ocm::{ROOT_POLICY, ReplicatedPolicy};
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
@@ -25,9 +26,8 @@ pub async fn view(hub: &Hub, estate: Estate, targets: &[String]) -> Result<View>
         newer::<Ledger>(hub),
     )?;
     let (mut mirror, now) = (Mirror::default(), Time::now());
-    let ours = hub.client.list_api_group_resources(&format!("{WAVEGUIDE_GROUP}/{}", Ledger::VERSION)).await;
-    let has = |plural: &&str| ours.as_ref().is_ok_and(|list| list.resources.iter().any(|it| it.name == **plural));
-    mirror.has_ledger = [Ledger::PLURAL, Assignment::PLURAL].iter().all(has);
+    mirror.has_ledger =
+        hub.require(Kind::of::<Ledger>()).await.is_ok() && hub.require(Kind::of::<Assignment>()).await.is_ok();
     policies.iter().for_each(|(key, policy)| mirror.set_root(key, Some(policy.clone()), now));
     placements.into_iter().for_each(|(key, placement)| mirror.set_placement(&key, Some(placement)));
     rules.into_iter().for_each(|(key, rule)| mirror.set_rule(&key, Some(rule)));
@@ -55,6 +55,7 @@ pub async fn view(hub: &Hub, estate: Estate, targets: &[String]) -> Result<View>
         &Scene { world: mirror.world(&clusters, &policies, &upgrades, &stored.spec), estate: &estate },
         &mirror,
     );
+    mirror.recall(&upgrades, &estate.rollouts, &estate.assignments);
     mirror.touch(clusters.keys().map(|key| key.name.clone()));
     mirror.refresh(&clusters, &ledger);
     let world = mirror.world(&clusters, &policies, &upgrades, &ledger);

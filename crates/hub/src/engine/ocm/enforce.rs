@@ -79,6 +79,12 @@ impl Engine<Ocm> {
         let all = ocm::chores(&self.back.scene(&self.view, &self.ledger), mirror(&self.view));
         let (mut tidying, mut due): (Vec<_>, Vec<_>) = all.into_iter().partition(|chores| chores.can_wait);
         tidying.retain(|chores| chores.writes.iter().any(|write| !self.back.pauses.is_paused(&title(write))));
+        for why in due.iter_mut().filter_map(|chores| chores.hindrance.take()) {
+            if !self.back.pauses.is_paused(&why) {
+                tracing::warn!("{why}");
+                self.back.pauses.note_failure(why);
+            }
+        }
         let most = TIDIED[usize::from(!is_busy && due.is_empty())];
         if tidying.len() > most {
             self.wake_in(Duration::ZERO);

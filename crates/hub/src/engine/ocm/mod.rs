@@ -35,6 +35,7 @@ pub struct Ocm {
     /// What an observer has said and still holds. `None` in a hub that acts.
     said: Option<BTreeSet<String>>,
     summary_at: Option<Instant>,
+    has_recalled: bool,
 }
 
 /// One term of leadership, or the whole life of an observer.
@@ -68,6 +69,7 @@ pub async fn term(
         arrivals: Default::default(),
         said: observe.then(BTreeSet::new),
         summary_at: None,
+        has_recalled: false,
     };
     let mut engine = Engine::new(shared.clone(), client.clone(), ledger, back);
     if !observe {
@@ -85,7 +87,7 @@ fn mirror(view: &Snapshot) -> &Mirror {
 
 impl Backend for Ocm {
     const GATHER: Duration = Duration::from_millis(20);
-    const EVENTS_AT_ONCE: usize = 4;
+    const EVENTS_AT_ONCE: usize = 8;
     const SAVES_AT_ONCE: usize = AT_ONCE;
 
     fn scene<'a>(&'a self, view: &'a Snapshot, ledger: &'a Ledger) -> Scene<'a> {
@@ -98,9 +100,13 @@ impl Backend for Ocm {
     fn follow(engine: &mut Engine<Self>, changes: &mut Changes) -> BTreeSet<String> {
         let Engine { back, view, shared, ledger, urgent, .. } = engine;
         let (mirror, now) = (view.estate.ocm.get_or_insert_default(), Time::now());
+        mirror.has_all_upgrades = shared.tables.upgrades.is_whole();
         mirror.has_ledger = shared.tables.ledgers.is_served() && shared.tables.assignments.is_served();
         changes.roots.iter().for_each(|key| mirror.set_root(key, view.policies.get(key).cloned(), now));
         changes.any |= back.tables.drain_into(mirror, |copy| back.arrivals.note_copy(&copy.namespace));
+        if !std::mem::replace(&mut back.has_recalled, true) {
+            mirror.recall(&view.upgrades, &view.estate.rollouts, &view.estate.assignments);
+        }
         mirror.touch(std::mem::take(urgent).into_iter().chain(changes.clusters.iter().cloned()));
         let moved = mirror.refresh(&view.clusters, &ledger.spec);
         if changes.any || !moved.is_empty() {

@@ -7,6 +7,12 @@ use crate::harness::*;
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/default/leases";
 
+fn talms_lease() -> Value {
+    let renewed = Time::now().to_string().replace('Z', ".000000Z");
+    let spec = json!({"holderIdentity": "talm-1", "leaseDurationSeconds": 3600, "renewTime": renewed});
+    json!({"metadata": {"name": "9a2365a3.openshift.io"}, "spec": spec})
+}
+
 /// An upgrade of `a` and `b`, then `c`, as an older TALM leaves it: `a` is at the second policy.
 fn begun_with_rules(ocm: &Ocm) -> String {
     let spec = value(
@@ -46,8 +52,7 @@ fn talms_upgrade_is_carried_on_once_talm_lets_go_of_its_lease() {
     ["p", "q"].into_iter().for_each(|name| ocm.policy(name));
     ocm.comply("p", "a");
     let (path, lease) = (begun_with_rules(&ocm), format!("{LEASES}/9a2365a3.openshift.io"));
-    let held = json!({"holderIdentity": "talm-1", "leaseDurationSeconds": 3600, "renewTime": Time::now().to_string().replace('Z', ".000000Z")});
-    ocm.create(LEASES, "Lease", json!({"metadata": {"name": "9a2365a3.openshift.io"}, "spec": held}));
+    ocm.create(LEASES, "Lease", talms_lease());
     let versions = || [&path, &lease].map(|path| ocm.get(path)["metadata"]["resourceVersion"].take());
     let before = versions();
 
@@ -102,4 +107,35 @@ fn a_frozen_hub_wakes_up_and_enforces_nothing() {
     second.signal("CONT");
     ocm.comply("p", "a b c");
     assert_eq!(items(&ocm.closed(&path)["clusters"]).len(), 3);
+}
+
+#[test]
+fn a_new_hub_makes_sense_of_what_was_left_behind() {
+    let Some(ocm) = Ocm::start("a") else { return };
+    let mut forgetful = waveguide("hub --listen 127.0.0.1:0 --kubeconfig");
+    run(forgetful.arg(&ocm.kubeconfig), "").says(2, "add --ocm");
+    ocm.waveguide("get rollouts").says(2, "waveguide crds --ocm");
+    ["p", "q"].into_iter().for_each(|name| ocm.policy(name));
+    let spec = |policy: &str| {
+        format!("clusters: [a], managedPolicies: [{policy}], remediationStrategy: {{maxConcurrency: 1}}")
+    };
+    let (mut hub, late) = (ocm.hub(), ocm.upgrade("late", &spec("p")));
+    ocm.enforces("p:a");
+    ocm.patch(&format!("{POLICY_API}/a/policies/default.p"), json!({"spec": {"remediationAction": "enforce"}}));
+    ocm.age(&late, 241);
+    ocm.closed(&late);
+    let gone = ocm.upgrade("gone", &spec("q"));
+    ocm.enforces("q:a");
+    hub.terminate().ok();
+    ocm.patch(&gone, json!({"metadata": {"finalizers": null}}));
+    ocm.call("DELETE", &gone, json!({}), 200);
+
+    // The copy still says enforce, which must not read as nothing to do.
+    let hub = ocm.hub();
+    ocm.enforces("");
+    ocm.upgrade("again", &spec("p"));
+    ocm.enforces("p:a");
+
+    ocm.create(LEASES, "Lease", talms_lease());
+    hub.logs("this hub has stopped deciding");
 }

@@ -168,6 +168,10 @@ fn timeouts_withdraw_enforcement_and_obey_a_rewritten_status() {
     let path = start("rewritten", "maxConcurrency: 1", "", "p:a");
     ocm.set_status(&path, json!({"status": {"currentBatch": 3}}));
     ocm.enforces("p:c");
+    let odd = json!({"currentBatch": 9, "currentBatchRemediationProgress": {"c": {"policyIndex": -1}}});
+    ocm.set_status(&path, json!({"status": odd, "clusters": [{"name": "x", "state": "failed"}]}));
+    ocm.shows(&path, "/status/status/currentBatchRemediationProgress/c/policyIndex", 0);
+    ocm.waveguide("why c").says(0, "default/rewritten: Remediating");
     ocm.set_status(&path, json!({"conditions": [condition("Succeeded", "False", "Stopped", "")]}));
     assert_eq!((&ocm.closed(&path)["conditions"][0]["reason"], ocm.count(BINDINGS)), (&json!("Stopped"), 0));
 }
