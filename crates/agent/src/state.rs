@@ -26,6 +26,7 @@ pub struct Identity {
     pub name: String,
     pub hubs: Vec<String>,
     /// Further addresses, as a hub last named them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub peers: Vec<String>,
     pub ca_fingerprint: String,
     /// The token that the agent joined with. It is never used again, so that a deleted cluster stays deleted.

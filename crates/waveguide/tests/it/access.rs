@@ -110,7 +110,7 @@ fn a_hub_is_private_alone_observable_and_stops_cleanly() {
 }
 
 #[test]
-fn on_kubernetes_a_hub_outlasts_its_store_and_yields_to_a_newer_hub() {
+fn on_kubernetes_a_hub_outlasts_its_store() {
     if !has_kubernetes() {
         return;
     }
@@ -120,7 +120,4 @@ fn on_kubernetes_a_hub_outlasts_its_store_and_yields_to_a_newer_hub() {
     until("the store serves the CRDs again", || hub.waveguide("status").code == 0);
     hub.apply(&(setting("p", "v") + &upgrade("u", "p", "maxConcurrency: 1", "")));
     until("the rollout ends", || hub.outcomes("u").len() == 2);
-
-    let _newer = Process::start(waveguide("hub --listen 127.0.0.1:0 --kubeconfig").arg(&hub.kubeconfig));
-    hub.process.ended().says(2, "another hub has taken over");
 }

@@ -45,3 +45,20 @@ fn a_frozen_leader_wakes_up_and_admits_nothing() {
     let ledger = pair.api.get(LEDGER)["spec"].take();
     assert_eq!((&ledger["term"], &ledger["issued"]), (&json!(2), &json!(CLUSTER_COUNT)));
 }
+
+#[test]
+fn a_hub_that_may_not_use_leases_runs_alone_and_yields_to_a_newer_one() {
+    if !has_kubernetes() || !has("helm") {
+        return;
+    }
+    let api = Kubernetes::start();
+    api.define(&run(&mut waveguide("crds"), "").ok());
+    let release = Release::install(&api, "w", "waveguide-system", "mode=hub");
+    let role = "/apis/rbac.authorization.k8s.io/v1/namespaces/waveguide-system/roles/w-hub-own";
+    api.call("PATCH", role, json!([{"op": "remove", "path": "/rules/1"}]), 200);
+    until("the right is gone", || release.account.kubectl("get leases -n waveguide-system").code != 0);
+    let mut older = Process::start(&mut release.command(free_port()));
+    older.logs("the hub is serving");
+    let _newer = Process::start(&mut release.command(free_port()));
+    older.ended().says(2, "must be the only one").says(2, "another hub has taken over");
+}

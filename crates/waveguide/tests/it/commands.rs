@@ -161,6 +161,7 @@ fn the_demo_goes_as_staged() {
 fn commands_without_a_hub() {
     run(&mut waveguide("completions bash"), "").says(0, "--read-only");
     run(&mut waveguide("status"), "").says(2, "no hub was found");
-    run(&mut waveguide("hub --ocm"), "").says(2, "--ocm is not supported yet");
+    run(&mut waveguide("hub --ocm"), "").says(2, "give its kubeconfig");
+    run(&mut waveguide("hub --observe"), "").says(2, "--ocm");
     run(&mut waveguide("hub --advertise http://a"), "").says(2, "https://host:port");
 }
