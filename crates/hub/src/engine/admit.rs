@@ -43,7 +43,7 @@ impl<B: Backend> Engine<B> {
             false => Some(Arc::new(next)),
         };
         let Some(saved) = saved else {
-            self.view.estate.deaf_at = Some(Time::now());
+            self.note_gap();
             self.wake_in(RETRY);
             return false;
         };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use http::Method;
 use serde_json::{Value, json};
 use waveguide_api::kinds::Kind;
@@ -155,8 +155,9 @@ async fn vetted(hub: &Hub, rollout: &Rollout, command: Command) -> Result<Comman
     let (key, phase, status) = (rollout.key(), rollout.phase(), &rollout.status);
     if hub.info.is_ocm() && phase == Halted && matches!(command, Command::Retry | Command::Resume) {
         let view = View::whole(hub).await?;
-        ocm::bar(rollout, &view.scene())
-            .map_or(Ok(()), |why| Err(anyhow!("{key} cannot carry on. {why}, or abort")))?;
+        if let Some(why) = ocm::bar(rollout, &view.scene()) {
+            bail!("{key} cannot carry on. {why}, or abort");
+        }
     }
     match &command {
         Command::Retry => {

@@ -26,8 +26,7 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
     let rollouts = Vec::from_iter(rollouts.filter(|summary| is_shown(&summary.namespace)));
 
     // A rollout's own Placements are empty most of the time.
-    let is_users =
-        |it: &Placement| [ocm::OWNER, ocm::OWNER_ROLLOUT].iter().all(|label| !it.label_map().contains_key(*label));
+    let is_users = |it: &Placement| ocm::owner_in(it.label_map()).is_none();
     let unsatisfied = placements
         .values()
         .filter(|placement| is_shown(placement.ns()) && is_users(placement))

@@ -56,7 +56,7 @@ pub async fn enable(hub: &Hub, key: &Key, on: bool, format: &Output) -> Result<(
 }
 
 async fn detail(hub: &Hub, upgrade: &ClusterGroupUpgrade) -> Result<Detail> {
-    let members = upgrade.status.status.iter().flat_map(|progress| &progress.current_batch_remediation_progress);
+    let members = upgrade.status.members();
     let unfinished = Vec::from_iter(
         members.filter(|(_, it)| it.state != Some(MemberState::Completed)).map(|(name, _)| name.clone()),
     );

@@ -11,7 +11,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use futures::StreamExt;
 use tokio::time::Instant;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
@@ -19,7 +18,7 @@ use waveguide_planner::ocm::{self, Mirror};
 use waveguide_planner::{Scene, assignment};
 
 use super::snapshot::{Changes, Snapshot};
-use super::{Backend, Engine, RETRY, written};
+use super::{Backend, Engine, RETRY, in_parallel, written};
 use crate::{Shared, bootstrap};
 pub use tables::OcmTables;
 
@@ -169,13 +168,12 @@ impl Engine<Ocm> {
             (next.spec, next.metadata.owner_references) = (Orders::default(), Some(vec![cluster.as_owner()]));
             stored.map_or(!next.outcomes.is_empty(), |stored| *stored != next).then_some(next)
         });
-        let saves = Vec::from_iter(outdated.map(|next| async move {
-            written(shared, "an Assignment", shared.tables.assignments.save(&next).await)
-                .is_none()
-                .then(|| next.name().to_owned())
-        }));
-        let unsaved: Vec<_> =
-            futures::stream::iter(saves).buffer_unordered(AT_ONCE).filter_map(std::future::ready).collect().await;
+        let outdated = Vec::from_iter(outdated);
+        let unsaved = in_parallel(&outdated, AT_ONCE, |next| async move {
+            let saved = written(shared, "an Assignment", shared.tables.assignments.save(next).await);
+            saved.is_none().then(|| next.name().to_owned())
+        });
+        let unsaved = Vec::from_iter(unsaved.await.into_iter().flatten());
         if !unsaved.is_empty() {
             self.unassigned.extend(unsaved);
             self.wake_in(RETRY);
