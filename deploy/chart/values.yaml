@@ -26,6 +26,8 @@ hub:
   # Lets GitSources write policies, placements, sites, limits, rollouts and Namespaces, and in readNamespaces also
   # ConfigMaps and Secrets.
   gitSources: false
+  # A PersistentVolumeClaim for nodes' images, which every replica can mount. Empty: the hub takes no image.
+  imageClaim: ""
 
 ocm:
   # Change nothing, and log what would be done. The account then gets no right to write.

@@ -19,7 +19,7 @@ pub struct Inbox {
 }
 
 /// Names a grant's latest step.
-fn turn(grant: &GrantOrder) -> String {
+pub(crate) fn turn(grant: &GrantOrder) -> String {
     if grant.turn == 0 { grant.id.clone() } else { format!("{}/{}", grant.id, grant.turn) }
 }
 
@@ -60,7 +60,13 @@ impl Inbox {
 
     pub fn report(&self, begun: &str, now: Time) -> Option<GrantReport> {
         let (grant, phase) = (self.orders.grant.as_ref()?, self.phase(begun, now));
-        Some(GrantReport { id: grant.id.clone(), phase, turn: grant.turn, unbegun: turn(grant) != begun, left: None })
+        Some(GrantReport {
+            id: grant.id.clone(),
+            phase,
+            turn: grant.turn,
+            unbegun: turn(grant) != begun,
+            ..Default::default()
+        })
     }
 
     /// `begun` is the last turn that the agent began.
@@ -95,7 +101,7 @@ mod tests {
         let (start_by, deadline) = (Some(Time(10)), Some(Time(20)));
         let grant =
             GrantOrder { id: "g".into(), enforce: vec!["a.p".into()], start_by, deadline, ..Default::default() };
-        Orders { stamp: Stamp { epoch, sequence }, policies: vec![policy], grant: Some(grant) }
+        Orders { stamp: Stamp { epoch, sequence }, policies: vec![policy], grant: Some(grant), node: None }
     }
 
     fn inbox() -> Inbox {

@@ -1,4 +1,5 @@
-//! The agent. Its link talks to the hub and its runtime evaluates policies; each carries on while the other waits.
+//! The agent. Its link talks to the hub, and its runtime evaluates a cluster's policies or keeps a node's slots. Each
+//! carries on while the other waits.
 
 mod clock;
 pub mod grant;
@@ -6,6 +7,7 @@ mod journal;
 pub mod kubernetes;
 mod link;
 mod local;
+pub mod node;
 mod runtime;
 mod state;
 mod trim;
@@ -21,6 +23,7 @@ use waveguide_api::resources::ClusterFacts;
 use waveguide_api::token::Token;
 use waveguide_policy::{Cluster, Read};
 
+pub use link::tls::config as pinned_tls;
 pub use local::{HOLD_FILE, NeighboursCommand};
 
 #[derive(Clone, Default)]
@@ -55,7 +58,7 @@ pub trait Site: Cluster {
 /// Runs until the hub refuses the agent for good, or its state cannot be kept. Dropping it at any point is safe.
 pub async fn run(options: Options, mut site: impl Site) -> Result<()> {
     let folder = state::Folder::open(options.state_dir.as_deref())?;
-    let mut link = link::Link::new(&options, &folder)?;
+    let mut link = link::Link::new(&options, &folder, None)?;
     loop {
         link.enrol().await?;
         let saved = link.saved_state()?;

@@ -81,7 +81,12 @@ impl Folder {
     }
 
     pub fn load<T: Kept>(&self) -> Result<T> {
-        let Some(path) = self.0.as_ref().map(|(folder, _)| folder.join(T::FILE)) else { return Ok(T::default()) };
+        self.0.as_ref().map_or_else(|| Ok(T::default()), |(folder, _)| Self::read(folder))
+    }
+
+    /// Without the lock, as a file is only ever replaced whole.
+    pub fn read<T: Kept>(folder: &Path) -> Result<T> {
+        let path = folder.join(T::FILE);
         let bytes = match std::fs::read(&path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(T::default()),
             bytes => bytes.with_context(|| format!("cannot read {}", path.display()))?,

@@ -10,6 +10,7 @@ pub mod crd;
 pub mod kinds;
 pub mod meta;
 pub mod names;
+pub mod node_settings;
 pub mod protocol;
 pub mod query;
 pub mod resources;
@@ -18,6 +19,7 @@ pub mod selector;
 pub mod time;
 pub mod token;
 pub mod validate;
+pub mod version;
 pub mod yaml;
 
 pub use meta::{Condition, Key, Object, ObjectMeta};

@@ -40,6 +40,20 @@ pub fn label_value(text: &str) -> Result<(), String> {
     rule(text.is_empty() || edged(text, 63, |c| c.is_ascii_alphanumeric(), "-_."), text, what)
 }
 
+/// SHA-256, as it names a file.
+pub fn digest(text: &str) -> Result<(), String> {
+    let holds = text.len() == 64 && text.bytes().all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f'));
+    rule(holds, text, "write the 64 lower-case hex digits that sha256sum prints")
+}
+
+/// Gives it in lower case, with two digits between colons.
+pub fn mac_address(text: &str) -> Result<String, String> {
+    let is_hex = |part: &&str| (1..=2).contains(&part.len()) && part.bytes().all(|c| c.is_ascii_hexdigit());
+    let parts = Vec::from_iter(text.trim().splitn(7, [':', '-']));
+    rule(parts.len() == 6 && parts.iter().all(is_hex), text, "write a MAC address like 00:1a:2b:3c:4d:5e")?;
+    Ok(Vec::from_iter(parts.iter().map(|part| format!("{part:0>2}"))).join(":").to_lowercase())
+}
+
 /// The candidate that `word` is most likely a slip for.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = crate::clip(word, 80).to_lowercase();

@@ -13,6 +13,12 @@ use crate::resources::{Observed, Orders, PolicyCopy};
 pub const VERSIONS: &[u32] = &[1];
 
 pub const JOIN_PATH: &str = "/agent/v1/join";
+/// A path of its own, as a hub from before nodes would take one for a cluster.
+pub const JOIN_NODE_PATH: &str = "/agent/v1/join-node";
+/// Followed by `/<digest>.bin`, or by `/<digest>.pieces` for the hashes that its torrent is made of.
+pub const IMAGES_PATH: &str = "/agent/v1/images";
+/// For operators. Followed by `/<name of the Image>`.
+pub const UPLOAD_PATH: &str = "/library/v1/images";
 pub const RENEW_PATH: &str = "/agent/v1/renew";
 pub const CONNECT_PATH: &str = "/agent/v1/connect";
 
@@ -29,7 +35,10 @@ pub struct JoinRequest {
     pub versions: Vec<u32>,
     pub token_id: String,
     pub secret: String,
+    /// A node may leave it empty, and is then known by its addresses.
     pub name: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mac_addresses: Vec<String>,
     /// PEM. Only its public key is used.
     pub csr: String,
 }
@@ -47,6 +56,9 @@ pub struct Issued {
     pub ca: String,
     /// On the hub's clock.
     pub renew_at: Time,
+    /// Whom the certificate names.
+    #[serde(default)]
+    pub name: String,
 }
 
 /// Why the hub turned an agent away.

@@ -1,4 +1,4 @@
-//! Runs the engine and the Git syncs for as long as this hub is the one that decides.
+//! Runs the engine, the Git syncs and the image library for as long as this hub is the one that decides.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 use waveguide_api::resources::HubInfo;
 
 use crate::engine::{Agents, Engine};
-use crate::{Shared, bootstrap, crew, gateway, git};
+use crate::{Shared, bootstrap, crew, gateway, git, library};
 
 const PAUSE: Duration = Duration::from_secs(1);
 
@@ -116,5 +116,6 @@ async fn term(shared: &Arc<Shared>, client: &Client, min_epoch: u64, settled: &N
     settled.notify_one();
     let _syncs =
         tokio_util::task::AbortOnDropHandle::new(shared.tasks.spawn(git::follow_all(shared.clone(), client.clone())));
+    let _keeper = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(library::keep(shared.clone())));
     engine.run().await
 }

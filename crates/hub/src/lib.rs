@@ -14,6 +14,7 @@ mod git;
 mod head;
 mod lead;
 mod lease;
+mod library;
 mod metrics;
 mod ocm;
 mod pki;
@@ -45,6 +46,7 @@ use crate::lease::Elector;
 use crate::metrics::Metrics;
 use crate::pki::Authority;
 use crate::table::Tables;
+pub use library::LibraryOptions;
 pub use ocm::OcmOptions;
 
 pub enum Backend {
@@ -71,6 +73,7 @@ struct Shared {
     tables: Tables,
     contents: content::Contents,
     git: git::Git,
+    library: library::Library,
     seats: Arc<gateway::Seats>,
     authority: Authority,
     audit: Audit,
@@ -98,6 +101,7 @@ impl Shared {
         Ok(Self {
             contents: content::Contents::new(client.clone(), tables.contents.clone()),
             git: git::Git::default(),
+            library: library::Library::default(),
             tables,
             seats: Arc::default(),
             authority,
@@ -130,6 +134,16 @@ pub struct Hub {
 impl Hub {
     /// Returns once the hub serves. It runs until `stop` is cancelled.
     pub async fn start(options: Options, stop: CancellationToken) -> Result<Self> {
+        Self::start_with(options, LibraryOptions::default(), stop).await
+    }
+
+    /// Like [`Hub::start`], with settings for the image library.
+    pub async fn start_with(options: Options, mut images: LibraryOptions, stop: CancellationToken) -> Result<Self> {
+        let data = match &options.backend {
+            Backend::Embedded(path) => Some(path),
+            Backend::Kubernetes(_, path) => path.as_ref(),
+        };
+        images.folder = images.folder.or(data.map(|path| path.join("images")));
         let (folder, store, client) = match options.backend {
             Backend::Kubernetes(client, folder) => (folder.map(Folder::lock).transpose()?, None, client),
             Backend::Embedded(path) => {
@@ -174,6 +188,7 @@ impl Hub {
         };
         let mut shared = Shared::new(&client, tables, authority, folder.as_ref(), stop)?;
         (shared.git, shared.seats, shared.store) = (git::Git::new(options.source_crs), seats, store.clone());
+        shared.library = library::Library::new(images, options.listen.ip(), &info.addresses[0]);
         if store.is_none() {
             (shared.crew, shared.elector) = Crew::meet(&client, listener.local_addr()?, &info.addresses).await?;
         }

@@ -23,6 +23,7 @@ pub struct Metrics {
     pub renders: Counter,
     pub deliveries: Counter,
     pub syncs: Labelled<Counter>,
+    pub image_bytes: Labelled<Counter>,
     pub rounds: Histogram,
 }
 
@@ -51,6 +52,7 @@ impl Metrics {
             renders: add(&mut all, "template_renders", "Renderings of a policy's hub templates"),
             deliveries: add(&mut all, "content_deliveries", "Policies sent to agents"),
             syncs: add(&mut all, "git_syncs", "Syncs of GitSources, by result"),
+            image_bytes: add(&mut all, "image_sent_bytes", "Bytes of images sent, by transport"),
             rounds,
             registry: all,
         }

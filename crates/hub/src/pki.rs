@@ -105,7 +105,12 @@ impl Authority {
         params.not_before = time::OffsetDateTime::from_unix_timestamp(now.0)?;
         params.not_after = time::OffsetDateTime::from_unix_timestamp(now.plus(self.lifetime).0)?;
         let certificate = params.signed_by(key, &self.issuer)?.pem();
-        Ok(Issued { certificate, ca: self.certificate.clone(), renew_at: now.plus(self.lifetime * 2 / 3) })
+        Ok(Issued {
+            name: name.into(),
+            certificate,
+            ca: self.certificate.clone(),
+            renew_at: now.plus(self.lifetime * 2 / 3),
+        })
     }
 
     /// Checks that this CA signed the certificate, expired or not.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{get, post, put};
 use axum::{Extension, Router};
 use futures::StreamExt;
 use http::{Method, StatusCode, header};
@@ -14,7 +14,7 @@ use waveguide_api::{clip, protocol};
 use waveguide_store::{Attempt, Caller, Error};
 
 use crate::server::Peer;
-use crate::{Shared, gateway};
+use crate::{Shared, gateway, library};
 
 fn health() -> Router<Arc<Shared>> {
     Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics))
@@ -28,6 +28,9 @@ pub fn only_health(shared: Arc<Shared>) -> Router {
 pub fn all(shared: Arc<Shared>) -> Router {
     health()
         .route(protocol::JOIN_PATH, post(gateway::join))
+        .route(protocol::JOIN_NODE_PATH, post(gateway::join_node))
+        .route(&format!("{}/{{file}}", protocol::IMAGES_PATH), get(library::serve))
+        .route(&format!("{}/{{name}}", protocol::UPLOAD_PATH), put(library::upload))
         .route(protocol::RENEW_PATH, post(gateway::renew))
         .route(protocol::CONNECT_PATH, get(gateway::connect))
         .fallback(api)

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use waveguide_api::Object;
 use waveguide_api::resources::*;
+use waveguide_api::{Key, Object};
 
-use crate::{Scene, gate};
+use crate::{Scene, gate, rollout};
 
 /// Beyond this many, the oldest outcomes of Rollouts that have ended are dropped.
 const MAX_OUTCOMES: usize = 32;
@@ -84,6 +84,12 @@ pub fn update(assignment: &mut Assignment, scene: &Scene, news: &Outcomes) {
         if assignment.outcomes.insert(uid.clone(), work.clone()).is_none() {
             forget_old(&mut assignment.outcomes, uid, scene);
         }
+    }
+    let key = Key::global(target);
+    let node = scene.nodes.get(&key).filter(|_| !scene.world.clusters.contains_key(&key));
+    // A Rollout that cannot be read may still want its image.
+    if !scene.is_partial || assignment.spec.node.is_none() {
+        assignment.spec.node = node.map(|node| Box::new(rollout::node_orders(node, &assignment.outcomes, scene)));
     }
 }
 

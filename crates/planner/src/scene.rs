@@ -11,6 +11,7 @@ use crate::{Objects, World};
 #[derive(Clone, Default)]
 pub struct Estate {
     pub nodes: Objects<ManagedNode>,
+    pub images: Objects<Image>,
     pub topologies: Objects<Topology>,
     pub budgets: Objects<DisruptionBudget>,
     pub windows: Objects<MaintenanceWindow>,

@@ -97,11 +97,11 @@ impl Survey {
 
     fn site(&self, scene: &Scene, id: Id) -> Site {
         let (target, key) = (&self.terrain.targets[id], Key::global(self.terrain.name(id)));
-        let report = scene.world.reports.get(&key).filter(|_| !target.is_node);
+        let report = scene.world.reports.get(&key);
         let presence = match target.is_node {
             _ if self.is_supposed => Presence::Live,
-            true => Presence::NeverJoined,
-            false => scene.world.presence(&target.name),
+            true if report.is_none() => Presence::NeverJoined,
+            _ => scene.world.presence(&target.name),
         };
         let alive = report.and_then(|report| report.observed.neighbours.as_ref()?.alive.as_ref());
         let alive = alive.map(|names| BTreeSet::from_iter(names.iter().filter_map(|name| self.terrain.called(name))));

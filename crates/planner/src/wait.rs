@@ -50,6 +50,12 @@ pub enum Reason {
     Undoing,
     /// It is not yet known which policies a new site gets.
     AwaitingPolicies,
+    /// It, or another node of the rollout, has yet to download and flash its image.
+    Preparing,
+    /// It is prepared, and the rollout has yet to be told to commit.
+    AwaitingCommit,
+    /// It is rebooting, or its new image is not confirmed yet.
+    OnTrial,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -60,6 +60,11 @@ impl<'a> World<'a> {
         self.reports.get(&Key::global(target)).map(|report| &report.observed)
     }
 
+    /// What a node last said of its slots.
+    pub fn node(&self, target: &str) -> Option<&'a NodeReport> {
+        self.observed(target)?.node.as_deref()
+    }
+
     pub fn presence(&self, target: &str) -> Presence {
         self.heard(target).0
     }
@@ -69,7 +74,9 @@ impl<'a> World<'a> {
         let key = Key::global(target);
         let report = self.reports.get(&key).map(|report| &**report);
         let presence = match report {
-            _ if !self.clusters.contains_key(&key) => Presence::Deleted,
+            _ if !self.clusters.contains_key(&key) && !report.is_some_and(TargetReport::is_of_node) => {
+                Presence::Deleted
+            }
             None => Presence::NeverJoined,
             Some(report) if !report.connection.connected => Presence::Offline,
             Some(report) if report.relayed.is_none() && !self.ledger.vouches_for(&report.connection) => {

@@ -58,6 +58,10 @@ subjects:
 {{- range .Values.hub.advertise | default (list $service) }}
 - {{ printf "--advertise=%s" . | quote }}
 {{- end }}
+{{- if .Values.hub.imageClaim }}
+- --image-dir=/var/lib/waveguide/images
+- --no-bittorrent
+{{- end }}
 {{- else if eq .Values.mode "ocm" }}
 - hub
 - --ocm

@@ -81,11 +81,15 @@ spec:
         - {name: tmp, mountPath: /tmp}
         {{- if $isAgent }}
         - {name: state, mountPath: /var/lib/waveguide}
+        {{- else if .Values.hub.imageClaim }}
+        - {name: images, mountPath: /var/lib/waveguide/images}
         {{- end }}
       volumes:
       - {name: tmp, emptyDir: {}}
       {{- if $isAgent }}
       - {name: state, persistentVolumeClaim: {claimName: {{ include "waveguide.name" . }}}}
+      {{- else if .Values.hub.imageClaim }}
+      - {name: images, persistentVolumeClaim: {claimName: {{ .Values.hub.imageClaim | quote }}}}
       {{- end }}
 {{- if and (not $isAgent) (gt (int .Values.replicas) 1) }}
 ---

@@ -26,7 +26,10 @@ impl Backoff {
         most.mul_f64(0.25 + 0.75 * chance)
     }
 
-    pub async fn wait(&mut self, error: &anyhow::Error) {
+    pub async fn wait(&mut self, error: &anyhow::Error, is_urgent: bool) {
+        if is_urgent {
+            self.failures = self.failures.min(2);
+        }
         let pause = self.next(fastrand::f64());
         tracing::warn!("no link to the hub: {error:#}; trying again in {pause:.1?}");
         tokio::time::sleep(pause).await;

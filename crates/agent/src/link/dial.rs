@@ -25,6 +25,7 @@ use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tower::ServiceExt;
 use waveguide_api::protocol::*;
+use waveguide_image::download::Answer;
 
 use super::tls;
 use crate::Options;
@@ -34,6 +35,10 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const HEAD_START: Duration = Duration::from_secs(2);
 
 pub type Socket = WebSocketStream<TokioIo<Upgraded>>;
+
+/// Marks a request whose connection lasts until its answer is read or dropped.
+#[derive(Clone)]
+struct Lasting;
 
 pub struct Dialer {
     hubs: Vec<Uri>,
@@ -54,7 +59,7 @@ impl Dialer {
 
     pub async fn post(&self, path: &str, body: &impl Serialize) -> Result<Issued> {
         let request = Request::post(path).header(header::CONTENT_TYPE, "application/json");
-        let response = self.send(request.body(serde_json::to_vec(body)?.into())?, StatusCode::OK).await?;
+        let response = self.send(request.body(serde_json::to_vec(body)?.into())?, |it| it == StatusCode::OK).await?;
         serde_json::from_slice(&read(response).await?).context("cannot read the hub's answer")
     }
 
@@ -64,7 +69,7 @@ impl Dialer {
             .header(header::UPGRADE, "websocket")
             .header(header::SEC_WEBSOCKET_VERSION, "13")
             .header(header::SEC_WEBSOCKET_KEY, generate_key());
-        let response = self.send(request.body(Full::default())?, StatusCode::SWITCHING_PROTOCOLS).await?;
+        let response = self.send(request.body(Full::default())?, |it| it == StatusCode::SWITCHING_PROTOCOLS).await?;
         let limit = Some(MAX_ORDER_BYTES);
         let config = WebSocketConfig::default()
             .read_buffer_size(4096)
@@ -79,8 +84,24 @@ impl Dialer {
         .await)
     }
 
-    /// The first hub that is available decides. An answer other than `expected` becomes a [`Refusal`].
-    async fn send(&self, request: Request<Full<Bytes>>, expected: StatusCode) -> Result<Response<Incoming>> {
+    /// Asks for a file of the image library, from a byte on.
+    pub async fn fetch(&self, name: &str, from: u64) -> Result<Answer> {
+        let mut request = Request::get(format!("{IMAGES_PATH}/{name}")).extension(Lasting);
+        if from > 0 {
+            request = request.header(header::RANGE, format!("bytes={from}-"));
+        }
+        let is_answer = |status| ![StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&status);
+        let (head, body) = self.send(request.body(Full::default())?, is_answer).await?.into_parts();
+        let body = body.into_data_stream().map(|chunk| chunk.map_err(|error| waveguide_api::root_cause(&error)));
+        Ok(Answer { status: head.status, headers: head.headers, body: body.boxed() })
+    }
+
+    /// The first hub that is available decides. An answer that is not expected becomes a [`Refusal`].
+    async fn send(
+        &self,
+        request: Request<Full<Bytes>>,
+        is_expected: fn(StatusCode) -> bool,
+    ) -> Result<Response<Incoming>> {
         let (mut untried, mut tries, mut failure) = (self.hubs.iter(), FuturesUnordered::new(), None::<anyhow::Error>);
         loop {
             tries.extend(untried.next().map(|hub| async move { (hub, patiently(self.reach(hub)).await) }));
@@ -90,7 +111,7 @@ impl Dialer {
                 Err(_) => continue,
             };
             match patiently(async { ask(hub, reached?, request.clone()).await }).await {
-                Ok(response) if response.status() == expected => return Ok(response),
+                Ok(response) if is_expected(response.status()) => return Ok(response),
                 Ok(response) => {
                     let status = response.status();
                     let refusal = serde_json::from_slice::<Refusal>(&read(response).await?);
@@ -125,7 +146,8 @@ async fn patiently<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 
 async fn ask(hub: &Uri, stream: TlsStream<TcpStream>, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(timeout(2 * PATIENCE, connection.with_upgrades()));
+    let limit = if request.extensions().get::<Lasting>().is_some() { Duration::MAX } else { 2 * PATIENCE };
+    tokio::spawn(timeout(limit, connection.with_upgrades()));
     request.headers_mut().insert(header::HOST, hub.authority().context("the URL has no host")?.as_str().parse()?);
     Ok(sender.send_request(request).await?)
 }

@@ -3,10 +3,10 @@
 mod backoff;
 mod dial;
 mod session;
-mod tls;
+pub mod tls;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -22,7 +22,7 @@ use crate::clock::HubClock;
 use crate::grant::Inbox;
 use crate::state::{Folder, Identity, Progress};
 use backoff::Backoff;
-use dial::Dialer;
+pub use dial::Dialer;
 
 pub struct Link<'a> {
     options: &'a Options,
@@ -30,6 +30,19 @@ pub struct Link<'a> {
     identity: Identity,
     /// The token to join with before anything else.
     joining: Option<&'a Token>,
+    node: Option<&'a NodeLink>,
+}
+
+/// What a node's runtime and its link share.
+#[derive(Default)]
+pub struct NodeLink {
+    pub mac_addresses: Vec<String>,
+    /// While this is set, the pauses between tries are short: a trial or a download waits for the hub.
+    pub is_urgent: AtomicBool,
+    /// With the current certificate.
+    pub dialer: parking_lot::Mutex<Option<Arc<Dialer>>>,
+    /// Why the last try failed.
+    pub error: parking_lot::Mutex<String>,
 }
 
 fn reason(error: &anyhow::Error) -> Option<RefusalReason> {
@@ -41,7 +54,7 @@ fn signing_request(key: &str) -> Result<String> {
 }
 
 impl<'a> Link<'a> {
-    pub fn new(options: &'a Options, folder: &'a Folder) -> Result<Self> {
+    pub fn new(options: &'a Options, folder: &'a Folder, node: Option<&'a NodeLink>) -> Result<Self> {
         let mut identity: Identity = folder.load()?;
         let has_joined = !identity.certificate.is_empty();
         match &options.name {
@@ -52,15 +65,18 @@ impl<'a> Link<'a> {
                 )
             }
             Some(name) => identity.name.clone_from(name),
+            None if node.is_some() => {}
             None => ensure!(has_joined, "this agent has not joined yet; give it --name as well as --join"),
         }
-        names::dns_label(&identity.name).map_err(|why| anyhow::anyhow!("--name: {why}"))?;
+        if node.is_none() || options.name.is_some() {
+            names::dns_label(&identity.name).map_err(|why| anyhow::anyhow!("--name: {why}"))?;
+        }
         let joining = options.token.as_ref().filter(|token| !has_joined || token.ca != identity.ca_fingerprint);
         ensure!(
             has_joined || joining.is_some(),
             "this agent has not joined yet; give it --join with a line from `waveguide token create`"
         );
-        Ok(Self { options, folder, identity, joining })
+        Ok(Self { options, folder, identity, joining, node })
     }
 
     pub fn name(&self) -> &str {
@@ -83,12 +99,14 @@ impl<'a> Link<'a> {
             versions: VERSIONS.into(),
             token_id: token.id.clone(),
             secret: token.secret.clone(),
-            name: self.identity.name.clone(),
+            name: if self.node.is_some() { self.options.name.clone().unwrap_or_default() } else { self.name().into() },
+            mac_addresses: self.node.map(|node| node.mac_addresses.clone()).unwrap_or_default(),
             csr: signing_request(&self.identity.joining_key)?,
         };
         let (dialer, mut backoff) = (Dialer::new(self.options, &token.hubs, &token.ca, None)?, Backoff::default());
+        let path = if self.node.is_some() { JOIN_NODE_PATH } else { JOIN_PATH };
         let issued = loop {
-            let error = match Box::pin(dialer.post(JOIN_PATH, &request)).await {
+            let error = match Box::pin(dialer.post(path, &request)).await {
                 Ok(issued) => break issued,
                 Err(error) => error,
             };
@@ -97,10 +115,10 @@ impl<'a> Link<'a> {
             {
                 return Err(error).context("cannot join");
             }
-            backoff.wait(&error).await;
+            self.pause(&mut backoff, &error).await;
         };
         self.identity = Identity {
-            name: request.name,
+            name: if request.name.is_empty() { issued.name } else { request.name },
             hubs: token.hubs.clone(),
             peers: Vec::new(),
             ca_fingerprint: token.ca.clone(),
@@ -135,6 +153,8 @@ impl<'a> Link<'a> {
             .context(
                 "the agent's certificate or key is damaged; empty the state folder and join with a --replace token",
             )?;
+            let dialer = Arc::new(dialer);
+            self.node.iter().for_each(|node| *node.dialer.lock() = Some(dialer.clone()));
             let ended = match identity.renew_at {
                 Time(0) => Box::pin(self.renew(&dialer)).await,
                 renew_at => tokio::select! {
@@ -155,8 +175,13 @@ impl<'a> Link<'a> {
                 }
                 _ => {}
             }
-            backoff.wait(&error).await;
+            self.pause(&mut backoff, &error).await;
         }
+    }
+
+    async fn pause(&self, backoff: &mut Backoff, error: &anyhow::Error) {
+        self.node.iter().for_each(|node| *node.error.lock() = format!("{error:#}"));
+        backoff.wait(error, self.node.is_some_and(|node| node.is_urgent.load(Ordering::Relaxed))).await;
     }
 
     /// Keeps the addresses of hubs that the token does not name, so that they outlast a restart.

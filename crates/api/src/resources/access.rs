@@ -51,6 +51,8 @@ shapes! {
         pub replace: bool,
         /// Whether what joins with it is a new site, to be configured at once.
         pub ztp: bool,
+        /// Whether only nodes may join with it, and only by their MAC addresses.
+        pub by_mac: bool,
     }
 
     pub struct JoinTokenStatus {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{AssignedPolicy, Counts, Reference, WAVEGUIDE_GROUP, Work};
+use super::{AssignedPolicy, CommitOrder, Counts, Reference, WAVEGUIDE_GROUP, Work};
 use crate::Time;
 
 /// The name of the one [`Ledger`] and the one [`Fleet`].
@@ -62,6 +62,8 @@ shapes! {
         pub steps: Vec<String>,
         /// For a Rollout, the content that it pinned for each step.
         pub pins: Vec<AssignedPolicy>,
+        /// For a Rollout with image steps, the digest of each step, and the terms of every reboot.
+        pub commit: Option<CommitOrder>,
     }
 
     pub struct Grant {

@@ -1,4 +1,4 @@
-//! Nodes, and the three kinds that bind every rollout: the network, the failure domains and the calendar.
+//! The three kinds that bind every rollout: the network, the failure domains and the calendar.
 
 use super::WAVEGUIDE_GROUP;
 use crate::Condition;
@@ -14,11 +14,6 @@ pub const HOLD: &str = "waveguide.dev/hold";
 pub const ORIGINAL_NAME: &str = "waveguide.dev/original-name";
 /// On a ClusterGroupUpgrade: how long each policy should take on a cluster.
 pub const EXPECTED_DURATION: &str = "waveguide.dev/expected-duration";
-
-resource! {
-    /// A Linux machine in the fleet. It shares one space of names with the clusters.
-    pub struct ManagedNode(WAVEGUIDE_GROUP, "v1alpha1", "managednodes", Cluster) {}
-}
 
 resource! {
     /// How targets reach the hub. All Topology objects merge into one graph; a target in none depends on no other.

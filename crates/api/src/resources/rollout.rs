@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{AssignedPolicy, WAVEGUIDE_GROUP, steer};
+use super::{AssignedPolicy, ImageFile, ImageOptions, WAVEGUIDE_GROUP, steer};
 use crate::amount::Amount;
 use crate::selector::Selector;
 use crate::time::Span;
@@ -80,13 +80,27 @@ shapes! {
         pub paused: bool,
         /// Told of the start, a halt, a wait for approval and the end.
         pub webhook: Option<Webhook>,
+        /// How image steps prepare and commit.
+        pub images: ImageOptions,
+        /// It never ends, and catches up the nodes that appear later. It yields to every other rollout.
+        pub standing: bool,
+        /// Rollouts of its namespace that must have ended before it starts.
+        pub after: Vec<String>,
+        /// It ends without the targets that are unreachable, where it would wait for them.
+        pub skip_unreachable: bool,
+        /// A failed gateway halts it, as a canary does, whatever maxFailures allows.
+        pub halt_on_gateway: bool,
     }
 
     pub struct RolloutStep {
         /// An inform Policy to enforce on clusters, as NAME or NAMESPACE/NAME.
         pub policy: String,
-        /// An image for nodes. Only `waveguide plan` takes it yet.
+        /// An Image for nodes. Those of another board pass over it.
         pub image: String,
+        /// Lets a node take an image that is older than what it runs.
+        pub allow_downgrade: bool,
+        /// Lets a node take an image that does not list its board.
+        pub allow_wrong_board: bool,
         /// A version for clusters. Only `waveguide plan` takes it yet.
         pub cluster_version: Option<WantedVersion>,
         /// Replaces the rollout's own for this step.
@@ -168,6 +182,8 @@ shapes! {
         pub undoing: bool,
         /// The last `retry` that was acted on.
         pub retries: u32,
+        /// The last `retry --outages` that was acted on.
+        pub outage_retries: u32,
         /// The last `resume` that was acted on.
         pub resumes: u32,
         /// When it started.
@@ -183,6 +199,8 @@ shapes! {
         pub step: RolloutStep,
         /// Its policy's content.
         pub policy: AssignedPolicy,
+        /// Its image's file.
+        pub file: Option<ImageFile>,
     }
 
     pub struct Tally {
@@ -200,6 +218,8 @@ shapes! {
         pub skipped: usize,
         /// Timed out, or not healthy.
         pub failed: usize,
+        /// Those among the failed that reverted while the hub, or the way to it, was away.
+        pub outages: usize,
         /// Restored.
         pub rolled_back: usize,
         /// Those among the restored on which something could not be undone.
@@ -210,6 +230,13 @@ shapes! {
 impl RolloutPhase {
     pub fn has_ended(self) -> bool {
         self >= Self::Complete
+    }
+}
+
+impl RolloutStatus {
+    /// The last retry of either kind.
+    pub fn attempt(&self) -> u32 {
+        self.retries.max(self.outage_retries)
     }
 }
 
@@ -225,6 +252,9 @@ impl RolloutSpec {
 impl Rollout {
     /// In seconds, for each step.
     pub const DEFAULT_TIMEOUT: i64 = 30 * 60;
+
+    /// The headline's reason while it waits for `spec.after`.
+    pub const QUEUED: &str = "Queued";
 
     pub fn phase(&self) -> RolloutPhase {
         self.status.phase.unwrap_or(RolloutPhase::Preparing)
@@ -245,6 +275,17 @@ impl Rollout {
 
     pub fn is_approved(&self, stage: &str) -> bool {
         self.is_told(&format!("{}{stage}", steer::APPROVE))
+    }
+
+    /// Whether it has yet to be told that its nodes may reboot.
+    pub fn awaits_commit(&self) -> bool {
+        self.spec.images.approval == Some(Approval::Manual) && !self.is_told(steer::COMMIT) && !self.status.undoing
+    }
+
+    /// Whether the Image must stay for it.
+    pub fn uses_image(&self, name: &str) -> bool {
+        let pinned = self.status.pinned.iter().map(|pinned| &pinned.step);
+        !self.phase().has_ended() && pinned.chain(&self.spec.steps).any(|step| step.image == name)
     }
 
     /// The reason and message that sum it up.

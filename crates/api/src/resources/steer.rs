@@ -11,7 +11,9 @@ pub const PAUSE: &str = "waveguide.dev/pause";
 pub const ABORT: &str = "waveguide.dev/abort";
 pub const ROLLBACK: &str = "waveguide.dev/rollback";
 pub const EMERGENCY: &str = "waveguide.dev/emergency";
-/// These two are counts, and act when they are raised.
+pub const COMMIT: &str = "waveguide.dev/commit";
+/// These three are counts, and act when they are raised.
+pub const RETRY_OUTAGES: &str = "waveguide.dev/retry-outages";
 pub const RETRY: &str = "waveguide.dev/retry";
 pub const RESUME: &str = "waveguide.dev/resume";
 /// Followed by a stage's name.
@@ -31,6 +33,10 @@ pub enum Command {
     Pause,
     Resume,
     Retry,
+    /// Only the nodes that an outage made revert.
+    RetryOutages,
+    /// Lets prepared nodes reboot.
+    Commit,
     Abort,
     Rollback,
     Emergency,
@@ -48,7 +54,7 @@ pub fn get<'a>(rollout: &'a impl Object, key: &str) -> Option<&'a str> {
 }
 
 fn is_command(key: &str) -> bool {
-    [PAUSE, ABORT, ROLLBACK, EMERGENCY, RETRY, RESUME].contains(&key)
+    [PAUSE, ABORT, ROLLBACK, EMERGENCY, COMMIT, RETRY, RETRY_OUTAGES, RESUME].contains(&key)
         || [APPROVE, OVERRIDE, FORCE].iter().any(|prefix| key.starts_with(prefix))
 }
 
@@ -59,13 +65,15 @@ impl Command {
         let foreign = keys.filter(|key| is_command(key) && get(rollout, key).is_none());
         let mut changes = BTreeMap::from_iter(foreign.map(|key| (key.clone(), None)));
         let mut set = |key: &str, value: Option<&str>| _ = changes.insert(key.into(), value.map(String::from));
-        let (on, next) = (Some("true"), status.retries.max(status.resumes).saturating_add(1).to_string());
+        let (on, next) = (Some("true"), status.attempt().max(status.resumes).saturating_add(1).to_string());
         match self {
             Self::Pause => set(PAUSE, on),
             Self::Resume => {
                 [(PAUSE, None), (RESUME, Some(&*next))].into_iter().for_each(|(key, value)| set(key, value))
             }
             Self::Retry => set(RETRY, Some(&next)),
+            Self::RetryOutages => set(RETRY_OUTAGES, Some(&next)),
+            Self::Commit => set(COMMIT, on),
             Self::Abort => set(ABORT, on),
             Self::Rollback | Self::Emergency => {
                 let emergency = on.filter(|_| *self == Self::Emergency);

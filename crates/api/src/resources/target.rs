@@ -1,10 +1,14 @@
 //! The two objects that each target has, one for what it should do and one for what it reports, and the policy
-//! content that they refer to. Only the hub writes these. Both are owned by the target's ManagedCluster.
+//! content that they refer to. Only the hub writes these. Both are owned by the target's ManagedCluster
+//! or ManagedNode.
 
 use std::collections::BTreeMap;
 
-use super::{Action, ClusterClaim, Compliance, Named, PolicyTemplate, Reference, WAVEGUIDE_GROUP, Work};
-use crate::{Labels, Time};
+use super::{
+    Action, ClusterClaim, CommitOrder, CommitState, Compliance, ManagedNode, Named, NodeOrders, NodeReport,
+    PolicyTemplate, Reference, WAVEGUIDE_GROUP, Work,
+};
+use crate::{Labels, Object, Time};
 
 resource! {
     /// What one target should do. Written by the hub.
@@ -19,6 +23,8 @@ resource! {
         pub pinned: BTreeMap<String, Vec<AssignedPolicy>>,
         /// The latest renderings whose place in the orders a Rollout's pins have taken.
         pub displaced: Vec<AssignedPolicy>,
+        /// The latest roll call that its connection must answer, as a node on its way is on trial.
+        pub roll_call: u64,
     }
 }
 
@@ -95,6 +101,8 @@ shapes! {
         pub policies: Vec<AssignedPolicy>,
         /// The target's latest grant, which may have been revoked.
         pub grant: Option<GrantOrder>,
+        /// Present for a node.
+        pub node: Option<Box<NodeOrders>>,
     }
 
     pub struct AssignedPolicy {
@@ -134,6 +142,8 @@ shapes! {
         pub undo: bool,
         /// The policy at which the rollout is. The agent approves the InstallPlans of its Subscriptions.
         pub current: String,
+        /// Present for a node.
+        pub commit: Option<Box<CommitOrder>>,
     }
 
     pub struct PolicyCopy {
@@ -174,6 +184,10 @@ shapes! {
         pub epoch: u64,
         /// Which hub that is, where several may run.
         pub hub: String,
+        /// For a node, the IP address from which it came.
+        pub address: String,
+        /// The latest roll call that the agent has answered.
+        pub roll_call: u64,
     }
 
     pub struct Observed {
@@ -193,6 +207,8 @@ shapes! {
         pub hold: String,
         /// Absent unless the agent has a command that lists them.
         pub neighbours: Option<Neighbours>,
+        /// Present for a node.
+        pub node: Option<Box<NodeReport>>,
     }
 
     pub struct Neighbours {
@@ -224,6 +240,8 @@ shapes! {
         pub unbegun: bool,
         /// Present once an order to undo has been carried out: what could not be undone.
         pub left: Option<Vec<String>>,
+        /// For a node, how far it is with this turn's reboot.
+        pub commit: Option<CommitState>,
     }
 
     pub struct PolicyReport {
@@ -350,6 +368,12 @@ impl Assignment {
     /// A failure from which the target has not recovered.
     pub fn ailment(&self) -> Option<&Work> {
         self.outcomes.values().find(|work| work.unwell)
+    }
+}
+
+impl TargetReport {
+    pub fn is_of_node(&self) -> bool {
+        self.metadata.owner_references.iter().flatten().any(|owner| owner.kind == ManagedNode::KIND)
     }
 }
 

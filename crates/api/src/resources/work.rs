@@ -52,5 +52,31 @@ shapes! {
         pub policy: String,
         /// What is wrong, or what could not be undone.
         pub message: String,
+        /// For a node, the latest order to prepare that the rollout gave it.
+        pub prepare: Option<Preparation>,
+        /// Once the node is on trial, the number of the roll call that the targets around it must answer.
+        pub roll_call: u64,
+        /// The hub has seen its trial go well.
+        pub acknowledged: bool,
+        /// It reverted while the hub, or the way to it, was away.
+        pub is_outage: bool,
+    }
+
+    pub struct Preparation {
+        /// The step, from 0.
+        pub step: usize,
+        /// How many retries the rollout had had by then.
+        pub attempt: u32,
+        /// When it was given.
+        pub since: Time,
+        /// If the node rejected the image until then, it may try it again.
+        pub forgives: Option<Time>,
+    }
+}
+
+impl Preparation {
+    /// `rollout` is the UID.
+    pub fn id(&self, rollout: &str) -> String {
+        format!("{rollout}/{}/{}/{}", self.step, self.attempt, self.since.0)
     }
 }

@@ -2,6 +2,7 @@
 
 mod conform;
 mod gitops;
+mod image;
 mod limits;
 mod policy;
 mod rollout;
@@ -10,6 +11,7 @@ mod rules;
 use std::fmt;
 
 pub use conform::conform;
+pub use image::{MAX_SIGNATURE_BYTES, image_boards, image_text};
 pub use policy::{configuration_policy, object_templates, template_use};
 pub use rollout::{plannable, web_address};
 pub use rules::Check;
@@ -66,7 +68,7 @@ impl Problems {
         self.add(Severity::Warning, path, message);
     }
 
-    fn require(&mut self, path: impl Into<String>, rule: Result<(), String>) {
+    pub fn require(&mut self, path: impl Into<String>, rule: Result<(), String>) {
         if let Err(message) = rule {
             self.error(path, message);
         }

@@ -7,7 +7,7 @@ use super::{Check, Problems};
 use crate::amount::Share;
 use crate::resources::*;
 use crate::time::{Span, brief};
-use crate::{MAX_LISTED_CLUSTERS, names, query};
+use crate::{MAX_LISTED_CLUSTERS, Object, names, query};
 
 const MAX_STEPS: usize = 50;
 const MAX_STAGES: usize = 50;
@@ -18,12 +18,9 @@ impl Check for Rollout {
     fn check(&self, problems: &mut Problems) {
         plannable(self, problems);
         for (index, step) in self.spec.steps.iter().enumerate() {
-            for (field, used) in [("image", !step.image.is_empty()), ("clusterVersion", step.cluster_version.is_some())]
-            {
-                if used {
-                    let message = "is not supported yet, except by `waveguide plan`; remove it";
-                    problems.error(format!("spec.steps[{index}].{field}"), message);
-                }
+            if step.cluster_version.is_some() {
+                let message = "is not supported yet, except by `waveguide plan`; remove it";
+                problems.error(format!("spec.steps[{index}].clusterVersion"), message);
             }
         }
     }
@@ -46,6 +43,11 @@ pub fn plannable(rollout: &Rollout, problems: &mut Problems) {
     targets(spec, problems);
     steps(spec, problems);
     stages(spec, problems);
+    super::image::rollout(spec, problems);
+    for (index, name) in spec.after.iter().enumerate() {
+        let is_other = if *name == rollout.name() { Err("is this rollout itself; remove it".into()) } else { Ok(()) };
+        problems.require(format!("spec.after[{index}]"), names::dns_subdomain(name).and(is_other));
+    }
     if let Some(amount) = &spec.max_concurrency {
         problems.require("spec.maxConcurrency", above_zero(amount.share()));
     }
@@ -64,11 +66,11 @@ pub fn plannable(rollout: &Rollout, problems: &mut Problems) {
     }
 }
 
-fn above_zero(share: Result<Share, String>) -> Result<(), String> {
+pub(super) fn above_zero(share: Result<Share, String>) -> Result<(), String> {
     if share?.is_zero() { Err("must be more than 0".into()) } else { Ok(()) }
 }
 
-fn span(span: &Option<Span>, path: &str, problems: &mut Problems) -> Option<i64> {
+pub(super) fn span(span: &Option<Span>, path: &str, problems: &mut Problems) -> Option<i64> {
     span.as_ref()?.seconds().map_err(|why| problems.error(path, why)).ok()
 }
 

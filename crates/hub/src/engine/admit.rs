@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde_json::json;
 use waveguide_api::Time;
 use waveguide_api::resources::*;
+use waveguide_image::crash;
 use waveguide_planner::gate;
 use waveguide_planner::limits::Waiver;
 
@@ -20,6 +21,9 @@ impl<B: Backend> Engine<B> {
             self.held = settled.held;
             self.wake_in(Duration::ZERO);
         }
+        let called = settled.calls.iter().filter(|(target, call)| self.calls.get(*target) != Some(call));
+        self.urgent.extend(called.map(|(target, _)| target.clone()));
+        self.calls = settled.calls;
         self.shared.metrics.grants.set(settled.ledger.grants.len() as i64);
         // Without its CRD, on an OCM hub, the upgrades' own statuses are the record.
         let is_stored = self.shared.tables.ledgers.is_served();
@@ -47,6 +51,7 @@ impl<B: Backend> Engine<B> {
             self.wake_in(RETRY);
             return false;
         };
+        crash::point("hub-ledger");
         self.audit_grants(&saved.spec);
         self.adopt(saved);
         self.wake_in(Duration::ZERO);

@@ -1,7 +1,7 @@
 //! The back end of Waveguide's own agents.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use waveguide_api::resources::*;
@@ -22,7 +22,11 @@ pub struct Agents {
     pub(super) sequence: u64,
     /// The ledger's hubs when the targets were last looked at.
     hubs: Vec<String>,
+    last_round: Option<Instant>,
 }
+
+/// A hub whose rounds are this far apart was frozen, and heard nothing meanwhile.
+const FREEZE: Duration = Duration::from_secs(20);
 
 impl Backend for Agents {
     const GATHER: Duration = Duration::from_millis(5);
@@ -47,6 +51,8 @@ impl Backend for Agents {
         if changes.policies {
             view.values.retain(|namespace| back.binder.renderer.reads_in(namespace));
         }
+        let is_unassigned = |name: &&String| !view.estate.assignments.contains_key(&Key::global(*name));
+        changes.nodes.extend(changes.targets.iter().filter(is_unassigned).cloned());
         back.sites.note(changes, view);
         back.publisher.note(changes.any || !moved.is_empty(), &changes.targets);
         moved
@@ -64,6 +70,7 @@ impl Backend for Agents {
             tables.policy_sets.refresh(),
             tables.bindings.refresh(),
             tables.nodes.refresh(),
+            tables.images.refresh(),
             tables.topologies.refresh(),
             tables.budgets.refresh(),
             tables.windows.refresh(),
@@ -82,6 +89,9 @@ impl Backend for Agents {
     }
 
     async fn round(engine: &mut Engine<Self>) -> Result<()> {
+        if engine.back.last_round.replace(Instant::now()).is_some_and(|last| last.elapsed() > FREEZE) {
+            engine.note_gap();
+        }
         engine.look()?;
         engine.count_hubs().await?;
         if engine.view.values.load(&engine.shared, &engine.client).await {

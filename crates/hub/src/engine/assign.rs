@@ -64,7 +64,11 @@ impl Engine<Agents> {
         if !self.unassigned.is_empty() || !self.urgent.is_empty() {
             self.wake_in(Duration::ZERO);
         }
+        let has_news = !saves.is_empty();
         let unsaved: Vec<_> = stream::iter(saves).buffer_unordered(128).filter_map(std::future::ready).collect().await;
+        if has_news {
+            waveguide_image::crash::point("hub-orders");
+        }
         if failed || !unsaved.is_empty() {
             self.unassigned.extend(unsaved.into_iter().chain(waiting));
             self.wake_in(RETRY);
@@ -95,9 +99,19 @@ impl Engine<Agents> {
     /// What the target's Assignment should be, if it is something else.
     fn outdated(&self, name: &str) -> Option<Assignment> {
         let key = Key::global(name);
-        let (cluster, stored) = (self.view.clusters.get(&key)?, self.shared.tables.assignments.get(&key));
+        let (owner, is_deleting) = match self.view.clusters.get(&key) {
+            Some(cluster) => (cluster.as_owner(), cluster.is_deleting()),
+            // A node has no Assignment until it joins, as an imported network may never run an agent.
+            None => self
+                .view
+                .reports
+                .get(&key)
+                .and(self.view.estate.nodes.get(&key))
+                .map(|it| (it.as_owner(), it.is_deleting()))?,
+        };
+        let stored = self.shared.tables.assignments.get(&key);
         // Its agent is being revoked. Withdrawing its policies first would make it prune.
-        if cluster.is_deleting() {
+        if is_deleting {
             return None;
         }
         let mut next = stored.as_deref().cloned().unwrap_or_else(|| Assignment::at(&key));
@@ -110,8 +124,8 @@ impl Engine<Agents> {
             earlier.retain(|old| next.spec.policies.iter().all(|new| new.name != old.name));
             next.spec.policies.extend(earlier);
         }
-        if !next.is_owned_by(&**cluster) {
-            // They are of an earlier cluster of this name.
+        if !next.metadata.owner_references.iter().flatten().any(|it| it.uid == owner.uid) {
+            // They are of an earlier target of this name.
             next.outcomes.clear();
         }
         assignment::update(&mut next, &scene, &self.outcomes);
@@ -119,7 +133,8 @@ impl Engine<Agents> {
             grant.enforce.retain(|policy| !unready.contains(policy));
         }
         next.chosen_by = self.back.binder.chosen_by(name);
-        next.metadata.owner_references = Some(vec![cluster.as_owner()]);
+        next.roll_call = next.roll_call.max(self.calls.get(name).copied().unwrap_or(0));
+        next.metadata.owner_references = Some(vec![owner]);
         (stored.as_deref() != Some(&next)).then_some(next)
     }
 }

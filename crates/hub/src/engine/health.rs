@@ -53,3 +53,22 @@ pub fn taints(cluster: &ManagedCluster, now: Time) -> Vec<Taint> {
     taints.iter_mut().for_each(|taint| _ = taint.time_added.get_or_insert(now));
     taints
 }
+
+pub fn node_status(node: &ManagedNode, report: Option<&TargetReport>) -> NodeStatus {
+    let availability = match report {
+        _ if !node.is_approved() => "AwaitingApproval",
+        None => "NotJoined",
+        Some(report) if report.connection.connected => "Available",
+        Some(_) => "Unreachable",
+    };
+    let status = NodeStatus { availability: availability.into(), ..NodeStatus::default() };
+    let Some(slots) = report.and_then(|report| report.observed.node.as_ref()) else { return status };
+    NodeStatus {
+        version: slots.running.version.clone(),
+        board: slots.board.clone(),
+        upgrade_status: Some(slots.status),
+        next_version: slots.next.as_ref().map(|next| next.version.clone()).unwrap_or_default(),
+        message: slots.headline(),
+        ..status
+    }
+}

@@ -90,6 +90,8 @@ pub struct Engine<B> {
     survey: Survey,
     /// What the gate last refused to upgrades.
     held: gate::Held,
+    /// The roll calls that the gate last asked for.
+    calls: waveguide_planner::rollout::Calls,
     /// To be written to Assignments. Each round works out again those that are still missing.
     outcomes: Outcomes,
     schedule: upgrades::Schedule,
@@ -138,6 +140,7 @@ impl<B: Backend> Engine<B> {
             urgent: BTreeSet::new(),
             survey: Default::default(),
             held: Default::default(),
+            calls: Default::default(),
             outcomes: Default::default(),
             schedule: Default::default(),
             recounts: Default::default(),
@@ -211,7 +214,8 @@ impl<B: Backend> Engine<B> {
             self.survey.note_declared();
         }
         self.survey.note_targets(moved.iter().chain(&changes.targets).chain(&changes.assignments).cloned());
-        self.unassigned.extend(moved.into_iter().chain(changes.clusters).chain(changes.assignments));
+        self.unassigned
+            .extend(moved.into_iter().chain(changes.clusters).chain(changes.nodes).chain(changes.assignments));
     }
 
     fn adopt(&mut self, ledger: Arc<Ledger>) {

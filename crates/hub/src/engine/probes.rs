@@ -51,9 +51,10 @@ impl<B: Backend> Engine<B> {
         prober.turns.retain(|key, _| estate.rollouts.contains_key(key));
         estate.probes.retain(|key, _| wanted.contains(key));
         for key in wanted {
-            let (Some(rollout), Some(cluster)) =
-                (estate.rollouts.get(&key.rollout), self.view.clusters.get(&Key::global(&key.target)))
-            else {
+            let at = Key::global(&key.target);
+            let labels =
+                self.view.clusters.get(&at).map(|it| it.label_map()).or(estate.nodes.get(&at).map(|it| it.label_map()));
+            let (Some(rollout), Some(labels)) = (estate.rollouts.get(&key.rollout), labels) else {
                 continue;
             };
             if prober
@@ -67,12 +68,12 @@ impl<B: Backend> Engine<B> {
             }
             let turns =
                 prober.turns.entry(key.rollout.clone()).or_insert_with(|| Arc::new(Semaphore::new(AT_ONCE))).clone();
-            let (rollout, cluster, web) = (rollout.clone(), cluster.clone(), self.web.clone());
+            let (rollout, labels, web) = (rollout.clone(), labels.clone(), self.web.clone());
             let (answers, bell) = (prober.answers.0.clone(), self.shared.tables.bell.clone());
             tokio::spawn(self.shared.stop.clone().run_until_cancelled_owned(async move {
                 let (_turn, at, mut fault) = (turns.acquire().await, Time::now(), None);
                 for (index, HealthCheck { prometheus }) in rollout.spec.health_checks.iter().enumerate() {
-                    if let Err(error) = check(&web, prometheus, cluster.name(), cluster.label_map()).await {
+                    if let Err(error) = check(&web, prometheus, &key.target, &labels).await {
                         fault = Some(format!("healthChecks[{index}] fails: {error:#}"));
                         break;
                     }

@@ -8,6 +8,7 @@ use futures::{FutureExt, StreamExt};
 use serde_json::json;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
+use waveguide_api::resources::{ManagedNode, TargetReport};
 use waveguide_api::{Key, Object, Time};
 use waveguide_planner::Presence;
 
@@ -34,16 +35,19 @@ impl Publisher {
     }
 }
 
-/// A bare API server collects no garbage, so the hub removes what a deleted cluster owned.
+/// A bare API server collects no garbage, so the hub removes what a deleted target owned.
 async fn remove_orphans(shared: Arc<Shared>, key: Key) -> kube::Result<()> {
     let tables = &shared.tables;
     let (report, assignment) = (tables.reports.get(&key), tables.assignments.get(&key));
-    let cluster = tables.clusters.fetch(&key).await?;
-    if let Some(report) = report.filter(|report| cluster.as_deref().is_none_or(|cluster| !report.is_owned_by(cluster)))
-    {
+    let (cluster, node) = (tables.clusters.fetch(&key).await?, tables.nodes.fetch(&key).await?);
+    let is_owned = |report: &TargetReport| {
+        cluster.as_deref().is_some_and(|it| report.is_owned_by(it))
+            || node.as_deref().is_some_and(|it| report.is_owned_by(it))
+    };
+    if let Some(report) = report.filter(|report| !is_owned(report)) {
         tables.reports.delete(&report).await?;
     }
-    match assignment.filter(|_| cluster.is_none()) {
+    match assignment.filter(|it| cluster.is_none() && node.is_none_or(|node| !it.is_owned_by(&*node))) {
         Some(assignment) => tables.assignments.delete(&assignment).await,
         None => Ok(()),
     }
@@ -61,7 +65,7 @@ impl Engine<Agents> {
                 (Instant::now(), std::mem::take(&mut self.back.publisher.targets), self.shared.clone());
             let mut jobs = self.fleet_jobs();
             jobs.extend(self.limit_jobs());
-            jobs.extend(targets.iter().filter_map(|name| self.cluster_job(name)));
+            jobs.extend(targets.iter().filter_map(|name| self.target_job(name)));
             // The larger the fleet, the longer the pause.
             let pause = PAUSE.max(began.elapsed() * 20).min(Duration::from_secs(2));
             let run = async move {
@@ -77,10 +81,21 @@ impl Engine<Agents> {
         }
     }
 
-    fn cluster_job(&self, name: &str) -> Option<Job> {
+    fn node_job(&self, node: &Arc<ManagedNode>) -> Option<Job> {
+        let (presence, report) = (self.world().presence(node.name()), self.view.reports.get(&node.key()));
+        let (status, node, shared) =
+            (health::node_status(node, report.map(|it| &**it)), node.clone(), self.shared.clone());
+        let is_due = status != node.status && presence != Presence::Unknown;
+        is_due.then(|| async move { shared.tables.nodes.save_status(&node, &status).await.map(drop) }.boxed())
+    }
+
+    fn target_job(&self, name: &str) -> Option<Job> {
         let (key, shared, now) = (Key::global(name), self.shared.clone(), Time::now());
         let (cluster, report) = (self.view.clusters.get(&key).cloned(), self.view.reports.get(&key));
         let has_orphan = report.is_none() && shared.tables.reports.get(&key).is_some();
+        if let Some(node) = self.view.estate.nodes.get(&key).filter(|_| cluster.is_none() && !has_orphan) {
+            return self.node_job(node);
+        }
         let Some(mut cluster) = cluster.filter(|_| !has_orphan) else {
             return Some(remove_orphans(shared, key).boxed());
         };

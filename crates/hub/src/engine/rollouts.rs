@@ -30,7 +30,9 @@ impl<B: Backend> Engine<B> {
                 let is_fresh = self.catch_up("a rollout's steps").await?;
                 B::store_pins(self).await;
                 let Some(again) = self.review(&key) else { continue };
-                if !is_fresh || !again.1.status.pinned.iter().all(|step| B::has_pin(self, &step.policy)) {
+                if !is_fresh
+                    || !again.1.status.pinned.iter().all(|it| it.file.is_some() || B::has_pin(self, &it.policy))
+                {
                     self.wake_in(RETRY);
                     continue;
                 }
@@ -82,6 +84,7 @@ impl<B: Backend> Engine<B> {
             self.wake_in(RETRY);
             return false;
         };
+        waveguide_image::crash::point("hub-status");
         for notice in &review.notices {
             tracing::info!(rollout = %saved.key(), phase = %saved.phase(), "{}", notice.note);
             self.events.emit(&*saved, notice.clone(), &self.view.clusters);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object};
 use waveguide_gitops::site::cluster_name;
-use waveguide_planner::{Estate, Objects};
+use waveguide_planner::{Estate, Objects, rollout};
 
 use super::values::{Scope, Values};
 use crate::table::{Table, Tables};
@@ -14,7 +14,7 @@ use crate::table::{Table, Tables};
 #[derive(Default)]
 pub struct Snapshot {
     pub clusters: Objects<ManagedCluster>,
-    /// Only those that belong to a cluster as it exists now.
+    /// Only those that belong to a cluster or a node as it exists now.
     pub reports: Objects<TargetReport>,
     pub contents: Objects<PolicyContent>,
     pub cluster_sets: Objects<ManagedClusterSet>,
@@ -39,7 +39,9 @@ pub struct Snapshot {
 pub struct Changes {
     pub any: bool,
     pub clusters: BTreeSet<String>,
-    /// Clusters whose ManagedCluster or report changed.
+    /// Nodes whose orders may have changed with their ManagedNode, a Rollout or an Image.
+    pub nodes: BTreeSet<String>,
+    /// Targets whose own object or report changed.
     pub targets: BTreeSet<String>,
     pub assignments: BTreeSet<String>,
     /// These three leave out changes to status alone.
@@ -88,6 +90,13 @@ impl Changes {
     }
 }
 
+/// What a node's order to prepare is made of, besides its own outcomes.
+fn basis_of_node_orders(estate: &Estate) -> impl PartialEq + use<> {
+    let rollouts = rollout::flashers(estate).map(|it| (it.id().to_owned(), it.metadata.generation, it.status.undoing));
+    let trackers = estate.images.values().map(|image| image.status.tracker.clone());
+    (Vec::from_iter(rollouts), BTreeSet::from_iter(trackers), estate.is_partial)
+}
+
 impl Snapshot {
     /// The ClusterInstances that register a cluster.
     pub fn sites_of(&self, cluster: &str) -> Vec<&Arc<ClusterInstance>> {
@@ -103,14 +112,19 @@ impl Snapshot {
             new.clusters.insert(key.name);
         }
         new.targets = tables.reports.drain().into_iter().map(|(key, _)| key.name).chain(new.clusters.clone()).collect();
+        for (key, is_declared) in new.take(&tables.nodes, &mut self.estate.nodes) {
+            new.terrain |= is_declared;
+            new.nodes.extend(is_declared.then(|| key.name.clone()));
+            new.targets.insert(key.name);
+        }
         new.any |= !new.targets.is_empty();
         for key in new.targets.iter().map(Key::global) {
-            let cluster = self.clusters.get(&key);
-            match tables
-                .reports
-                .get(&key)
-                .filter(|report| cluster.is_some_and(|cluster| report.is_owned_by(&**cluster)))
-            {
+            let (cluster, node) = (self.clusters.get(&key), self.estate.nodes.get(&key));
+            let is_owned = |report: &Arc<TargetReport>| match cluster {
+                Some(cluster) => report.is_owned_by(&**cluster),
+                None => node.is_some_and(|node| report.is_owned_by(&**node)),
+            };
+            match tables.reports.get(&key).filter(is_owned) {
                 Some(report) => self.reports.insert(key, report),
                 None => self.reports.remove(&key),
             };
@@ -123,11 +137,13 @@ impl Snapshot {
                 false => self.unwell.remove(name),
             };
         }
-        new.terrain |= !new.declared(&tables.nodes, &mut estate.nodes).is_empty();
+
         new.terrain |= !new.declared(&tables.topologies, &mut estate.topologies).is_empty();
         new.terrain |= !new.declared(&tables.budgets, &mut estate.budgets).is_empty();
         new.terrain |= !new.declared(&tables.windows, &mut estate.windows).is_empty();
+        let basis = basis_of_node_orders(estate);
         new.take(&tables.rollouts, &mut estate.rollouts);
+        new.take(&tables.images, &mut estate.images);
         if !tables.are_current() {
             estate.deaf_at = Some(waveguide_api::Time::now());
         }
@@ -135,6 +151,9 @@ impl Snapshot {
             && tables.budgets.is_whole()
             && tables.windows.is_whole()
             && tables.rollouts.is_whole());
+        if basis != basis_of_node_orders(estate) {
+            new.nodes.extend(estate.nodes.keys().map(|key| key.name.clone()));
+        }
         new.lost_content = new.names(&tables.contents, &mut self.contents);
         new.lost_content.retain(|hash| !self.contents.contains_key(&Key::global(hash)));
         new.take(&tables.sources, &mut self.sources);

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use serde_json::Value;
 use waveguide_api::root_cause;
+use waveguide_image::web;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_ANSWER_BYTES: usize = 4 << 20;
@@ -22,16 +23,9 @@ impl Web {
     }
 
     fn client(&self, url: &Url) -> Result<&Client> {
-        let is_local =
-            url.host_str().is_some_and(|host| host == "localhost" || host == "[::1]" || host.starts_with("127."));
-        let builder = || {
-            let builder = Client::builder().timeout(PATIENCE).redirect(reqwest::redirect::Policy::none());
-            if is_local { builder.no_proxy() } else { builder }
-        };
-        // A machine without CA certificates can still call plain HTTP.
-        let build =
-            || builder().build().or_else(|_| builder().tls_certs_only([]).build()).map_err(|error| root_cause(&error));
-        self.0[usize::from(is_local)].get_or_init(build).as_ref().map_err(|why| anyhow!("{why}"))
+        let builder = || Client::builder().timeout(PATIENCE).redirect(reqwest::redirect::Policy::none());
+        let client = self.0[usize::from(web::is_local(url))].get_or_init(|| web::client(url, builder));
+        client.as_ref().map_err(|why| anyhow!("{why}"))
     }
 
     pub async fn get(&self, url: Url) -> Result<(StatusCode, Vec<u8>)> {

@@ -1,5 +1,6 @@
 //! The store's side of one connection: whether it still speaks for its target, and its latest report.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +31,9 @@ pub struct Clerk {
     pub epoch: u64,
     /// The latest report. It waits for the store as text, which takes a third of the memory.
     pub unsaved: Option<Utf8Bytes>,
+    /// The latest roll call that the agent has answered.
+    pub roll_call: u64,
+    address: IpAddr,
     inherited: Option<report::Inherited>,
     /// Whether the store has had this connection on record.
     is_recorded: bool,
@@ -47,8 +51,8 @@ pub async fn admit(shared: &Shared, bearer: &Bearer) -> Result<Target, Refusal> 
 }
 
 impl Clerk {
-    pub fn new(bearer: Bearer, bell: Arc<Notify>, lease: Duration, epoch: u64) -> Self {
-        Self { bearer, bell, lease, epoch, unsaved: None, inherited: None, is_recorded: false }
+    pub fn new(bearer: Bearer, address: IpAddr, bell: Arc<Notify>, lease: Duration, epoch: u64) -> Self {
+        Self { bearer, address, bell, lease, epoch, unsaved: None, roll_call: 0, inherited: None, is_recorded: false }
     }
 
     /// Stores the latest report, if it can. An error ends the connection.
@@ -60,11 +64,11 @@ impl Clerk {
         if has_moved || !shared.seats.is_held_by(&self.bearer.name, &self.bell) {
             bail!(
                 RefusalReason::Unavailable
-                    .because("a newer connection speaks for this cluster; is its agent running twice?")
+                    .because("a newer connection speaks for this target; is its agent running twice?")
             );
         }
         ensure!(!self.is_recorded || target.report.connection.connected, "another hub has recorded it as away");
-        ensure!(target.cluster.lease_seconds() == self.lease.as_secs(), "the lease has changed");
+        ensure!(target.lease == self.lease, "the lease has changed");
         ensure!(shared.epoch() == self.epoch, "the epoch has changed");
         if let Some(text) = self.unsaved.take() {
             let _permit = shared.seats.report_writes.acquire().await?;
@@ -76,6 +80,10 @@ impl Clerk {
                     self.unsaved = Some(text);
                 }
             }
+        } else if self.is_recorded && self.roll_call > target.report.connection.roll_call {
+            let answer = serde_json::json!({"connection": {"rollCall": self.roll_call}});
+            // The session asks again until the store has it.
+            _ = Box::pin(shared.tables.reports.amend(&target.report, answer)).await;
         }
         Ok(target)
     }
@@ -87,7 +95,10 @@ impl Clerk {
         }
         let inherit = || whole.as_ref().map(|it| report::Inherited::new(&it.observed, &observed)).unwrap_or_default();
         self.inherited.get_or_insert_with(inherit).add_to(&mut observed);
-        let report = report::merge(cached, observed, &self.bearer.key, self.epoch, shared.crew.id(), Time::now());
+        let mut report = report::merge(cached, observed, &self.bearer.key, self.epoch, shared.crew.id(), Time::now());
+        if cached.is_of_node() {
+            report.connection.address = self.address.to_canonical().to_string();
+        }
         if whole.as_ref() == Some(&report) { Ok(()) } else { reports.replace(report).await }
     }
 }

@@ -20,7 +20,7 @@ use crate::{Shared, pki};
 
 const REMEMBERED_JOINS: usize = 64;
 
-async fn read<T: DeserializeOwned>(body: Body) -> Result<T, Refusal> {
+pub(super) async fn read<T: DeserializeOwned>(body: Body) -> Result<T, Refusal> {
     let bytes = waveguide_store::read_body(body, MAX_ENROL_BYTES).await.map_err(|error| match error.code {
         StatusCode::PAYLOAD_TOO_LARGE => RefusalReason::TooLarge.because(error.to_string()),
         _ => RefusalReason::Unavailable.because(error.to_string()),
@@ -29,7 +29,7 @@ async fn read<T: DeserializeOwned>(body: Body) -> Result<T, Refusal> {
         .map_err(|error| RefusalReason::BadRequest.because(format!("cannot read the request: {error}")))
 }
 
-fn answer(shared: &Shared, peer: &Peer, approved: Result<(String, rcgen::PublicKey), Refusal>) -> Response {
+pub(super) fn answer(shared: &Shared, peer: &Peer, approved: Result<(String, rcgen::PublicKey), Refusal>) -> Response {
     let issued = approved.and_then(|(name, key)| {
         shared
             .authority
@@ -57,7 +57,7 @@ pub async fn join(State(shared): State<Arc<Shared>>, Extension(peer): Extension<
     answer(&shared, &peer, approved.await)
 }
 
-async fn token_of(tables: &Tables, request: &JoinRequest) -> Result<Arc<JoinToken>, Refusal> {
+pub(super) async fn token_of(tables: &Tables, request: &JoinRequest) -> Result<Arc<JoinToken>, Refusal> {
     let token = match names::dns_subdomain(&request.token_id) {
         Ok(()) => tables.tokens.fetch(&Key::global(&request.token_id)).await.map_err(unavailable)?,
         Err(_) => None,
@@ -67,8 +67,16 @@ async fn token_of(tables: &Tables, request: &JoinRequest) -> Result<Arc<JoinToke
         .ok_or_else(|| bad_token("is unknown or revoked"))
 }
 
-fn bad_token(why: &str) -> Refusal {
+pub(super) fn bad_token(why: &str) -> Refusal {
     RefusalReason::BadToken.because(format!("the join token {why}; make a new one with `waveguide token create`"))
+}
+
+pub(super) fn check_terms(token: &JoinToken, name: &str, now: Time) -> Result<(), Refusal> {
+    match token.spec.expires_at.filter(|end| *end <= now) {
+        Some(end) => Err(bad_token(&format!("expired at {end}"))),
+        None if token.spec.name.is_empty() || token.spec.name == name => Ok(()),
+        None => Err(bad_token(&format!("is only for the name {}", token.spec.name))),
+    }
 }
 
 /// Makes the key the target's identity. Gives the audit log's verb, or `None` for a repeat of a join that worked.
@@ -80,10 +88,10 @@ async fn register(shared: &Shared, request: &JoinRequest, key: String) -> Result
     let joined = stored.as_ref().filter(|report| cluster.as_deref().is_some_and(|cluster| report.is_owned_by(cluster)));
     if joined.is_some_and(|report| report.identity.keys.contains(&key)) {
         return Ok(None);
-    } else if let Some(end) = token.spec.expires_at.filter(|end| *end <= now) {
-        return Err(bad_token(&format!("expired at {end}")));
-    } else if !token.spec.name.is_empty() && token.spec.name != *name {
-        return Err(bad_token(&format!("is only for the name {}", token.spec.name)));
+    }
+    check_terms(&token, name, now)?;
+    if token.spec.by_mac {
+        return Err(bad_token("is only for nodes"));
     } else if joined.is_some() && !token.spec.replace {
         return Err(RefusalReason::NameTaken.because(format!(
             "a cluster named {name} has already joined; to take its place, use `waveguide token create --name {name} --replace`"
@@ -116,7 +124,7 @@ async fn register(shared: &Shared, request: &JoinRequest, key: String) -> Result
     Ok(Some(if joined.is_some() { "replace" } else { "join" }))
 }
 
-async fn spend(shared: &Shared, request: &JoinRequest, key: &str) -> Result<(), Refusal> {
+pub(super) async fn spend(shared: &Shared, request: &JoinRequest, key: &str) -> Result<(), Refusal> {
     let _turn = shared.seats.token_turn.lock().await;
     let token = token_of(&shared.tables, request).await?;
     let (mut status, this_join) = (token.status.clone(), digest(format!("{} {key}", request.name)));

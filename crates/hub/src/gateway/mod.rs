@@ -2,6 +2,7 @@
 
 mod clerk;
 mod enrol;
+mod enrol_node;
 mod identity;
 mod report;
 mod seats;
@@ -16,7 +17,9 @@ use waveguide_api::protocol::{Refusal, RefusalReason};
 
 use crate::server::Peer;
 use crate::{Shared, rest};
+pub use clerk::admit;
 pub use enrol::{join, renew};
+pub use enrol_node::join_node;
 pub use seats::Seats;
 pub use session::connect;
 pub use sweep::{follow_epoch, sweep};
@@ -25,7 +28,7 @@ fn unavailable(error: kube::Error) -> Refusal {
     RefusalReason::Unavailable.because(format!("the hub's store failed: {}", rest::describe(&error)))
 }
 
-fn refuse(shared: &Shared, peer: &Peer, refusal: Refusal) -> Response {
+pub fn refuse(shared: &Shared, peer: &Peer, refusal: Refusal) -> Response {
     tracing::warn!(from = %peer.address, reason = ?refusal.reason, "turned an agent away: {refusal}");
     shared.metrics.refusals.get_or_create(&[("reason", format!("{:?}", refusal.reason))]).inc();
     let code = match refusal.reason {

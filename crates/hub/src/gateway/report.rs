@@ -43,7 +43,7 @@ pub fn merge(stored: &TargetReport, observed: Observed, key: &str, epoch: u64, h
     TargetReport {
         metadata: stored.metadata.clone(),
         identity: Identity { keys, ..stored.identity.clone() },
-        connection: Connection { connected: true, since, epoch, hub: hub.into() },
+        connection: Connection { connected: true, since, epoch, hub: hub.into(), ..stored.connection.clone() },
         observed,
         ..TargetReport::default()
     }

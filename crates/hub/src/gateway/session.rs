@@ -13,9 +13,9 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_tungstenite::tungstenite::{self, Message, Utf8Bytes};
+use waveguide_api::Time;
 use waveguide_api::protocol::*;
 use waveguide_api::resources::*;
-use waveguide_api::{Object, Time};
 
 use super::clerk::{Clerk, admit, read};
 use super::refuse;
@@ -50,6 +50,8 @@ struct Session {
     /// The hubs that the agent was last told of.
     peers: Arc<Members>,
     pinged: Instant,
+    /// The latest roll call. Pings carry its number, so an agent of any version answers it.
+    called: u64,
 }
 
 pub async fn connect(
@@ -59,7 +61,7 @@ pub async fn connect(
 ) -> Response {
     let admitted = async {
         let bearer = peer.bearer.clone()?;
-        let lease = Duration::from_secs(admit(&shared, &bearer).await?.cluster.lease_seconds());
+        let lease = admit(&shared, &bearer).await?.lease;
         Ok((bearer, lease, socket::accept(&mut request)?))
     };
     let (bearer, lease, (response, opened)) = match admitted.await {
@@ -72,12 +74,13 @@ pub async fn connect(
         let mut session = Session {
             shared: shared.clone(),
             socket,
-            clerk: Clerk::new(bearer, bell, lease, shared.epoch()),
+            clerk: Clerk::new(bearer, peer.address.ip(), bell, lease, shared.epoch()),
             sequence: 0,
             content,
             sent: None,
             peers: Arc::default(),
             pinged: Instant::now(),
+            called: 0,
         };
         shared.metrics.agents.inc();
         if let Some(Err(error)) = shared.stop.run_until_cancelled(session.run()).await {
@@ -109,6 +112,9 @@ impl Session {
                 biased;
                 message = self.socket.next() => {
                     heard = Instant::now();
+                    if matches!(&message, Some(Ok(Message::Pong(number))) if **number == self.called.to_be_bytes()) {
+                        self.clerk.roll_call = self.called;
+                    }
                     if let Some(text) = text(message)?
                         && (text.starts_with(r#"{"type":"report","#) || matches!(read(&text)?, FromAgent::Report { .. }))
                     {
@@ -126,10 +132,15 @@ impl Session {
                 }
             }
             if Instant::now() >= ping {
-                self.pinged = Instant::now();
-                timeout(self.clerk.lease, self.socket.send(Message::Ping(Default::default()))).await??;
+                self.ping().await?;
             }
         }
+    }
+
+    async fn ping(&mut self) -> Result<()> {
+        self.pinged = Instant::now();
+        let ping = Message::Ping(self.called.to_be_bytes().to_vec().into());
+        Ok(timeout(self.clerk.lease, self.socket.send(ping)).await??)
     }
 
     fn next_ping(&self) -> Instant {
@@ -156,12 +167,14 @@ impl Session {
                 (self.pinged, ping) = (Instant::now(), Instant::now() + pause);
             }
         };
-        let assignment = shared.tables.assignments.get(&target.cluster.key());
-        let delivered = match assignment.filter(|assignment| assignment.is_owned_by(&*target.cluster)) {
-            Some(assignment) => self.deliver(&assignment.spec).await?,
-            None => true,
-        };
-        Ok(delivered && self.clerk.unsaved.is_none())
+        let Some(assignment) = target.assignment(&shared.tables) else { return Ok(self.clerk.unsaved.is_none()) };
+        let delivered = self.deliver(&assignment.spec).await?;
+        let is_answered = assignment.roll_call <= target.report.connection.roll_call;
+        if !is_answered && assignment.roll_call > self.called {
+            self.called = assignment.roll_call;
+            self.ping().await?;
+        }
+        Ok(delivered && is_answered && self.clerk.unsaved.is_none())
     }
 
     async fn deliver(&mut self, orders: &Orders) -> Result<bool> {

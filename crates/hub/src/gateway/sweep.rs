@@ -77,7 +77,11 @@ pub async fn sweep(shared: Arc<Shared>) {
             let gone =
                 serde_json::json!({"connection": {"connected": null, "since": Time::now(), "epoch": shared.epoch()}});
             if calm.is_overdue(shared, &report) && reports.amend(&report, gone).await.is_ok() {
-                tracing::info!(cluster = report.name(), "a cluster is unreachable");
+                tracing::info!(
+                    cluster = report.name(),
+                    "a {} is unreachable",
+                    if report.is_of_node() { "node" } else { "cluster" }
+                );
             }
         };
         futures::stream::iter(overdue).for_each_concurrent(64, record).await;

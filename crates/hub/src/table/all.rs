@@ -82,7 +82,8 @@ tables! {
     policy_sets: PolicySet, for_agents: false, on_ocm: None;
     bindings: PlacementBinding, for_agents: false, on_ocm: None;
     upgrades: ClusterGroupUpgrade, for_agents: false, on_ocm: needed();
-    nodes: ManagedNode, for_agents: false, on_ocm: optional();
+    nodes: ManagedNode, for_agents: true, on_ocm: optional();
+    images: Image, for_agents: false, on_ocm: None;
     topologies: Topology, for_agents: false, on_ocm: optional();
     budgets: DisruptionBudget, for_agents: false, on_ocm: optional();
     windows: MaintenanceWindow, for_agents: false, on_ocm: optional();

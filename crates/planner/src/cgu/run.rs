@@ -24,7 +24,7 @@ fn steps_of(cgu: &ClusterGroupUpgrade, status: &CguStatus) -> Vec<String> {
 }
 
 pub(crate) fn holder(cgu: &ClusterGroupUpgrade) -> Holder {
-    Holder { rollout: Reference::to(cgu), steps: steps_of(cgu, &cgu.status), pins: Vec::new() }
+    Holder { rollout: Reference::to(cgu), steps: steps_of(cgu, &cgu.status), pins: Vec::new(), commit: None }
 }
 
 pub(super) fn plan_of<'a>(cgu: &'a ClusterGroupUpgrade, status: &'a CguStatus, world: &World) -> Plan<'a> {

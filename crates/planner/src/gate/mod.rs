@@ -16,7 +16,7 @@ use waveguide_api::time::brief;
 use waveguide_api::{Key, Object, Time};
 
 use crate::limits::{Ask, Limits, Waiver};
-use crate::rollout::Field;
+use crate::rollout::{Calls, Field};
 use crate::{Estate, Presence, Reason, Scene, Survey, Wait, World, cgu};
 pub use claims::ask;
 pub(crate) use heard::Heard;
@@ -51,6 +51,8 @@ pub struct Settlement {
     pub held: Held,
     /// The steps that start under an operator's waiver, for the audit log.
     pub waived: Vec<(Reference, String, Waiver)>,
+    /// The roll calls of the nodes that are on trial.
+    pub calls: Calls,
     /// When to sit again even if nothing changes.
     pub wake: Option<Time>,
 }
@@ -81,12 +83,14 @@ pub fn sit(scene: &Scene, survey: &mut Survey, now: Time) -> Settlement {
     let claims = Vec::from_iter(upgrades.filter_map(|it| Some((it.created(), cgu::claim(it, &scene.world, now)?))));
     let rollouts =
         scene.rollouts.values().filter(|it| it.phase() != RolloutPhase::Preparing && !it.phase().has_ended());
-    let mut all = Vec::from_iter(claims.iter().map(|(created, claim)| (*created, Suitor::Claim(claim))));
-    all.extend(rollouts.filter(|it| !it.is_deleting()).map(|it| (it.created(), Suitor::Rollout(it))));
+    let mut all = Vec::from_iter(claims.iter().map(|(created, claim)| ((false, *created), Suitor::Claim(claim))));
+    all.extend(
+        rollouts.filter(|it| !it.is_deleting()).map(|it| ((it.spec.standing, it.created()), Suitor::Rollout(it))),
+    );
     if all.is_empty() && scene.world.ledger.grants.is_empty() {
         return Settlement { ledger: scene.world.ledger.clone(), ..Settlement::default() };
     }
-    all.sort_by_key(|(created, _)| *created);
+    all.sort_by_key(|(rank, _)| *rank);
     survey.update(scene);
     sit_with(scene, survey, &Vec::from_iter(all.into_iter().map(|(_, suitor)| suitor)), now)
 }
@@ -250,5 +254,21 @@ pub fn order(ledger: &Grants, target: &str) -> Option<GrantOrder> {
             .filter(|_| !undo && grant.state == GrantState::Active)
             .and_then(|step| holder.steps.get(*step).cloned())
             .unwrap_or_default(),
+        commit: commit_order(grant, holder).map(Box::new),
+    })
+}
+
+/// `None` unless the grant's step is an image.
+fn commit_order(grant: &Grant, holder: &Holder) -> Option<CommitOrder> {
+    let (terms, work) = (holder.commit.as_ref()?, grant.work.as_ref()?);
+    let steps = terms.digests.iter().enumerate().filter(|(step, _)| work.undoing || grant.steps.contains(step));
+    let digests = Vec::from_iter(steps.map(|(_, digest)| digest.clone()).filter(|digest| !digest.is_empty()));
+    (!digests.is_empty()).then(|| CommitOrder {
+        digests,
+        delay_seconds: if work.undoing { 0 } else { terms.delay_seconds },
+        extra_seconds: work.slack,
+        retries: terms.retries,
+        acknowledged: work.acknowledged,
+        awaits: work.message.clone(),
     })
 }

@@ -39,7 +39,10 @@ impl Sitting<'_> {
 
         let (mut free, mut limits, mut wake) = (Vec::new(), None, Vec::new());
         for (target, grant) in &ledger.grants {
-            let Some(id) = self.survey.terrain.id(target).filter(|id| !self.survey.terrain.targets[*id].is_node) else {
+            // A deleted cluster's name may have gone to a node.
+            let commits = ledger.holders.get(&grant.holder).is_some_and(|holder| holder.commit.is_some());
+            let is_same_kind = |id: &usize| commits || !self.survey.terrain.targets[*id].is_node;
+            let Some(id) = self.survey.terrain.id(target).filter(is_same_kind) else {
                 free.push((target.clone(), true));
                 continue;
             };

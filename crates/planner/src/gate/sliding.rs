@@ -5,11 +5,12 @@ use waveguide_api::{Object, Time};
 
 use super::{MAX_GRANTS, Sitting, Steps, release};
 use crate::limits::Limits;
-use crate::rollout::{self, Field, Next, Party, Rules};
+use crate::rollout::{self, Field, Next, Party, Rules, Watch};
 
 fn begin(grant: &mut Grant, step: usize, field: &Field, start_by: Option<Time>, now: Time) {
     let Some(work) = &mut grant.work else { return };
     (work.step, work.touched, work.since, work.healthy_since) = (step, true, Some(now), None);
+    (work.roll_call, work.acknowledged) = (0, false);
     work.awaits.clear();
     (grant.steps, grant.turn, grant.start_by) = (vec![step], grant.turn + 1, start_by);
     grant.deadline = Some(now.plus(field.rules.timeout(step, work.undoing)).plus(work.slack));
@@ -20,10 +21,12 @@ impl Sitting<'_> {
     /// Moves on each target that the Rollout holds.
     pub(super) fn follow_rollout(&mut self, rollout: &Rollout, key: &str) -> Steps {
         let (rules, now, mut steps, mut wakes) = (Rules::of(rollout, self.survey), self.now, Steps::new(), Vec::new());
-        let own =
-            self.out.ledger.grants.iter_mut().filter(|(_, it)| it.holder == key && it.state == GrantState::Active);
-        for (target, grant) in own {
-            match rollout::follow(rollout, &rules, target, grant, self.scene, now) {
+        let (Grants { grants, issued, .. }, world) = (&mut self.out.ledger, &self.scene.world);
+        let has_trials = rules.has_images() && !key.is_empty();
+        let mut limits = has_trials.then(|| Limits::new(self.survey, world, &world.ledger.grants, now));
+        let mut watch = limits.as_mut().map(|limits| Watch { limits, issued, calls: &mut self.out.calls });
+        for (target, grant) in grants.iter_mut().filter(|(_, it)| it.holder == key && it.state == GrantState::Active) {
+            match rollout::follow(rollout, &rules, target, grant, self.scene, watch.as_mut(), now) {
                 Next::Stay(wake) => wakes.push(wake),
                 Next::Step(step) => steps.push((target.clone(), step)),
                 Next::End => release::end(grant, GrantState::Revoked, now),
@@ -93,7 +96,7 @@ impl Sitting<'_> {
             grant.work = Some(Box::new(Work {
                 step: seat.step.into(),
                 stage: field.rules.stages[seat.started.map_or(field.stage, usize::from)].name.clone(),
-                attempt: status.retries,
+                attempt: status.attempt(),
                 undoing: status.undoing,
                 touched: earlier.touched,
                 since: Some(now),
@@ -101,6 +104,7 @@ impl Sitting<'_> {
                 slack: if id == head { 0 } else { field.rules.longest(field.seats[head].step.into(), status.undoing) },
                 awaits: awaits.iter().map(|id| terrain.name(*id).into()).collect(),
                 took: earlier.took,
+                prepare: earlier.prepare,
                 ..Work::default()
             }));
             if awaits.is_empty() {

@@ -128,7 +128,7 @@ struct Holding {
 }
 
 pub struct Limits<'a> {
-    survey: &'a Survey,
+    pub(crate) survey: &'a Survey,
     pub terrain: &'a Terrain,
     sites: &'a [Site],
     pub now: Time,

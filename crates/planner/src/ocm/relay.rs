@@ -115,6 +115,6 @@ impl Mirror {
             }
         };
         let unbegun = phase == GrantPhase::Expired;
-        GrantReport { id: grant.id.clone(), phase: Some(phase), turn: grant.turn, unbegun, left: None }
+        GrantReport { id: grant.id.clone(), phase: Some(phase), turn: grant.turn, unbegun, ..Default::default() }
     }
 }

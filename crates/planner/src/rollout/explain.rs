@@ -8,8 +8,9 @@ use waveguide_api::{Key, Object, Time};
 
 use super::field::Refusal;
 use super::health::{Doctor, Health};
-use super::roster::State;
-use super::{Field, pin};
+use super::nodes::{self, NodeNeed};
+use super::roster::{State, Usher};
+use super::{Field, pin_all, prepare, trial};
 use crate::limits::Limits;
 use crate::terrain::Id;
 use crate::{Cause, Presence, Reason, Scene, Survey, Wait, gate};
@@ -58,7 +59,7 @@ pub fn standings(
 ) -> BTreeMap<String, Standing> {
     let mut rollout = stored.clone();
     if rollout.status.pinned.is_empty() {
-        rollout.status.pinned = pin(stored, &scene.world).0;
+        rollout.status.pinned = pin_all(stored, scene).0;
     }
     let mut limits = Limits::new(survey, &scene.world, &scene.world.ledger.grants, now);
     let mut field = Field::new(&rollout, scene, survey, scene.world.ledger, &mut limits);
@@ -89,6 +90,9 @@ impl Field<'_> {
         let work = work(self.rollout, scene, target);
         let message = work.map(|work| work.message.clone()).unwrap_or_default();
         let (word, text) = match self.seats[id].state {
+            State::Done if work.is_some_and(|work| !work.touched) => {
+                ("Complete", "its spare slot has the image".into())
+            }
             State::Done => ("Complete", "it took every step, and was healthy".into()),
             State::Failed => ("Failed", message),
             State::Dropped => {
@@ -106,13 +110,17 @@ impl Field<'_> {
                     false => ("NotReached", "the rollout ended before its turn".into()),
                 }
             }
+            State::Unneeded if self.terrain.targets[id].is_node => {
+                ("Complete", "it ran the image or a later one already, and was not changed".into())
+            }
             State::Unneeded => ("Complete", "it complied already, and was not changed".into()),
             State::Busy => return Standing::Waiting(self.progress(target, scene, limits.now)),
-            state if state == State::Unplaced || phase.has_ended() => {
-                ("Skipped", "no step's policy is placed on it as inform".into())
-            }
+            state if state == State::Unplaced || phase.has_ended() => ("Skipped", self.why_skipped(target, scene)),
             _ => match self.rollout.objection() {
-                Some(objection) => return Standing::Waiting(Reason::Invalid.because(&objection.message).into()),
+                Some(objection) => {
+                    let reason = if objection.reason == Rollout::QUEUED { Reason::Blocked } else { Reason::Invalid };
+                    return Standing::Waiting(reason.because(&objection.message).into());
+                }
                 None => {
                     let mut cause = self.cause(id, scene, limits);
                     if work.is_some_and(|work| work.touched) && !self.is_undoing() {
@@ -126,6 +134,36 @@ impl Field<'_> {
         let earlier =
             self.rollout.status.earlier_failures.get(target).map(|why| format!(". Before that, it had failed: {why}"));
         Standing::Settled(word, text + &earlier.unwrap_or_default())
+    }
+
+    fn why_skipped(&self, target: &str, scene: &Scene) -> String {
+        let Some(node) = scene.world.node(target) else { return "no step's policy is placed on it as inform".into() };
+        let rejection = |step: usize| node.rejection_of(self.rules.steps[step].file.as_ref()?);
+        match nodes::need(self.rollout, &self.rules, node, 0, None) {
+            NodeNeed::Rejected(step) if let Some(Rejection { because, .. }) = rejection(step) => {
+                format!("it left the image, because {because}; `waveguide node retry {target}` lets it try again")
+            }
+            _ if self.rules.steps.iter().any(|step| step.suits(node)) => "its spare slot had no step's image".into(),
+            _ => format!("no step's image is for its board, {}", node.board),
+        }
+    }
+
+    /// For a target that waits until nodes are prepared.
+    fn why_preparing(&self, id: Id, scene: &Scene) -> String {
+        let (target, seat) = (self.terrain.name(id), self.seats[id]);
+        let order = nodes::preparation(work(self.rollout, scene, target), seat.step.into());
+        match (seat.state, order, scene.world.node(target)) {
+            (State::Unsure(Reason::Preparing), Some(order), Some(node))
+                if node.request == order.id(self.rollout.id()) =>
+            {
+                prepare::progress(node)
+            }
+            (State::Unsure(Reason::Preparing), Some(_), _) => "it has been told to prepare".into(),
+            (State::Unsure(Reason::Preparing), None, _) => {
+                format!("it waits for its turn to prepare; {} may at once", self.rules.preparing.limit(self.total))
+            }
+            _ => format!("every reachable node prepares first; not through: {}", self.terrain.some(&self.unprepared)),
+        }
     }
 
     pub(super) fn cause(&self, id: Id, scene: &Scene, limits: &mut Limits) -> Cause {
@@ -160,6 +198,18 @@ impl Field<'_> {
             }
             Hindrance::Refused(Refusal::Unsure(other, Reason::Reconnecting)) => {
                 (vec![], format!("{} has not reached this hub yet", who(other)))
+            }
+            Hindrance::Refused(Refusal::Unsure(other, Reason::Preparing)) => {
+                (vec![], format!("{} prepares: {}", who(other), self.why_preparing(other, scene)))
+            }
+            Hindrance::Plain(Reason::Preparing) => (vec![], self.why_preparing(id, scene)),
+            Hindrance::Plain(Reason::HeldByRollout) => {
+                let holder =
+                    Usher::new(self.rollout, &self.rules, scene, limits.survey).slot_holder(id).map(Object::key);
+                (
+                    vec![],
+                    format!("its spare slot is kept for the rollout {} until that ends", holder.unwrap_or_default()),
+                )
             }
             Hindrance::Refused(Refusal::Unsure(other, _)) => {
                 (vec![], format!("{} has not judged the pinned revision yet", who(other)))
@@ -198,6 +248,7 @@ impl Field<'_> {
             Reason::Paused if self.rollout.spec.paused => "spec.paused is true".into(),
             Reason::Paused => "the rollout is paused; `waveguide rollout resume` carries on".into(),
             Reason::AwaitingApproval => format!("the stage {stage} needs approval"),
+            Reason::AwaitingCommit => "it is prepared; `waveguide rollout commit` lets it reboot".into(),
             Reason::LaterStage if self.stage == 0 => "the canaries go first, one by one".into(),
             Reason::LaterStage => match self.rollout.status.soaking_since {
                 Some(since) => {
@@ -213,22 +264,28 @@ impl Field<'_> {
     fn progress(&self, target: &str, scene: &Scene, now: Time) -> Cause {
         let grant = scene.world.ledger.grants.get(target).cloned().unwrap_or_default();
         let work = grant.work.clone().unwrap_or_default();
-        let policy = self
-            .rules
-            .steps
-            .get(work.step)
-            .and_then(|step| Key::from_dotted(&step.policy.as_ref()?.name))
-            .unwrap_or_default();
-        let step = format!("step {} of {}, {policy}", work.step + 1, self.rules.steps.len());
+        let policy = self.rules.steps.get(work.step).and_then(|step| Key::from_dotted(&step.policy.as_ref()?.name));
+        let image = self.rollout.status.pinned.get(work.step).map(|pinned| Key::global(&pinned.step.image));
+        let step =
+            format!("step {} of {}, {}", work.step + 1, self.rules.steps.len(), policy.or(image).unwrap_or_default());
         let by = grant.deadline.map(|deadline| format!("; it fails at {deadline}")).unwrap_or_default();
         let mut doctor = Doctor { rollout: self.rollout, scene, now, wanted: &mut BTreeSet::new() };
-        let health = doctor.at_step(&self.rules, target, &grant, gate::Heard::of(&scene.world, target, &grant));
+        let heard = gate::Heard::of(&scene.world, target, &grant);
+        let health = doctor.at_step(&self.rules, target, &grant, heard);
+        let is_confirmed = heard.answer.is_some_and(|answer| answer.commit == Some(CommitState::Confirmed));
         let wait: Wait = match (health, work.healthy_since) {
             _ if grant.turn == 0 => {
                 Reason::Group.because(format!("it starts once these have their grants: {}", crate::some(&work.awaits)))
             }
             _ if scene.world.presence(target) == Presence::Unknown => {
                 Reason::Reconnecting.because("it has not reached this hub yet")
+            }
+            (health, _) if let Some(node) = scene.world.node(target).filter(|_| !work.undoing && !is_confirmed) => {
+                let why = match health {
+                    Health::Bad(why) if scene.world.presence(target) != Presence::Live => why,
+                    _ => trial::doing(node),
+                };
+                Reason::OnTrial.because(format!("{step}: {why}{by}"))
             }
             _ if work.undoing => Reason::Undoing.because(format!("it is being restored{by}")),
             (Health::Bad(why), _) => Reason::Remediating.because(format!("{step}: {why}{by}")),

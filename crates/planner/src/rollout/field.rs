@@ -46,7 +46,10 @@ pub struct Field<'a> {
     pub(super) busy: usize,
     /// With those that have been deleted since.
     pub(super) failures: usize,
+    /// A canary that has failed, or a gateway where that halts it too.
     pub(super) failed_canary: Option<Id>,
+    /// The reachable nodes that have yet to flash their first image. Until there is none, no target starts.
+    pub(super) unprepared: Vec<Id>,
     /// How many targets may be changed at once, and how many more the stage may start.
     pub(super) concurrency: usize,
     pub(super) quota: usize,
@@ -92,12 +95,20 @@ impl<'a> Field<'a> {
         });
         let deleted = rollout.status.failures.keys().filter(|name| terrain.id(name).is_none()).count();
         let total = seats.len() - out + deleted;
-        let mut canaries = rollout.spec.canaries.iter().filter_map(|name| terrain.id(name));
+        let gateways = (0..seats.len())
+            .take_while(|_| rollout.spec.halt_on_gateway && failed > 0)
+            .filter(|id| terrain.is_gateway(*id));
+        let mut canaries = rollout.spec.canaries.iter().filter_map(|name| terrain.id(name)).chain(gateways);
+        let is_unprepared = |id: &Id| {
+            terrain.targets[*id].is_node && matches!(seats[*id].state, State::Unsure(_)) && seats[*id].started.is_none()
+        };
+        let may_prepare = rules.has_images() && !rollout.status.undoing;
         let mut keys = rollout.metadata.annotations.iter().flatten().map(|(key, _)| key);
         let mut field = Self {
             busy,
             failures: failed + deleted,
             failed_canary: canaries.find(|id| seats[*id].state == State::Failed),
+            unprepared: (0..seats.len()).take_while(|_| may_prepare).filter(is_unprepared).collect(),
             concurrency: rules.concurrency.limit(total).min(MAX_GRANTS),
             has_waivers: keys.any(|key| key.starts_with(steer::OVERRIDE) || key.starts_with(steer::FORCE)),
             barred: ocm::bar(rollout, scene).filter(|_| rollout.status.started_at.is_some()),
@@ -120,7 +131,15 @@ impl<'a> Field<'a> {
 
     pub(crate) fn holder(&self) -> Holder {
         let pins = Vec::from_iter(self.rollout.status.pinned.iter().map(|step| step.policy.clone()));
-        Holder { rollout: Reference::to(self.rollout), steps: pins.iter().map(|pin| pin.name.clone()).collect(), pins }
+        let digests = self.rules.steps.iter().map(|step| step.file.as_ref().map(|it| it.digest.clone()));
+        let commit = self.rules.has_images().then(|| CommitOrder {
+            digests: digests.map(Option::unwrap_or_default).collect(),
+            delay_seconds: self.rules.reboot_delay,
+            retries: self.rollout.spec.images.retries,
+            ..CommitOrder::default()
+        });
+        let steps = pins.iter().map(|pin| pin.name.clone()).collect();
+        Holder { rollout: Reference::to(self.rollout), steps, pins, commit }
     }
 
     pub(super) fn is_undoing(&self) -> bool {
@@ -184,6 +203,8 @@ impl<'a> Field<'a> {
             _ if self.rollout.is_paused() && !(self.is_undoing() && self.rollout.is_told(steer::EMERGENCY)) => {
                 Reason::Paused
             }
+            _ if !self.unprepared.is_empty() => Reason::Preparing,
+            _ if self.rollout.awaits_commit() => Reason::AwaitingCommit,
             _ if !self.is_approved(self.stage) => Reason::AwaitingApproval,
             _ => return None,
         })

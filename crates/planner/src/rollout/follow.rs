@@ -7,8 +7,10 @@ use waveguide_api::time::brief;
 use waveguide_api::{Object, Time, clip};
 
 use super::health::{Doctor, Health, MAX_MESSAGE_BYTES, complaint};
+use super::nodes::{self, NodeNeed};
 use super::roster::{Need, need};
 use super::rules::Rules;
+use super::trial::{self, Watch};
 use crate::gate::Heard;
 use crate::{Presence, Scene, ocm};
 
@@ -40,6 +42,16 @@ impl Doctor<'_> {
                     None => "its agent has not reported on this step yet".into(),
                 })
             }
+            None if let Some(node) =
+                heard.report.and_then(|it| it.observed.node.as_ref()).filter(|_| heard.is_live()) =>
+            {
+                match heard.answer.and_then(|answer| answer.commit) {
+                    Some(CommitState::OnTrial | CommitState::Confirmed) => {
+                        self.examine(target, format!("{}/{}", grant.id, grant.turn), None)
+                    }
+                    _ => Health::Bad(trial::doing(node)),
+                }
+            }
             None if heard.is_live() => Health::Bad("it has not judged the pinned revision".into()),
             // Past the deadline the agent only reports, which hides what went wrong when it enforced.
             Some(verdict) if heard.is_live() && verdict.compliant != Some(Compliance::Compliant) => {
@@ -50,7 +62,16 @@ impl Doctor<'_> {
     }
 }
 
-pub fn follow(rollout: &Rollout, rules: &Rules, target: &str, grant: &mut Grant, scene: &Scene, now: Time) -> Next {
+/// `watch` is present for a rollout with image steps.
+pub fn follow(
+    rollout: &Rollout,
+    rules: &Rules,
+    target: &str,
+    grant: &mut Grant,
+    scene: &Scene,
+    watch: Option<&mut Watch>,
+    now: Time,
+) -> Next {
     let (world, Some(mut work)) = (&scene.world, grant.work.clone()) else { return Next::End };
     let heard = Heard::of(world, target, grant);
     if is_called_off(rollout)
@@ -74,28 +95,32 @@ pub fn follow(rollout: &Rollout, rules: &Rules, target: &str, grant: &mut Grant,
         .max(connected.filter(|_| is_newly_back).max(scene.deaf_at).map(|since| since.plus(FIRST_WORD)))
         .unwrap_or(now);
     let mut step = Step { rollout, rules, target, scene, heard, work: &mut work, deadline, now };
-    let next = if rollout.status.undoing { step.undo() } else { step.forward(grant) };
+    let watch = watch.filter(|_| heard.report.is_some_and(TargetReport::is_of_node));
+    let next = if rollout.status.undoing { step.undo(grant, watch) } else { step.forward(grant, watch) };
     grant.work = Some(work);
     next
 }
 
-struct Step<'a> {
-    rollout: &'a Rollout,
+pub(super) struct Step<'a> {
+    pub rollout: &'a Rollout,
     rules: &'a Rules,
-    target: &'a str,
-    scene: &'a Scene<'a>,
-    heard: Heard<'a>,
-    work: &'a mut Work,
+    pub target: &'a str,
+    pub scene: &'a Scene<'a>,
+    pub heard: Heard<'a>,
+    pub work: &'a mut Work,
     deadline: Time,
     now: Time,
 }
 
 impl Step<'_> {
-    fn forward(&mut self, grant: &Grant) -> Next {
+    fn forward(&mut self, grant: &Grant, watch: Option<&mut Watch>) -> Next {
         let mut doctor =
             Doctor { rollout: self.rollout, scene: self.scene, now: self.now, wanted: &mut BTreeSet::new() };
         let (health, earlier) =
             (doctor.at_step(self.rules, self.target, grant, self.heard), self.work.healthy_since.take());
+        if let Some(next) = watch.and_then(|watch| self.trial(grant, &health, watch)) {
+            return next;
+        }
         self.work.message = if let Health::Failing(why) = &health { why.clone() } else { String::new() };
         let (last_lapse, shown_at) = match health {
             Health::Unknown => return Next::Stay(None),
@@ -114,7 +139,15 @@ impl Step<'_> {
         let step = self.work.step;
         self.work.took.resize(self.work.took.len().max(step + 1), 0);
         self.work.took[step] = self.work.since.map_or(0, |began| since.since(began).max(1));
-        match need(self.rollout, self.rules, self.scene, self.target, false, step + 1) {
+        if let Some(node) = self.scene.world.node(self.target) {
+            // It prepares its next image without a grant.
+            let NodeNeed::Step(next) = nodes::need(self.rollout, self.rules, node, step + 1, None) else {
+                return self.end(WorkState::Done, "");
+            };
+            self.work.step = next;
+            return Next::End;
+        }
+        match need(self.rollout, self.rules, self.scene, self.target, step + 1) {
             Need::Step(next) | Need::Unjudged(next) => Next::Step(next),
             Need::Withdrawn(next) => {
                 self.work.step = next;
@@ -124,8 +157,13 @@ impl Step<'_> {
         }
     }
 
-    fn undo(&mut self) -> Next {
+    fn undo(&mut self, grant: &Grant, watch: Option<&mut Watch>) -> Next {
         let Heard { presence, report, answer } = self.heard;
+        // The rollout's health checks are about what it brought, so they do not hold up the way back.
+        let health = Health::Good { last_lapse: None, shown_at: self.now };
+        if let Some(next) = watch.and_then(|watch| self.trial(grant, &health, watch)) {
+            return next;
+        }
         match (presence, answer.and_then(|answer| answer.left.as_ref())) {
             (Presence::Unknown, _) => Next::Stay(None),
             (Presence::Live, Some(left)) => self.end(WorkState::RolledBack, &left.join("; ")),
@@ -137,7 +175,7 @@ impl Step<'_> {
         }
     }
 
-    fn wait_or_fail(&mut self, why: &str) -> Next {
+    pub(super) fn wait_or_fail(&mut self, why: &str) -> Next {
         if self.now <= self.deadline {
             return Next::Stay(Some(self.deadline.plus(1)));
         }
@@ -148,7 +186,7 @@ impl Step<'_> {
         self.end(WorkState::Failed, &format!("not healthy within {timeout}: {why}"))
     }
 
-    fn end(&mut self, state: WorkState, message: &str) -> Next {
+    pub(super) fn end(&mut self, state: WorkState, message: &str) -> Next {
         (self.work.state, self.work.since) = (state, Some(self.now));
         self.work.message =
             clip(message, if state == WorkState::RolledBack { 4 } else { 1 } * MAX_MESSAGE_BYTES).into();

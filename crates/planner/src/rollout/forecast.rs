@@ -15,7 +15,7 @@ use super::{Field, Party};
 use crate::gate::MAX_GRANTS;
 use crate::limits::Limits;
 use crate::terrain::Id;
-use crate::{Cause, Reason, Scene, Survey};
+use crate::{Cause, Reason, Scene, Survey, World};
 
 /// For a step that states no expected duration, and that no target has finished.
 const ASSUMED_SECONDS: i64 = 600;
@@ -93,6 +93,7 @@ fn look_ahead(stored: &Rollout, scene: &Scene, survey: &Survey, now: Time, by_na
     (rollout.spec.paused, rollout.status.phase) = (false, Some(RolloutPhase::InProgress));
     let annotations = rollout.metadata.annotations.get_or_insert_default();
     annotations.remove(steer::PAUSE);
+    annotations.insert(steer::COMMIT.into(), "true".into());
     annotations
         .extend(stored.spec.stages.iter().map(|stage| (format!("{}{}", steer::APPROVE, stage.name), "true".into())));
     let others = ledger
@@ -110,15 +111,16 @@ fn look_ahead(stored: &Rollout, scene: &Scene, survey: &Survey, now: Time, by_na
     let mut limits = Limits::new(survey, &scene.world, &ledger.grants, now);
     let mut field = Field::new(&rollout, scene, survey, &ledger, &mut limits);
     field.concurrency = field.rules.concurrency.limit(field.total);
-    field
-        .seats
-        .iter_mut()
-        .filter(|seat| matches!(seat.state, State::Unsure(_)))
-        .for_each(|seat| seat.state = State::Ready);
+    field.unprepared.clear();
+    let only_prepares = stored.spec.images.only == Some(ImagePhase::Prepare);
+    let due = if only_prepares { State::Done } else { State::Ready };
+    field.seats.iter_mut().filter(|seat| seat.state.is_pending()).for_each(|seat| seat.state = due);
+    let warnings = Vec::from_iter(only_prepares.then(|| "it only prepares, so no node goes down".into()));
     let mut run = Run {
         field,
         limits,
-        out: Forecast { end: now, ..Forecast::default() },
+        world: scene.world,
+        out: Forecast { end: now, warnings, ..Forecast::default() },
         placed: BTreeSet::new(),
         by_name,
         named: 0,
@@ -131,6 +133,7 @@ fn look_ahead(stored: &Rollout, scene: &Scene, survey: &Survey, now: Time, by_na
 struct Run<'a> {
     field: Field<'a>,
     limits: Limits<'a>,
+    world: World<'a>,
     out: Forecast,
     placed: BTreeSet<Id>,
     by_name: bool,
@@ -272,11 +275,10 @@ impl Run<'_> {
     fn carry_on(&mut self, stint: Stint) -> Result<Stint, Vec<Id>> {
         let (field, now, head) = (&self.field, self.limits.now, stint.party.members[0]);
         let applies = |step: &usize| {
-            stint
-                .party
-                .members
-                .iter()
-                .any(|id| field.rules.steps[*step].for_nodes == field.terrain.targets[*id].is_node)
+            let step = &field.rules.steps[*step];
+            stint.party.members.iter().map(|id| &field.terrain.targets[*id]).any(|target| {
+                step.for_nodes == target.is_node && self.world.node(&target.name).is_none_or(|node| step.suits(node))
+            })
         };
         let next = (stint.step + 1..field.rules.steps.len()).find(applies).filter(|_| !field.is_undoing());
         if let Some(step) = next.filter(|step| self.limits.check_step(field.ask(head, *step)).is_ok()) {

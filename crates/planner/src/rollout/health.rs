@@ -62,7 +62,11 @@ impl Doctor<'_> {
             _ if report.connection.connected => return Health::Bad("its agent cannot reach its API server".into()),
             _ => return Health::Bad("it is silent".into()),
         }
-        let mut last_lapse = report.connection.since;
+        let node = report.observed.node.as_ref();
+        if let Some(node) = node.filter(|node| !node.fault.is_empty()) {
+            return Health::Bad(format!("its health command fails: {}", node.fault));
+        }
+        let mut last_lapse = report.connection.since.max(node.and_then(|node| node.last_lapse));
         for verdict in verdicts {
             if verdict.compliant != Some(Compliance::Compliant) {
                 return Health::Bad(complaint(verdict, None));

@@ -32,9 +32,34 @@ pub fn pin(rollout: &Rollout, world: &World) -> (Vec<PinnedStep>, Vec<Objection>
         let object = |(reason, message)| {
             objections.push(Objection { path: format!("spec.steps[{index}].policy"), reason, message })
         };
-        pinned.push(PinnedStep { step: step.clone(), policy: found.map_err(object).unwrap_or_default() });
+        pinned.push(PinnedStep { step: step.clone(), policy: found.map_err(object).unwrap_or_default(), file: None });
     }
     (pinned, objections)
+}
+
+/// Like [`pin`], and with the files of the image steps.
+pub fn pin_all(rollout: &Rollout, scene: &Scene) -> (Vec<PinnedStep>, Vec<Objection>) {
+    let (mut pinned, mut objections) = pin(rollout, &scene.world);
+    for (index, PinnedStep { step, file, .. }) in
+        pinned.iter_mut().enumerate().filter(|(_, it)| !it.step.image.is_empty())
+    {
+        let (name, path) = (&step.image, format!("spec.steps[{index}].image"));
+        let (reason, message) = match scene.images.get(&Key::global(name)).map(|image| image.usable()) {
+            Some(Ok(found)) => {
+                *file = Some(found.clone());
+                continue;
+            }
+            Some(Err(why)) => ("ImageNotReady", format!("the Image {name} is not ready: {why}")),
+            None => ("ImageNotFound", format!("there is no Image {name}{}", guess(name, scene.images.keys()))),
+        };
+        objections.push(Objection { path, reason, message });
+    }
+    (pinned, objections)
+}
+
+fn guess<'a>(name: &str, known: impl Iterator<Item = &'a Key>) -> String {
+    let near = names::closest(name, known.map(|key| key.name.as_str()));
+    near.map(|near| format!(" (did you mean {near}?)")).unwrap_or_default()
 }
 
 /// A bare name means the rollout's own namespace, or else the only one that has such a policy.
@@ -45,8 +70,7 @@ fn content(name: &str, namespace: &str, world: &World) -> Result<AssignedPolicy,
     let policy = match (world.policies.get(&key), &namesakes[..]) {
         (Some(policy), _) | (None, &[policy]) => policy,
         (None, []) => {
-            let near = names::closest(&key.name, world.policies.keys().map(|key| key.name.as_str()));
-            let guess = near.map(|near| format!(" (did you mean {near}?)")).unwrap_or_default();
+            let guess = guess(&key.name, world.policies.keys());
             return Err(("PolicyNotFound", format!("there is no Policy {name}{guess}")));
         }
         _ => {

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use waveguide_api::resources::RolloutPhase::*;
 use waveguide_api::resources::*;
 use waveguide_api::validate::Problems;
-use waveguide_api::{Object, Time};
+use waveguide_api::{Key, Object, Time};
 
 use super::health::{Doctor, Health};
 use super::roster::State;
 use super::summary::{Note, Summary};
-use super::{Field, objections, pin};
+use super::{Field, objections, pin_all};
 use crate::assignment::Outcomes;
 use crate::cgu::Notice;
 use crate::limits::Limits;
@@ -53,7 +53,7 @@ pub fn review(stored: &Rollout, scene: &Scene, survey: &mut Survey, now: Time, t
     }
 
     let decisive = |it: &RolloutStatus| {
-        (it.phase, it.stage.clone(), it.soaking_since, it.lapsed_since, it.undoing, it.retries, it.resumes)
+        (it.phase, it.stage.clone(), it.soaking_since, it.lapsed_since, it.undoing, it.attempt(), it.resumes)
     };
     out.is_decisive = decisive(&draft.status) != decisive(&stored.status);
     if out.is_decisive || thorough {
@@ -68,6 +68,7 @@ fn obey(rollout: &mut Rollout, scene: &Scene, now: Time) {
     let (retries, resumes) = (rollout.times_told(steer::RETRY), rollout.times_told(steer::RESUME));
     let (aborts, rolls_back, phase) =
         (rollout.is_told(steer::ABORT), rollout.is_told(steer::ROLLBACK) && scene.ocm.is_none(), rollout.phase());
+    let outage_retries = rollout.times_told(steer::RETRY_OUTAGES);
     let status = &mut rollout.status;
     let running = if status.undoing { RollingBack } else { InProgress };
     let next = match phase {
@@ -78,7 +79,7 @@ fn obey(rollout: &mut Rollout, scene: &Scene, now: Time) {
             turn_back(status);
             RollingBack
         }
-        Halted | Failed | RolledBack if retries > status.retries => running,
+        Halted | Failed | RolledBack if retries > status.retries || outage_retries > status.outage_retries => running,
         Halted if resumes > status.resumes => running,
         _ => phase,
     };
@@ -89,6 +90,9 @@ fn obey(rollout: &mut Rollout, scene: &Scene, now: Time) {
             !status.undoing && scene.world.presence(name) == Presence::Deleted && !rollout.spec.targets.contains(name)
         };
         status.lost += std::mem::take(&mut status.failures).into_keys().filter(is_lost).count();
+    }
+    if !next.has_ended() {
+        status.outage_retries = status.outage_retries.max(outage_retries);
     }
     status.resumes = status.resumes.max(resumes);
     set_phase(status, next, now);
@@ -109,13 +113,16 @@ fn set_phase(status: &mut RolloutStatus, phase: RolloutPhase, now: Time) {
 
 /// Pins the steps, and starts unless something is wrong or the rollout is paused.
 fn prepare(rollout: &mut Rollout, scene: &Scene, survey: &Survey, now: Time) -> Note {
-    let (pinned, mut against) = pin(rollout, &scene.world);
+    let (pinned, mut against) = pin_all(rollout, scene);
     rollout.status.pinned = pinned;
     if let Some(problem) = Problems::of(rollout).first_error() {
         return Note::Objection("InvalidSpec", problem.to_string());
     }
     if let Some(why) = ocm::bar(rollout, scene) {
         return Note::Objection("Unsupported", why);
+    }
+    if let Some(why) = queue(rollout, scene) {
+        return Note::Objection(Rollout::QUEUED, why);
     }
     against.splice(0..0, objections(rollout, scene, survey));
     if let Some(first) = against.first() {
@@ -129,17 +136,29 @@ fn prepare(rollout: &mut Rollout, scene: &Scene, survey: &Survey, now: Time) -> 
     Note::None
 }
 
-struct Run<'a> {
-    field: Field<'a>,
-    scene: &'a Scene<'a>,
-    status: RolloutStatus,
-    now: Time,
-    out: &'a mut Review,
+/// Why `spec.after` keeps it from starting. A misspelt name must not read as a rollout that has ended.
+fn queue(rollout: &Rollout, scene: &Scene) -> Option<String> {
+    rollout.spec.after.iter().find_map(|name| {
+        match scene.rollouts.get(&Key::new(rollout.ns(), name)).map(|it| it.phase()) {
+            None => Some(format!("It starts after {name}, and there is no such Rollout; take it out of spec.after")),
+            Some(Halted) => Some(format!("It starts after {name}, which has halted; retry, roll back or abort that")),
+            Some(phase) => (!phase.has_ended()).then(|| format!("It starts after {name}, which has not ended")),
+        }
+    })
+}
+
+pub(super) struct Run<'a> {
+    pub field: Field<'a>,
+    pub scene: &'a Scene<'a>,
+    pub status: RolloutStatus,
+    pub now: Time,
+    pub out: &'a mut Review,
 }
 
 impl Run<'_> {
     fn advance(&mut self, limits: &mut Limits) -> Note {
         self.note_targets();
+        self.note_nodes(limits);
         self.note_stage();
         let rollout = self.field.rollout;
         if self.field.barred.is_some() {
@@ -177,7 +196,7 @@ impl Run<'_> {
         }
     }
 
-    fn record(&mut self, target: &str, work: Work) {
+    pub(super) fn record(&mut self, target: &str, work: Work) {
         self.out.outcomes.entry(target.into()).or_default().insert(self.field.rollout.id().into(), work);
     }
 
@@ -241,7 +260,7 @@ impl Run<'_> {
                     self.scene.outcome(target, self.field.rollout.id()),
                     pin.map(|pin| pin.name.clone()).unwrap_or_default(),
                 );
-                let (state, attempt) = (WorkState::Failed, self.status.retries);
+                let (state, attempt) = (WorkState::Failed, self.status.attempt());
                 self.record(
                     target,
                     Work {
@@ -275,7 +294,7 @@ impl Run<'_> {
         let (field, undoing) = (&self.field, self.status.undoing);
         if !self.out.outcomes.is_empty()
             || gate::is_winding_down(&self.scene.world, field.rollout.id())
-            || field.total == 0 && !undoing
+            || (field.total == 0 || field.rollout.spec.standing) && !undoing
         {
             return;
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Labels, Object};
 
+use super::nodes::{Rival, flashers};
 use super::rules::{Rules, Takes};
 use crate::terrain::{Id, labels};
 use crate::{Presence, Reason, Scene, Survey};
@@ -68,9 +69,10 @@ pub(super) enum Need {
     },
 }
 
-pub(super) fn need(rollout: &Rollout, rules: &Rules, scene: &Scene, target: &str, is_node: bool, from: usize) -> Need {
+/// For a cluster.
+pub(super) fn need(rollout: &Rollout, rules: &Rules, scene: &Scene, target: &str, from: usize) -> Need {
     let (world, mut is_placed) = (&scene.world, false);
-    for (index, step) in rules.steps.iter().enumerate().skip(from).filter(|(_, step)| step.for_nodes == is_node) {
+    for (index, step) in rules.steps.iter().enumerate().skip(from).filter(|(_, step)| !step.for_nodes) {
         let Some(pin) = &step.policy else { return Need::Step(index) };
         let bound = match world.policies_of(target).iter().find(|bound| bound.name == pin.name) {
             None if !world.placed.contains(&pin.name) => return Need::Withdrawn(index),
@@ -95,8 +97,10 @@ pub(super) fn need(rollout: &Rollout, rules: &Rules, scene: &Scene, target: &str
 /// All that the seats depend on, besides their own targets.
 #[derive(PartialEq)]
 struct Basis {
-    retries: u32,
+    retries: (u32, u32),
     undoing: bool,
+    /// The Rollouts that may hold spare slots, each with its generation and whether it is rolling back.
+    rivals: Vec<(String, Option<i64>, bool)>,
     placed: Vec<bool>,
 }
 
@@ -130,8 +134,10 @@ impl Roster {
     pub fn seats(&mut self, rollout: &Rollout, scene: &Scene, survey: &Survey) -> &[Seat] {
         let (rules, status) = (self.rules_of(rollout), &rollout.status);
         let placed = status.pinned.iter().map(|step| scene.world.placed.contains(&step.policy.name)).collect();
-        let (basis, changed) =
-            (Basis { retries: status.retries, undoing: status.undoing, placed }, std::mem::take(&mut self.changed));
+        let rivals = flashers(scene).take_while(|_| rules.has_images());
+        let rivals = rivals.map(|it| (it.id().into(), it.metadata.generation, it.status.undoing)).collect();
+        let basis = Basis { retries: (status.retries, status.outage_retries), undoing: status.undoing, rivals, placed };
+        let changed = std::mem::take(&mut self.changed);
         let mut seats = self.seats.take().filter(|(old, _)| *old == basis).map(|(_, seats)| seats);
         if seats.is_none() || !changed.is_empty() {
             let usher = Usher::new(rollout, &rules, scene, survey);
@@ -147,26 +153,30 @@ impl Roster {
 
 /// Works out seats.
 pub(super) struct Usher<'a> {
-    rollout: &'a Rollout,
-    rules: &'a Rules,
-    scene: &'a Scene<'a>,
-    survey: &'a Survey,
+    pub rollout: &'a Rollout,
+    pub rules: &'a Rules,
+    pub scene: &'a Scene<'a>,
+    pub survey: &'a Survey,
+    pub rivals: std::cell::OnceCell<Vec<Rival<'a>>>,
     named: std::cell::OnceCell<BTreeSet<&'a str>>,
 }
 
 impl<'a> Usher<'a> {
     pub fn new(rollout: &'a Rollout, rules: &'a Rules, scene: &'a Scene, survey: &'a Survey) -> Self {
-        Self { rollout, rules, scene, survey, named: Default::default() }
+        Self { rollout, rules, scene, survey, rivals: Default::default(), named: Default::default() }
     }
 
-    fn labels(&self, id: Id) -> Option<&'a Labels> {
+    pub fn labels(&self, id: Id) -> Option<&'a Labels> {
         let key = Key::global(self.survey.terrain.name(id));
         let cluster = self.scene.world.clusters.get(&key).map(|it| &it.metadata);
         cluster.or_else(|| Some(&self.scene.estate.nodes.get(&key)?.metadata)).map(labels)
     }
 
     pub fn is_selected(&self, id: Id) -> bool {
+        let target = &self.survey.terrain.targets[id];
+        let is_stranger = || self.scene.nodes.get(&Key::global(&target.name)).is_some_and(|node| !node.is_approved());
         match &self.rollout.spec.selector {
+            Some(_) if target.is_node && is_stranger() => false,
             Some(selector) => self.labels(id).is_some_and(|labels| selector.matches(labels)),
             None => {
                 let named = self.named.get_or_init(|| self.rollout.spec.targets.iter().map(String::as_str).collect());
@@ -181,7 +191,10 @@ impl<'a> Usher<'a> {
         let touched = work.filter(|work| work.touched);
         let started = touched.map(|work| self.rules.stage(&work.stage).unwrap_or(0) as u16);
         let mut seat = Seat { started, ..Seat::default() };
-        let is_failure = |work: &Work| work.attempt >= status.retries && work.undoing == status.undoing;
+        let is_failure = |work: &Work| {
+            let retries = if work.is_outage { status.attempt() } else { status.retries };
+            work.attempt >= retries && work.undoing == status.undoing
+        };
         let need = match work.map(|work| (work.state, work)) {
             Some((WorkState::Working, work)) => Err((State::Busy, work.step)),
             Some((WorkState::RolledBack, work)) if work.message.is_empty() || work.attempt >= status.retries => {
@@ -189,25 +202,19 @@ impl<'a> Usher<'a> {
             }
             Some((WorkState::Failed, work)) if is_failure(work) => Err((State::Failed, work.step)),
             _ if status.undoing => touched.map(|_| Need::Step(0)).ok_or((State::Out, 0)),
+            // A standing rollout looks at a node again whenever that reports.
+            _ if self.rollout.spec.standing && target.is_node && self.is_selected(id) => Err(self.node_state(id, work)),
             Some((WorkState::Done, _)) => Err((State::Done, 0)),
             Some((WorkState::Unneeded, _)) => Err((State::Unneeded, 0)),
             _ if touched.is_some() && !self.is_selected(id) => Err((State::Dropped, 0)),
             _ if !self.is_selected(id) || self.rules.steps.iter().all(|it| it.for_nodes != target.is_node) => {
                 Err((State::Out, 0))
             }
+            _ if target.is_node => Err(self.node_state(id, work)),
             // An interrupted step is done again even if the target complies, as its health has not been shown.
             _ => Ok(
-                match (
-                    touched,
-                    need(
-                        self.rollout,
-                        self.rules,
-                        self.scene,
-                        &target.name,
-                        target.is_node,
-                        work.map_or(0, |it| it.step),
-                    ),
-                ) {
+                match (touched, need(self.rollout, self.rules, self.scene, &target.name, work.map_or(0, |it| it.step)))
+                {
                     (Some(work), Need::Withdrawn(step)) if step == work.step => Need::Withdrawn(step),
                     (Some(work), _) => Need::Step(work.step),
                     (None, need) => need,

@@ -11,10 +11,17 @@ use waveguide_api::validate::{Problems, plannable};
 
 use crate::Survey;
 
+const DEFAULT_PREPARING: usize = 20;
+const DEFAULT_PREPARE_TIMEOUT: i64 = 3600;
+
 pub struct StepRule {
     /// `None` for a step that only a plan takes, or whose policy a plan does not know.
     pub policy: Option<AssignedPolicy>,
     pub for_nodes: bool,
+    /// `None` for an image that a plan does not know.
+    pub file: Option<ImageFile>,
+    pub allows_downgrade: bool,
+    pub allows_wrong_board: bool,
     timeout: i64,
     pub expected: Option<i64>,
 }
@@ -40,6 +47,10 @@ pub struct Rules {
     pub concurrency: Share,
     pub failures: Share,
     pub soak: i64,
+    /// How many nodes prepare at once, and for how many seconds each may.
+    pub preparing: Share,
+    pub prepare_timeout: i64,
+    pub reboot_delay: i64,
     /// A Kubernetes store lets in a spec that is not valid. Nothing starts under it.
     pub fault: Option<String>,
 }
@@ -61,10 +72,21 @@ impl Rules {
     pub(super) fn new(rollout: &Rollout) -> Self {
         let (spec, mut problems) = (&rollout.spec, Problems::default());
         plannable(rollout, &mut problems);
-        let step = |PinnedStep { step, policy }: &PinnedStep| {
+        let reboot_delay = seconds(&spec.images.reboot_delay).unwrap_or(0);
+        let step = |PinnedStep { step, policy, file }: &PinnedStep| {
             let (policy, (timeout, expected)) =
                 (Some(policy.clone()).filter(|it| !it.name.is_empty()), spec.times_of(step));
-            StepRule { policy, for_nodes: !step.image.is_empty(), timeout, expected }
+            let (for_nodes, file) = (!step.image.is_empty(), file.clone());
+            let delay = if for_nodes { reboot_delay } else { 0 };
+            StepRule {
+                policy,
+                for_nodes,
+                file,
+                allows_downgrade: step.allow_downgrade,
+                allows_wrong_board: step.allow_wrong_board,
+                timeout: timeout + delay,
+                expected: expected.map(|it| it + delay).or((delay > 0).then_some(delay)),
+            }
         };
         let plain = |name: &str, takes| StageRule { name: name.into(), takes, soak: 0, needs_approval: false };
         let declared = spec.stages.iter().map(|stage| StageRule {
@@ -84,8 +106,15 @@ impl Rules {
             concurrency: share(&spec.max_concurrency, 1),
             failures: share(&spec.max_failures, 0),
             soak: seconds(&spec.soak).unwrap_or(0),
+            preparing: share(&spec.images.max_concurrency, DEFAULT_PREPARING),
+            prepare_timeout: seconds(&spec.images.timeout).unwrap_or(DEFAULT_PREPARE_TIMEOUT),
+            reboot_delay,
             fault: problems.first_error().map(ToString::to_string),
         }
+    }
+
+    pub fn has_images(&self) -> bool {
+        self.steps.iter().any(|step| step.for_nodes)
     }
 
     /// Stages are remembered by name, as an edit may move them.

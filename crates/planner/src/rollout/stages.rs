@@ -3,6 +3,7 @@
 use super::Field;
 use super::roster::State;
 use super::rules::Takes;
+use crate::Reason;
 use crate::limits::Limits;
 use crate::terrain::Id;
 
@@ -78,10 +79,12 @@ impl Field<'_> {
     /// A stage does not wait for a deferred target, unless it has tested nothing without it. The last one does.
     pub(super) fn is_stage_over(&self) -> bool {
         let waits_for_all = self.stage == 0 || self.stage == self.last_stage() || self.started_here() == 0;
+        let skips = self.rollout.spec.skip_unreachable && self.stage > 0;
+        let is_awaited = |id: Id| !skips || self.seats[id].state != State::Deferred(Reason::Offline);
         self.busy == 0
             && !self.has_ready()
             && self.lost_canaries().next().is_none()
-            && !(waits_for_all && self.deferred().next().is_some())
+            && !(waits_for_all && self.deferred().any(is_awaited))
     }
 
     pub(super) fn has_work(&self) -> bool {

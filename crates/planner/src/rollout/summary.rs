@@ -43,7 +43,11 @@ impl Field<'_> {
         let most = self.rules.failures.rounded_down(self.total);
         match self.failed_canary {
             _ if let Some(why) = &self.barred => why.clone(),
-            Some(id) => format!("The canary {} failed", self.terrain.name(id)),
+            Some(id) => {
+                let name = self.terrain.name(id);
+                let is_canary = self.rollout.spec.canaries.iter().any(|it| it == name);
+                format!("The {} {name} failed", if is_canary { "canary" } else { "gateway" })
+            }
             None if self.failures > most => format!("{} failed, and maxFailures allows {most}", self.failed_names()),
             None if self.is_on_ocm => "It was halted, and the cause is gone".into(),
             None => "Too many targets had failed".into(),
@@ -83,6 +87,7 @@ impl Summary<'_> {
         let waiting = self.field.having(State::is_waiting);
         let reasons = Vec::from_iter(waiting.iter().filter(|_| !phase.has_ended()).map(|id| match is_usable {
             true => (*id, self.field.hindrance(*id, limits).reason()),
+            false if matches!(self.note, Note::Objection(Rollout::QUEUED, _)) => (*id, Reason::Blocked),
             false => (*id, Reason::Invalid),
         }));
         status.waiting = BTreeMap::new();
@@ -135,6 +140,7 @@ impl Summary<'_> {
         }
         let deleted = named + status.lost;
         let partly_undone = count(State::Undone { is_partly: true });
+        let failed = field.having(|state| state == State::Failed).into_iter();
         status.counts = Tally {
             total: field.total + deleted,
             working: if has_ended { 0 } else { field.busy },
@@ -146,6 +152,7 @@ impl Summary<'_> {
                 + deleted
                 + if has_ended { waiting + field.busy } else { 0 },
             failed: field.failures,
+            outages: failed.filter(|id| self.work(*id).is_some_and(|work| work.is_outage)).count(),
             rolled_back: count(State::Undone { is_partly: false }) + partly_undone,
             partly_undone,
         };
@@ -205,11 +212,23 @@ impl Summary<'_> {
                 let remedy = if field.has_failed() && field.barred.is_none() { "retry" } else { "resume" };
                 ("Halted", format!("{}; {remedy} or abort. {tally}", field.failure()))
             }
+            (Halted, ..) if counts.outages > 0 => {
+                let advice =
+                    format!("{} reverted in an outage, and `retry --outages` tries only those again", counts.outages);
+                ("Halted", format!("{}; retry, roll back or abort. {advice}. {tally}", field.failure()))
+            }
             (Halted, ..) => ("Halted", format!("{}; retry, roll back or abort. {tally}", field.failure())),
             (_, Note::Objection(reason, message), _) => (reason, message.clone()),
             (_, Note::TurnedBack(cause), _) => ("RollingBack", format!("{cause}; rolling back")),
             (_, _, Some(Reason::Invalid)) => ("InvalidSpec", field.rules.fault.clone().unwrap_or_default()),
             (_, _, Some(Reason::Paused)) => ("Paused", format!("Paused: {tally}")),
+            (_, _, Some(Reason::Preparing)) => {
+                ("PreparingImages", format!("Preparing {}. {tally}", field.terrain.some(&field.unprepared)))
+            }
+            (_, _, Some(Reason::AwaitingCommit)) if field.has_ready() => (
+                "AwaitingCommit",
+                format!("Every reachable node is prepared: run `waveguide rollout commit {name}`. {tally}"),
+            ),
             (_, _, Some(Reason::AwaitingApproval)) => (
                 "AwaitingApproval",
                 format!("The stage {stage} needs approval: run `waveguide rollout approve {name}`. {tally}"),
@@ -226,6 +245,14 @@ impl Summary<'_> {
                     some(field.lost_canaries())
                 ),
             ),
+            _ if field.rollout.spec.standing
+                && !status.undoing
+                && field.stage == field.last_stage()
+                && field.busy == 0
+                && !field.has_ready() =>
+            {
+                ("Standing", format!("It stands by for further nodes; abort ends it. {tally}"))
+            }
             _ if field.total == 0 && !status.undoing => {
                 ("NoTargets", "No target is selected any more; abort ends the wait".into())
             }
@@ -265,7 +292,7 @@ impl Summary<'_> {
             tell("Halted", message, None);
         }
         let was = Condition::find(&old.conditions, "Progressing").map(|it| (it.reason.as_str(), &old.stage));
-        if headline == "AwaitingApproval" && was != Some((headline, &new.stage)) {
+        if ["AwaitingApproval", "AwaitingCommit"].contains(&headline) && was != Some((headline, &new.stage)) {
             tell("ApprovalNeeded", message, None);
         }
         match rollout.phase() {

@@ -71,7 +71,8 @@ impl Store {
             let (at, mut cluster) = (Key::global(name), ManagedCluster::at(&Key::global(name)));
             (cluster.metadata.labels, cluster.metadata.annotations) =
                 (Some(site.labels.clone()), Some(site.annotations.clone()));
-            let spec = Orders { stamp: Stamp { epoch: 1, sequence: 0 }, policies: policies.clone(), grant: None };
+            let spec =
+                Orders { stamp: Stamp { epoch: 1, sequence: 0 }, policies: policies.clone(), grant: None, node: None };
             store.estate.assignments.insert(at.clone(), Arc::new(Assignment { spec, ..Assignment::at(&at) }));
             store.clusters.insert(at, Arc::new(cluster));
             store.bound.insert(name.clone(), policies.clone());

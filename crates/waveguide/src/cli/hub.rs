@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::Args;
 
 use super::values::{address, at_least, label, url};
-use super::{Building, Logging, Output};
+use super::{Building, Library, Logging, Output};
 
 #[derive(Args)]
 pub struct Hub {
@@ -42,6 +42,8 @@ pub struct Hub {
     pub building: Building,
     #[command(flatten)]
     pub logging: Logging,
+    #[command(flatten)]
+    pub library: Library,
 }
 
 #[derive(Args)]

@@ -2,7 +2,10 @@
 
 mod gitops;
 mod hub;
+mod images;
+mod nodes;
 mod rollouts;
+pub mod tg;
 mod values;
 
 use std::net::SocketAddr;
@@ -16,10 +19,12 @@ use waveguide_api::time::parse_duration;
 
 pub use gitops::*;
 pub use hub::*;
+pub use images::*;
+pub use nodes::*;
 pub use rollouts::*;
 use values::{address, at_least, label, role, url};
 
-/// Shows the drift in a fleet of Kubernetes clusters, and fixes it within its routes, budgets and windows.
+/// Shows the drift in a fleet of Kubernetes clusters and Linux nodes, and fixes it within its routes, budgets and windows.
 ///
 /// Exit status: 0 yes, 1 a valid "no" (drift, a failed rollout), 2 bad input or an error.
 #[derive(Parser)]
@@ -63,6 +68,15 @@ pub enum Command {
     /// Run an agent
     #[command(subcommand)]
     Agent(Agent),
+    /// Keep the library of nodes' images, and sign them
+    #[command(subcommand)]
+    Image(Image),
+    /// Approve a node, or let it try an image again
+    #[command(subcommand)]
+    Node(Node),
+    /// Terragraph's commands. They also run if this program is called tg
+    #[command(subcommand)]
+    Tg(tg::Tg),
     /// Run simulated clusters against a hub
     Sim(Sim),
     /// Print what a kustomization or a generator builds, with no hub
@@ -77,7 +91,7 @@ pub enum Command {
     Describe(Describe),
     /// Delete objects. Deleting a cluster revokes its agent
     Delete(Delete),
-    /// Sum up clusters, policies and rollouts
+    /// Sum up clusters, nodes, policies and rollouts
     Status {
         /// Only the policies and rollouts of this namespace
         #[arg(short, long, value_parser = label)]
@@ -152,11 +166,11 @@ pub enum Token {
 
 #[derive(Args)]
 pub struct NewToken {
-    /// How many clusters may join with it [default: any number, or 1 with --name]
+    /// How many targets may join with it [default: any number, or 1 with --name]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub uses: Option<u32>,
-    /// How long it works
-    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = at_least::<1>)]
+    /// How long it works; with --nodes, 3650d
+    #[arg(long, value_name = "TIME", default_value = "24h", default_value_if("nodes", "true", "3650d"), value_parser = at_least::<1>)]
     pub ttl: Duration,
     /// The only name that may join with it
     #[arg(long, value_name = "TARGET", value_parser = label)]
@@ -167,6 +181,9 @@ pub struct NewToken {
     /// What joins with it is a new site: its policies that have a wave are enforced at once
     #[arg(long)]
     pub ztp: bool,
+    /// For an image that enrols a whole network: only nodes join with it, each by its MAC address
+    #[arg(long, conflicts_with_all = ["name", "ztp"])]
+    pub nodes: bool,
     #[command(flatten)]
     pub output: Output,
 }
@@ -200,12 +217,31 @@ pub enum Credential {
 pub enum Agent {
     /// Evaluate policies on a Kubernetes cluster
     Cluster(ClusterAgent),
+    /// Keep a Linux machine's two slots. `agent node check` tests its set-up
+    Node(NodeAgent),
+    /// On a node: show its slots, its trial and its link, with no hub
+    Status {
+        #[command(flatten)]
+        state: StateDir,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// On a node: keep the image that is on trial, with no hub
+    Confirm(StateDir),
+    /// On a node: reboot into the image that ran before, with no hub
+    Revert {
+        #[command(flatten)]
+        state: StateDir,
+        /// Shown on the hub
+        #[arg(long, default_value = "", hide_default_value = true)]
+        reason: String,
+    },
     /// Print the objects that install a cluster's agent, with a new token
     Manifest(Manifest),
     /// On the target: keep every rollout from changing it or cutting it off
     Hold {
         /// The agent's state folder
-        #[arg(long, value_name = "DIR")]
+        #[arg(long, value_name = "DIR", default_value = NODE_STATE_DIR, env = "WAVEGUIDE_STATE_DIR")]
         state_dir: PathBuf,
         /// Shown on the hub
         #[arg(long, default_value = "", hide_default_value = true)]
@@ -214,7 +250,7 @@ pub enum Agent {
     /// On the target: lift that hold
     Release {
         /// The agent's state folder
-        #[arg(long, value_name = "DIR")]
+        #[arg(long, value_name = "DIR", default_value = NODE_STATE_DIR, env = "WAVEGUIDE_STATE_DIR")]
         state_dir: PathBuf,
     },
 }

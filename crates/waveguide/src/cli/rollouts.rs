@@ -53,7 +53,15 @@ pub enum Rollout {
         now: bool,
     },
     /// Try the failed targets again, and carry on after a halt
-    Retry(Named),
+    Retry {
+        #[command(flatten)]
+        rollout: Named,
+        /// Only the nodes that reverted while the hub, or their way to it, was away
+        #[arg(long)]
+        outages: bool,
+    },
+    /// Let prepared nodes reboot, in a rollout with `images.approval: Manual`
+    Commit(Named),
     /// End it now, and leave every target as it is
     Abort(Named),
     /// Restore what it changed, within the same limits

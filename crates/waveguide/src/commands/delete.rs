@@ -3,12 +3,14 @@
 use anyhow::{Result, anyhow, ensure};
 use http::Method;
 use serde_json::{Value, json};
+use waveguide_api::kinds::Kind;
+use waveguide_api::resources::{Image, Rollout};
 use waveguide_api::validate::Problems;
-use waveguide_api::{Key, names};
+use waveguide_api::{Key, Object, names};
 use waveguide_hub::rest;
 
 use super::pick::{self, Wanted};
-use crate::cli::Delete;
+use crate::cli::{Delete, Output};
 use crate::connect::Hub;
 use crate::files::{self, Findings};
 use crate::output;
@@ -29,6 +31,22 @@ pub async fn run(hub: &Hub, flags: Delete) -> Result<()> {
         }
         doomed.extend(found.iter().map(|object| (wanted.kind, pick::key_of(object))));
     }
+    remove(hub, doomed, &flags.output).await
+}
+
+pub async fn remove(hub: &Hub, doomed: Vec<(&'static Kind, Key)>, format: &Output) -> Result<()> {
+    if doomed.iter().any(|(kind, _)| kind.is::<Image>()) {
+        let mut rollouts = hub.all::<Rollout>().await?;
+        rollouts.retain(|rollout| !doomed.iter().any(|(kind, key)| kind.is::<Rollout>() && *key == rollout.key()));
+        for (_, Key { name, .. }) in doomed.iter().filter(|(kind, _)| kind.is::<Image>()) {
+            let users = Vec::from_iter(rollouts.iter().filter(|it| it.uses_image(name)).map(|it| it.key().to_string()));
+            ensure!(
+                users.is_empty(),
+                "the Image {name} is in use by {}; let that end, or abort it. Nothing was deleted",
+                output::some(&users)
+            );
+        }
+    }
     let mut items = Vec::new();
     for (kind, key) in doomed {
         let path = kind.path(&key.namespace, &key.name);
@@ -42,12 +60,12 @@ pub async fn run(hub: &Hub, flags: Delete) -> Result<()> {
             }
             tokio::time::sleep(std::time::Duration::from_millis(100)).await;
         }
-        if !flags.output.is_json() {
+        if !format.is_json() {
             say!("{}/{} {result}", kind.singular(), key.name);
         }
         items.push(json!({"kind": kind.kind, "namespace": key.namespace, "name": key.name, "result": result}));
     }
-    if flags.output.is_json() {
+    if format.is_json() {
         output::json(&json!({"items": items}));
     }
     Ok(())

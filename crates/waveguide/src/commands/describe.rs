@@ -24,6 +24,12 @@ pub async fn run(hub: &Hub, flags: Describe) -> Result<()> {
             ManagedCluster::KIND => {
                 View::load(hub, Some(&Vec::from_iter(found.iter().map(|it| pick::key_of(it).name)))).await?
             }
+            ManagedNode::KIND if !hub.info.is_ocm() => {
+                let names = Vec::from_iter(found.iter().map(|it| pick::key_of(it).name));
+                let mut view = View::default();
+                view.reports = crate::view::load(hub, Some(&names)).await?;
+                view
+            }
             Policy::KIND => View::load(hub, None).await?,
             _ => View::default(),
         };
@@ -34,11 +40,16 @@ pub async fn run(hub: &Hub, flags: Describe) -> Result<()> {
             let key = pick::key_of(&object);
             tidy(kind, &mut object);
             let (verdicts, events) = (verdicts(&view, kind, &key), events(hub, kind, &key, &object).await?);
+            let node =
+                view.reports.get(&key).and_then(|it| it.observed.node.as_ref()).filter(|_| kind.is::<ManagedNode>());
             if !flags.output.is_json() {
                 (!items.is_empty()).then(|| say!("---"));
                 print(&object, &verdicts, &events);
+                node.into_iter().for_each(|node| crate::slots::print(node, true));
             }
-            items.push(json!({"object": object, "verdicts": verdicts, "events": events}));
+            let mut item = json!({"object": object, "verdicts": verdicts, "events": events});
+            node.into_iter().for_each(|node| item["node"] = json!(node));
+            items.push(item);
         }
     }
     if flags.output.is_json() {

@@ -57,7 +57,24 @@ pub async fn run(server: &Server, flags: Plan) -> Result<bool> {
     // Freeing a large fleet object by object takes seconds.
     std::mem::forget(draft.view);
     std::mem::forget(sources);
-    Ok(forecast.left_out.values().all(|cause| ![Reason::Impossible, Reason::InvalidLimit].contains(&cause.wait.reason)))
+    Ok(is_feasible(&forecast))
+}
+
+/// For a rollout that is not stored.
+pub async fn of_draft(hub: &Hub, mut rollout: Rollout) -> Result<bool> {
+    let (mut view, key, start) = (View::whole(hub).await?, rollout.key(), Time::now());
+    rollout.metadata.uid = Some(format!("planned {key}"));
+    view.estate.rollouts.insert(key.clone(), Arc::new(rollout));
+    let mut draft =
+        Draft { view, has_hub: true, sources: BTreeMap::new(), findings: Findings::default(), warnings: Vec::new() };
+    let mut forecast = draft.forecast(Rollout::KIND, &key, start)?;
+    forecast.warnings.splice(0..0, draft.warnings);
+    crate::forecast::print(&format!("{} {key}", Rollout::KIND), &forecast, start, true, false);
+    Ok(is_feasible(&forecast))
+}
+
+fn is_feasible(forecast: &Forecast) -> bool {
+    forecast.left_out.values().all(|cause| ![Reason::Impossible, Reason::InvalidLimit].contains(&cause.wait.reason))
 }
 
 /// A hub that was asked for must answer. One that is only found may be away, or be no hub.
@@ -174,16 +191,21 @@ impl<'a> Draft<'a> {
 
     /// A step whose policy the hub does not have as the files do is taken to be needed everywhere.
     fn pin(&mut self, rollout: &mut Rollout, kind: &'static str) {
-        let (mut pinned, objections) = rollout::pin(rollout, &self.view.world());
-        for (index, PinnedStep { step, policy }) in pinned.iter_mut().enumerate() {
+        let (mut pinned, objections) = rollout::pin_all(rollout, &self.view.scene());
+        for (index, PinnedStep { step, policy, .. }) in pinned.iter_mut().enumerate() {
             let name = step.policy.rsplit('/').next().unwrap_or_default();
             let (path, is_in_files) = (
                 format!("spec.steps[{index}]"),
                 self.sources.keys().any(|(kind, key)| *kind == Policy::KIND && key.name == name),
             );
             let message = match objections.iter().find(|it| it.path.starts_with(&path)) {
-                _ if !step.image.is_empty() => {
-                    format!("the Image {} is not known, and only a plan takes image steps yet", step.image)
+                Some(objection) if !step.image.is_empty() => {
+                    let why = if self.has_hub {
+                        objection.message.clone()
+                    } else {
+                        format!("the Image {} is not known", step.image)
+                    };
+                    format!("{why}, so every node counts as needing it")
                 }
                 _ if step.cluster_version.is_some() => {
                     "only a plan takes clusterVersion steps yet, and it counts one hop".into()

@@ -61,7 +61,10 @@ pub async fn run(hub: &Hub, command: cli::Rollout) -> Result<bool> {
         cli::Rollout::Status { rollout, watch, timeout } => return status(hub, &rollout, watch, timeout).await,
         cli::Rollout::Pause(named) => (named, Command::Pause),
         cli::Rollout::Resume(named) => (named, Command::Resume),
-        cli::Rollout::Retry(named) => (named, Command::Retry),
+        cli::Rollout::Retry { rollout, outages } => {
+            (rollout, if outages { Command::RetryOutages } else { Command::Retry })
+        }
+        cli::Rollout::Commit(named) => (named, Command::Commit),
         cli::Rollout::Abort(named) => (named, Command::Abort),
         cli::Rollout::Rollback { rollout, emergency } => {
             (rollout, if emergency { Command::Emergency } else { Command::Rollback })
@@ -131,6 +134,8 @@ pub async fn tell(hub: &Hub, rollout: Rollout, command: Command, format: &Output
     annotate(hub, &rollout, &command, status, patch).await?;
     let has_acted = |new: &Rollout| match &command {
         Command::Retry => new.status.retries > status.retries,
+        Command::RetryOutages => new.status.outage_retries > status.outage_retries,
+        Command::Commit => new.headline().is_none_or(|it| it.reason != "AwaitingCommit"),
         Command::Resume => new.status.resumes > status.resumes,
         Command::Abort => new.phase().has_ended(),
         Command::Rollback | Command::Emergency => new.status.undoing && new.phase() != Aborted,
@@ -167,6 +172,13 @@ async fn vetted(hub: &Hub, rollout: &Rollout, command: Command) -> Result<Comman
                 "no target of {key} has failed"
             );
         }
+        Command::RetryOutages => {
+            ensure!(!matches!(phase, Aborted | Complete), "{key} has ended as {phase}; create a new Rollout");
+            ensure!(
+                status.counts.outages > 0,
+                "no node of {key} has reverted in an outage; `retry` tries every failed one"
+            );
+        }
         Command::Rollback | Command::Emergency => {
             ensure!(
                 !hub.info.is_ocm(),
@@ -176,6 +188,9 @@ async fn vetted(hub: &Hub, rollout: &Rollout, command: Command) -> Result<Comman
             ensure!(phase != RolledBack, "{key} is rolled back already; `retry` tries again what could not be undone");
         }
         _ if phase.has_ended() => bail!("{key} has ended as {phase}, which is final; create a new Rollout"),
+        Command::Commit => {
+            ensure!(rollout.awaits_commit(), "{key} waits for no commit; only `images.approval: Manual` does, once")
+        }
         Command::Resume if phase == Halted => {
             let most = rollout
                 .spec
@@ -241,6 +256,8 @@ fn confirm(key: &Key, command: &Command, format: &Output) {
         ),
         Command::Resume => ("resume", "carries on".into()),
         Command::Retry => ("retry", "tries its failed targets again".into()),
+        Command::RetryOutages => ("retry", "tries again the nodes that reverted in an outage".into()),
+        Command::Commit => ("commit", "may reboot its nodes, within its routes, budgets and windows".into()),
         Command::Abort => ("abort", "is aborted; what it changed stays as it is".into()),
         Command::Rollback => ("rollback", "is rolling back, within its routes, budgets and windows".into()),
         Command::Emergency => {

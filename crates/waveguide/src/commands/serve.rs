@@ -17,7 +17,7 @@ use waveguide_api::resources::{ClusterInstance, ManagedCluster};
 use waveguide_api::token::Token;
 use waveguide_api::validate::admit;
 use waveguide_api::{Object, names};
-use waveguide_hub::{Backend, Hub, OcmOptions};
+use waveguide_hub::{Backend, Hub, LibraryOptions, OcmOptions};
 use waveguide_policy::MemoryCluster;
 use waveguide_sim::Simulated;
 
@@ -28,7 +28,7 @@ use crate::files::{self, Findings};
 /// Sets up logs and limits, and gives a token that SIGINT and SIGTERM cancel.
 pub fn begin(logging: &Logging, levels: &str) -> Result<CancellationToken> {
     let filter = EnvFilter::try_from_env("WAVEGUIDE_LOG").unwrap_or_else(|_| {
-        EnvFilter::new(format!("{levels},kube_client=off,kube_runtime=off,rusqlite_migration=warn"))
+        EnvFilter::new(format!("{levels},kube_client=off,kube_runtime=off,rusqlite_migration=warn,librqbit=error"))
     });
     let is_terminal = std::io::stderr().is_terminal();
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(is_terminal);
@@ -79,8 +79,16 @@ async fn start_hub(server: &Server, flags: cli::Hub, stop: CancellationToken) ->
         anyhow::bail!("--source-crs: {} is no folder", folder.display());
     }
     let listen = listen.unwrap_or(([127, 0, 0, 1], 7443).into());
-    Hub::start(waveguide_hub::Options { backend, listen, advertise, certificate_lifetime, min_epoch, source_crs }, stop)
-        .await
+    let library = LibraryOptions {
+        folder: flags.library.image_dir,
+        max_image_bytes: flags.library.max_image_size,
+        reserve: flags.library.image_reserve,
+        rate: flags.library.image_rate,
+        downloads: flags.library.image_downloads.into(),
+        torrent_ports: (!flags.library.no_bittorrent).then_some((flags.library.tracker_port, flags.library.seed_port)),
+    };
+    let options = waveguide_hub::Options { backend, listen, advertise, certificate_lifetime, min_epoch, source_crs };
+    Hub::start_with(options, library, stop).await
 }
 
 /// For a pod's probes. The agent is ready while a hub has welcomed it.
@@ -98,7 +106,7 @@ async fn serve_health(address: SocketAddr, is_connected: Arc<AtomicBool>) -> Res
 }
 
 impl cli::Neighbours {
-    fn command(self) -> Option<waveguide_agent::NeighboursCommand> {
+    pub fn command(self) -> Option<waveguide_agent::NeighboursCommand> {
         Some(waveguide_agent::NeighboursCommand {
             command: self.neighbours_command?,
             interval: self.neighbours_interval,
@@ -106,7 +114,7 @@ impl cli::Neighbours {
     }
 }
 
-fn token(text: &str) -> Result<Token> {
+pub fn token(text: &str) -> Result<Token> {
     Token::decode(text).map_err(|why| anyhow!("--join: {why}"))
 }
 

@@ -70,6 +70,14 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
         clusters.push(json!({"name": name, "availability": availability, "compliance": compliance}));
     }
 
+    let (mut nodes, mut node_groups) = (Vec::new(), BTreeMap::<_, Vec<&str>>::new());
+    for name in view.estate.nodes.keys().map(|key| key.name.as_str()) {
+        let (availability, node) = (view.availability(name).0, view.world().node(name));
+        let (version, upgrade) = node.map(|it| (it.running.version.clone(), self::upgrade(it))).unwrap_or_default();
+        nodes.push(json!({"name": name, "availability": availability, "version": version, "upgrade": upgrade}));
+        node_groups.entry([availability.into(), version, upgrade]).or_default().push(name);
+    }
+
     let counts_of = |policy: &Policy| counts.get(&policy.key().to_string()).cloned().unwrap_or_default();
     if format.is_json() {
         let policies = Vec::from_iter(policies.iter().map(|policy| {
@@ -81,17 +89,21 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
             })
         }));
         output::json(
-            &json!({"clusters": clusters, "policies": policies, "rollouts": rollouts, "warnings": warnings, "sources": Vec::from_iter(sources.values().map(|it| sync::summary(it)))}),
+            &json!({"clusters": clusters, "nodes": nodes, "policies": policies, "rollouts": rollouts, "warnings": warnings, "sources": Vec::from_iter(sources.values().map(|it| sync::summary(it)))}),
         );
         return Ok(());
     }
-    if clusters.is_empty() && !hub.info.is_ocm() {
+    if clusters.is_empty() && nodes.is_empty() && !hub.info.is_ocm() {
         say!("No cluster has joined. `waveguide token create` makes a token for an agent.");
     }
     output::table(
         &["clusters", "state", "names"],
         groups.iter().map(|(state, names)| vec![names.len().to_string(), state.clone(), some(names)]),
     );
+    (!clusters.is_empty() && !nodes.is_empty()).then(|| say!(""));
+    let row =
+        |(state, names): (&[String; 3], &Vec<&str>)| [&[names.len().to_string()], &state[..], &[some(names)]].concat();
+    output::table(&["nodes", "state", "version", "upgrade", "names"], node_groups.iter().map(row));
     (!policies.is_empty()).then(|| say!(""));
     output::table(
         &["policy", "action", "state", "compliant", "drifted", "pending", "unknown"],
@@ -113,6 +125,15 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
     (!warnings.is_empty()).then(|| say!(""));
     warnings.iter().for_each(|warning| say!("warning: {warning}"));
     Ok(())
+}
+
+/// In a word.
+fn upgrade(node: &NodeReport) -> String {
+    match node.trial {
+        Some(state) => state.to_string(),
+        None if node.status == UpgradeStatus::None && node.revert.is_some() => CommitState::Reverted.to_string(),
+        None => node.status.to_string(),
+    }
 }
 
 /// The sites whose first contact waits, or leaves a policy out.

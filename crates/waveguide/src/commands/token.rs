@@ -32,6 +32,7 @@ pub async fn run(hub: &Hub, flags: NewToken) -> Result<()> {
         name: flags.name.unwrap_or_default(),
         replace: flags.replace,
         ztp: flags.ztp,
+        by_mac: flags.nodes,
         ..Default::default()
     };
     let token = issue(hub, spec).await?;

@@ -44,6 +44,11 @@ fn lines(members: &BTreeMap<String, Member>) -> Vec<String> {
     lines.chain(more).collect()
 }
 
+/// Waiting for another rollout is no fault.
+fn is_invalid(rollout: &Rollout) -> bool {
+    rollout.objection().is_some_and(|it| it.reason != Rollout::QUEUED)
+}
+
 /// Says whether the rollout is sound so far. A rollback that an operator asked for is, once it has undone everything.
 pub async fn show(hub: &Hub, key: &Key, format: &Output) -> Result<bool> {
     let rollout: Rollout = hub.need(key).await?;
@@ -79,11 +84,12 @@ pub async fn show(hub: &Hub, key: &Key, format: &Output) -> Result<bool> {
     Ok(match rollout.phase() {
         RolloutPhase::RolledBack => summary.reason == "RolledBack" && rollout.is_told(steer::ROLLBACK),
         RolloutPhase::Halted | RolloutPhase::Failed | RolloutPhase::Aborted => false,
-        _ => rollout.objection().is_none(),
+        _ => !is_invalid(&rollout),
     })
 }
 
-/// Prints each change until the rollout ends, halts or stays invalid. It outlasts a restart of the hub.
+/// Prints each change until the rollout ends, halts, stays invalid, stands by or awaits its commit. It outlasts a
+/// restart of the hub.
 pub async fn follow(hub: &Hub, key: &Key, quiet: bool) -> Result<()> {
     let (began, mut valid_at, mut busy_at) = (Instant::now(), Instant::now(), Instant::now());
     let (mut last, mut told) = (String::new(), Vec::new());
@@ -95,10 +101,15 @@ pub async fn follow(hub: &Hub, key: &Key, quiet: bool) -> Result<()> {
             print(&line);
             (last, busy_at) = (line, Instant::now());
         }
-        if rollout.objection().is_none() {
+        if !is_invalid(&rollout) {
             valid_at = Instant::now();
         }
-        if rollout.phase().has_ended() || rollout.phase() == RolloutPhase::Halted || valid_at.elapsed() > INVALID_FOR {
+        let rests = rollout.headline().is_some_and(|it| ["AwaitingCommit", "Standing"].contains(&it.reason.as_str()));
+        if rollout.phase().has_ended()
+            || rollout.phase() == RolloutPhase::Halted
+            || rests
+            || valid_at.elapsed() > INVALID_FOR
+        {
             return Ok(());
         } else if !quiet && busy_at.elapsed() > LULL {
             // The messages count down, so each target is told of once for each state.

@@ -64,7 +64,7 @@ pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
         };
         output::json(&json!({
             "name": name, "availability": availability, "message": connection, "readOnly": observed.read_only,
-            "remarks": remarks, "firstContact": contact, "policies": judgements, "terminating": terminating, "rollouts": Vec::from_iter(rollouts.iter().map(entry)),
+            "node": observed.node, "remarks": remarks, "firstContact": contact, "policies": judgements, "terminating": terminating, "rollouts": Vec::from_iter(rollouts.iter().map(entry)),
             "grant": grant.map(|(grant, rollout)| json!({"rollout": rollout.to_string(), "state": grant.state, "deadline": grant.deadline})),
         }));
         return Ok(());
@@ -75,7 +75,12 @@ pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
     }
     contact.iter().for_each(|wait| say!("Its first contact has not begun: {}: {}.", wait.reason, wait.message));
     remarks.iter().for_each(|remark| say!("{remark}"));
-    say!("\nPolicies:{}", if judgements.is_empty() { " none is placed on it" } else { "" });
+    if let Some(node) = &observed.node {
+        say!("");
+        crate::slots::print(node, false);
+    } else if view.clusters.contains_key(&key) {
+        say!("\nPolicies:{}", if judgements.is_empty() { " none is placed on it" } else { "" });
+    }
     for judged in &judgements {
         let action = judged.action.map(|action| format!(" ({action})")).unwrap_or_default();
         say!("  {}{action}: {}", judged.policy, verdict(judged.compliant));

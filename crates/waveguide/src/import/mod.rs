@@ -1,6 +1,6 @@
 //! Turns other tools' topology files into ManagedNodes and Topology objects.
 
-mod names;
+pub mod names;
 mod netjson;
 mod terragraph;
 

@@ -6,7 +6,7 @@ use waveguide_api::{clip, digest};
 
 const MAX_BYTES: usize = 63;
 
-fn slug(text: &str) -> String {
+pub fn slug(text: &str) -> String {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     Vec::from_iter(words).join("-").to_ascii_lowercase()
 }

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
+use waveguide_api::resources::MAC_ADDRESS;
 use waveguide_api::validate::Problems;
 
 use super::{Network, Node, flag, items, text};
 
 const NODE_TYPE: &str = "waveguide.dev/node-type";
-const MAC_ADDRESS: &str = "waveguide.dev/mac-address";
 /// Terragraph's own limit is 4. Each pair on a site is a link.
 const MAX_ON_A_SITE: usize = 64;
 

@@ -48,7 +48,7 @@ impl Judgement<'_> {
     }
 }
 
-async fn load<T: Object>(hub: &Hub, names: Option<&[String]>) -> Result<Objects<T>> {
+pub async fn load<T: Object>(hub: &Hub, names: Option<&[String]>) -> Result<Objects<T>> {
     let objects = match names.filter(|names| names.len() <= FEW) {
         None => hub.all::<T>().await?,
         Some(names) => {
@@ -89,7 +89,8 @@ impl View {
             return ocm::view(hub, estate, targets.unwrap_or_default()).await;
         }
         let mut view = Self::load(hub, targets.filter(|_| !estate.has_limits() && estate.rollouts.is_empty())).await?;
-        view.estate = Estate { assignments: view.estate.assignments, ..estate };
+        let images = if estate.nodes.is_empty() { Objects::new() } else { newer(hub).await? };
+        view.estate = Estate { assignments: view.estate.assignments, images, ..estate };
         Ok(view)
     }
 
@@ -173,6 +174,10 @@ impl View {
             (Presence::Offline, _) if self.estate.ocm.is_some() => {
                 ("Unreachable", format!("the OCM hub reports it as not available{since}"))
             }
+            _ if self.estate.nodes.get(&Key::global(cluster)).is_some_and(|it| !it.is_approved()) => (
+                "AwaitingApproval",
+                format!("its MAC address is unknown; `waveguide node approve {cluster}` lets it in"),
+            ),
             (Presence::Live, _) => ("Available", format!("its agent is connected{since}")),
             (Presence::Unknown, _) => ("Unknown", "its agent has not reached a running hub yet".into()),
             (Presence::NeverJoined | Presence::Deleted, _) => {

@@ -1,0 +1,113 @@
+//! The node agent. It prepares the spare slot and begins a trial; a watchdog outside it makes every switch of slots.
+
+pub mod by_hand;
+pub mod check;
+mod commit;
+mod fetch;
+mod flash;
+mod health;
+mod live;
+mod prepare;
+mod record;
+mod runtime;
+mod settings;
+mod shell;
+mod slots;
+mod trial;
+mod vet;
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use tokio::sync::watch;
+use waveguide_api::names;
+
+use crate::clock::HubClock;
+use crate::link::{Link, NodeLink};
+use crate::state::Folder;
+use crate::{Options, local};
+use live::{Live, Notice};
+use record::Record;
+use runtime::{Runtime, Wires};
+use settings::Settings;
+use trial::Trial;
+
+/// Those that the hardware came with, and only if there are none, those that were made up for it.
+pub fn mac_addresses() -> Vec<String> {
+    let interfaces = std::fs::read_dir("/sys/class/net").into_iter().flatten().flatten().filter_map(|entry| {
+        let read = |name: &str| std::fs::read_to_string(entry.path().join(name)).unwrap_or_default();
+        let address = names::mac_address(&read("address")).ok().filter(|it| it != "00:00:00:00:00:00")?;
+        Some((
+            !entry.path().join("device").exists(),
+            read("addr_assign_type").trim() != "0",
+            entry.file_name(),
+            address,
+        ))
+    });
+    let all = std::collections::BTreeSet::from_iter(interfaces);
+    let has_hardware = all.first().is_some_and(|(is_virtual, ..)| !is_virtual);
+    all.into_iter().filter(|(is_virtual, ..)| !is_virtual || !has_hardware).map(|(.., address)| address).collect()
+}
+
+/// Runs until the hub refuses the agent for good. Dropping it at any point is safe.
+pub async fn run(options: Options, settings: &Path, mac_addresses: Vec<String>) -> Result<()> {
+    let settings = &Settings::read(settings)?;
+    let state_dir = &std::path::absolute(options.state_dir.as_ref().context("a node needs a state folder")?)?;
+    let (folder, shared) = (&Folder::open(Some(state_dir))?, &NodeLink { mac_addresses, ..NodeLink::default() });
+    let notice = &Notice::open(state_dir);
+    // A node may wait long for its approval, and neither a trial nor a boot loader waits with it.
+    match Trial::find(state_dir)? {
+        Some(trial) if trial.has_asked_to_reboot() => trial.ensure_watchdog()?,
+        Some(_) => {}
+        None => _ = runtime::settle(settings, state_dir).await?,
+    }
+    let mut link = Link::new(&options, folder, Some(shared))?;
+    loop {
+        let tell = async {
+            loop {
+                notice.post(Live { error: shared.error.lock().clone(), ..Live::default() });
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            joined = link.enrol() => joined?,
+            () = tell => {}
+        }
+        let (progress, record, name) = (link.saved_state()?, folder.load::<Record>()?, link.name().to_owned());
+        let clock = &HubClock::resume(progress.clock);
+        let ((inbox, received), (observed, outbox)) = (watch::channel(progress.inbox.clone()), watch::channel(None));
+        let ((sensed, local), (examined, health)) =
+            (watch::channel(local::look(&options, &name).await), watch::channel(None));
+        let runtime = Runtime {
+            fetcher: fetch::Fetcher {
+                folder: state_dir.join("downloads"),
+                link: shared,
+                is_connected: &options.is_connected,
+                progress: Default::default(),
+                settings,
+            },
+            stored: record.clone(),
+            boot: String::new(),
+            booted: Default::default(),
+            job: Default::default(),
+            awaited: None,
+            changed_at: Instant::now(),
+            outage_at: Instant::now() + settings.trial / 2,
+            folder,
+            state_dir,
+            settings,
+            clock,
+            health,
+            progress,
+            record,
+        };
+        tokio::select! {
+            result = local::follow(&options, &name, &sensed) => return result,
+            () = health::follow(settings, state_dir, clock, examined) => {}
+            result = runtime.run(Wires { received, local, observed, notice }) => return result,
+            revoked = link.serve(clock, inbox, outbox) => revoked?,
+        }
+    }
+}

@@ -1,0 +1,197 @@
+#!/bin/sh
+# Waveguide's watchdog. Run it at every boot; it ends at once unless an image is on trial.
+#
+# It makes every switch of slots, so that none depends on the agent or on any program of the new image but a shell.
+# Its memory is the symbolic links in trial/, as making one is atomic and fails if it exists:
+#   on.BOOT      old or new: the slot that this boot runs
+#   since.BOOT   the uptime at which this boot was first seen
+#   asked        the uptime at which the reboot into the new slot was asked for
+#   accepted     that reboot command has succeeded
+#   waiting      from the agent: its process id, then the cause that a revert would have
+#   verdict      Keep, or the cause of a revert, or Failed. Whoever makes it first decides
+#   kept, undone the verdict is carried out
+# Any number of watchdogs may run, and any may be killed.
+
+cd "$(dirname "$0")/trial" 2>/dev/null || exit 0
+# shellcheck source=/dev/null
+. ./settings
+: "${OLD:?}" "${NEW:?}" "${FIRST_BOOT:?}" "${BOOT_ID_FILE:?}" "${TRIAL:?}" "${REBOOT_TIMEOUT:?}" "${RETRIES:?}"
+: "${BOOTED:?}" "${TRY:?}" "${KEEP:?}" "${FALL:?}" "${REBOOT:?}" "${LOG:?}" "${HEALTH?}"
+trap '' HUP
+trap 'rm -f "output.$$"' EXIT
+
+# A boot loader may try a slot three times by itself. Beyond this, going back does not work and would only loop.
+MAX_STARTS=5
+
+now() {
+    read -r uptime _ </proc/uptime
+    echo "${uptime%.*}"
+}
+
+nap() { sleep "$1" 2>/dev/null || sleep 1; }
+
+say() { echo "$(date -u +%H:%M:%S) $*" 2>/dev/null >>watchdog.log; }
+
+# Makes a link unless it exists, and prints what it says. A disk that takes nothing must not stop a revert.
+mark() {
+    ln -s "$2" "$1" 2>/dev/null
+    readlink "$1" || echo "$2"
+}
+
+starts() {
+    count=0
+    for link in on.*; do
+        if [ "$(readlink "$link")" = new ]; then count=$((count + 1)); fi
+    done
+    echo "$count"
+}
+
+# run SECONDS SLOT COMMAND. What it prints is then in the file $out.
+run() {
+    for out in "output.$$" /dev/null; do echo 2>/dev/null >"$out" && break; done
+    (cd / && WAVEGUIDE_SLOT=$2 WAVEGUIDE_NEW_SLOT=$NEW exec sh -c "$3") </dev/null >"$out" 2>&1 &
+    job=$! end=$(($(now) + $1))
+    while kill -0 "$job" 2>/dev/null; do
+        if [ "$(now)" -gt "$end" ]; then
+            kill -9 "$job"
+            echo "no answer within $1s" >>"$out"
+            return 124
+        fi
+        nap 0.1
+    done
+    wait "$job"
+}
+
+printed() { tail -c 300 "$out" | tr '\n' ' '; }
+
+boot_id() { tr -cd A-Za-z0-9 2>/dev/null <"$BOOT_ID_FILE" | cut -c1-64; }
+
+# Notes which boot this is, and its slot. Either may be unknown for a while, and the timer runs all the same.
+arrive() {
+    id=$(boot_id)
+    if [ -n "$id" ] && [ "$id" != "$boot" ]; then
+        boot=$id side='' fell='' logged=''
+        since=$(mark "since.$boot" "$(now)")
+    fi
+    if [ -z "$boot" ] || [ -n "$side" ] || side=$(readlink "on.$boot"); then return; fi
+    run 10 '' "$BOOTED" || return
+    case $(tail -n 1 "$out" | tr -d ' \r') in
+    "$NEW") side=$(mark "on.$boot" new) ;;
+    "$OLD") side=$(mark "on.$boot" old) ;;
+    esac
+}
+
+fail() { say "$(mark verdict "Failed $1")"; }
+
+# In the boot that began the trial.
+leave() {
+    if [ -L verdict ]; then
+        come_back
+        # A restart that kept the boot id may have started the new image all the same.
+        if [ -L accepted ]; then run 60 "$OLD" "$REBOOT"; fi
+    elif asked=$(readlink asked); then
+        [ $(($(now) - asked)) -le "$REBOOT_TIMEOUT" ] ||
+            fail "it had not rebooted after ${REBOOT_TIMEOUT}s: $BOOT_ID_FILE is unchanged"
+    elif ! run 60 "$NEW" "$TRY"; then
+        tries=$((tries + 1))
+        [ "$tries" -le "$RETRIES" ] || fail "the slot $NEW cannot be chosen: $(printed)"
+    elif [ -L verdict ]; then
+        :
+    elif ln -s "$(now)" asked 2>/dev/null; then
+        say "rebooting into $NEW"
+        sync
+        run "$REBOOT_TIMEOUT" "$NEW" "$REBOOT"
+        status=$?
+        # A shutdown may end the command by a signal.
+        if [ "$status" = 0 ]; then
+            ln -s yes accepted
+        elif [ "$status" -lt 128 ] && [ "$(boot_id)" = "$boot" ]; then
+            fail "the reboot command failed: $(printed)"
+        fi
+    elif [ ! -L asked ]; then
+        come_back
+    fi
+}
+
+# On the old slot.
+come_back() {
+    for _ in 1 2 3; do
+        run 60 "$OLD" "$FALL" && break
+        say "cannot keep $OLD: $(printed)"
+    done
+    sync
+    ln -s yes undone 2>/dev/null
+    is_done=yes
+}
+
+# The first boot's is the one that tells what went wrong.
+save_log() {
+    logged=$(now)
+    [ "$(starts)" -le 1 ] || return
+    run 10 "$NEW" "$LOG"
+    tail -c 8192 "$out" >"log.$$" && mv "log.$$" boot.log
+}
+
+blame() {
+    waiting=$(readlink waiting)
+    if kill -0 "${waiting%% *}" 2>/dev/null; then echo "${waiting#* }"; else echo NoAgent; fi
+}
+
+fall() {
+    if [ "$(starts)" -gt "$MAX_STARTS" ] || [ $(($(now) - ${fell:--999999})) -le "$REBOOT_TIMEOUT" ]; then return; fi
+    fell=$(now)
+    say "going back to $OLD: $verdict"
+    save_log
+    if [ -n "$HEALTH" ] && [ ! -e health.log ]; then
+        run 10 "$NEW" "$HEALTH"
+        tail -c 4096 "$out" >health.log
+    fi
+    # If this fails, the reboot still ends a one-time boot.
+    run 60 "$OLD" "$FALL" || say "cannot choose $OLD: $(printed)"
+    sync
+    if [ "$(boot_id)" = "$boot" ] && ! run "$REBOOT_TIMEOUT" "$OLD" "$REBOOT"; then
+        say "the reboot command failed: $(printed)"
+    fi
+}
+
+# On the new slot, or on one that is not known.
+guard() {
+    if [ -L verdict ]; then
+        verdict=$(readlink verdict)
+    elif [ "$(starts)" -gt 1 ]; then
+        verdict=$(mark verdict Restarted)
+    elif [ $(($(now) - since)) -gt "$TRIAL" ]; then
+        verdict=$(mark verdict "$(blame)")
+    else
+        [ $(($(now) - ${logged:--999999})) -lt 30 ] || save_log
+        return
+    fi
+    if [ "$verdict" != Keep ]; then
+        fall
+    elif run 60 "$NEW" "$KEEP"; then
+        say "$NEW is kept"
+        sync
+        ln -s yes kept 2>/dev/null
+    else
+        say "cannot keep $NEW: $(printed)"
+        sleep 5
+    fi
+}
+
+boot='' side='' fell='' logged='' is_done='' tries=0 since=$(now)
+# With this word it only notes the boot, for the agent.
+if [ "${1:-}" = arrive ]; then
+    arrive
+    exit 0
+fi
+until [ -n "$is_done" ] || [ -L kept ] || [ -L undone ] || [ ! -f settings ]; do
+    arrive
+    if [ "$side" != old ]; then
+        guard
+    elif [ "$boot" = "$FIRST_BOOT" ]; then
+        leave
+    else
+        come_back
+    fi
+    nap 0.4
+done

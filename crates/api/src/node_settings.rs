@@ -1,0 +1,66 @@
+//! The file that sets up a node's agent. It is part of the node's image, and never reaches the hub.
+
+use crate::time::Span;
+
+shapes! {
+    #[schemars(extend("required" = ["slots", "reboot"]))]
+    pub struct NodeSettings {
+        /// Exactly one back end.
+        pub slots: SlotSettings,
+        /// A shell command, like the other three.
+        pub reboot: String,
+        /// It passes by exiting with 0.
+        pub health: String,
+        /// It prints this boot's log.
+        pub log: String,
+        /// Its content changes with each reboot.
+        pub boot_id_file: String,
+        /// It states the running image's version.
+        pub version_file: String,
+        /// The hardware.
+        pub board: String,
+        /// Or a file that states it.
+        pub board_file: String,
+        /// Minisign public keys, or files that hold one.
+        pub keys: Vec<String>,
+        /// Takes images that have no signature.
+        pub allow_unsigned: bool,
+        /// No rollout may allow a downgrade or a wrong board.
+        pub refuse_overrides: bool,
+        /// How long a new image has to be confirmed.
+        pub trial: Option<Span>,
+        /// Between runs of the health command, outside a trial.
+        pub health_interval: Option<Span>,
+        /// How long the slot may take to write.
+        pub flash_timeout: Option<Span>,
+        /// How long the reboot may take to begin.
+        pub reboot_timeout: Option<Span>,
+        /// What a download leaves free, such as 16MiB.
+        pub reserve: String,
+        /// For other nodes to connect to. 0 takes any.
+        pub torrent_port: u16,
+    }
+
+    pub struct SlotSettings {
+        /// RAUC knows the slots.
+        pub rauc: bool,
+        /// The folder that holds `a`, `b` and the link `current`.
+        pub folders: String,
+        /// The user's own.
+        pub commands: Option<SlotCommands>,
+    }
+
+    #[schemars(extend("required" = ["names", "booted", "flash", "try", "keep"]))]
+    pub struct SlotCommands {
+        /// Of the two slots.
+        pub names: Vec<String>,
+        /// Prints the running slot's name.
+        pub booted: String,
+        /// Writes the image to the slot.
+        pub flash: String,
+        /// Makes the next boot use the slot.
+        pub r#try: String,
+        /// Makes every boot use the slot.
+        pub keep: String,
+    }
+}

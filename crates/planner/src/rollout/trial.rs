@@ -1,0 +1,132 @@
+//! A node's trial, as the hub sees it: when to acknowledge it, and what is to blame for a revert.
+//!
+//! A connection looks alive for a while after its path has died. So the targets around a node on trial count as back
+//! only once they have answered a roll call that began after it booted.
+
+use std::collections::BTreeMap;
+
+use waveguide_api::resources::*;
+use waveguide_api::{Key, Time};
+
+use super::follow::{Next, Step};
+use super::health::Health;
+use crate::limits::Limits;
+use crate::terrain::Id;
+use crate::{Presence, Scene};
+
+/// By target, the roll call that it must answer.
+pub type Calls = BTreeMap<String, u64>;
+
+/// What following a node takes beyond its own report.
+pub struct Watch<'a, 'l> {
+    /// With the stored ledger's grants.
+    pub limits: &'a mut Limits<'l>,
+    /// The ledger's count, which numbers roll calls too.
+    pub issued: &'a mut u64,
+    pub calls: &'a mut Calls,
+}
+
+impl Step<'_> {
+    /// `None` once the node has confirmed the slot. `health` is what the rollout's own checks say.
+    pub(super) fn trial(&mut self, grant: &Grant, health: &Health, watch: &mut Watch) -> Option<Next> {
+        let (node, id) = (self.scene.world.node(self.target), watch.limits.terrain.id(self.target));
+        let Some((node, id)) = node.zip(id) else { return Some(self.wait_or_fail("it is silent")) };
+        let awaited = match self.heard.answer.and_then(|answer| answer.commit) {
+            Some(CommitState::Confirmed) => return None,
+            Some(CommitState::Reverted) => {
+                let revert = node.revert.clone().unwrap_or_default();
+                let (message, is_outage) = blame(&revert, &self.work.message, id, self.scene, watch.limits);
+                self.work.is_outage = is_outage;
+                return Some(self.end(WorkState::Failed, &message));
+            }
+            Some(CommitState::Failed) => {
+                return Some(self.end(WorkState::Failed, &format!("{}: {}", node.status, node.reason)));
+            }
+            _ if self.heard.presence == Presence::Unknown => return Some(Next::Stay(None)),
+            _ if !self.heard.is_live() => return Some(self.wait_or_fail("it is silent")),
+            Some(CommitState::OnTrial) if !self.work.acknowledged => match (self.absentees(id, grant, watch), health) {
+                (Some(why), _) => why,
+                (None, Health::Bad(why) | Health::Failing(why)) => why.clone(),
+                (None, Health::Unknown) => "its health checks have not answered".into(),
+                (None, Health::Good { .. }) => {
+                    self.work.acknowledged = true;
+                    String::new()
+                }
+            },
+            _ => return Some(self.wait_or_fail(&doing(node))),
+        };
+        self.work.message.clone_from(&awaited);
+        Some(self.wait_or_fail(if awaited.is_empty() { "it has not confirmed its trial" } else { &awaited }))
+    }
+
+    /// What is not back of those behind the node, its neighbours and its links.
+    fn absentees(&mut self, id: Id, grant: &Grant, watch: &mut Watch) -> Option<String> {
+        let (world, terrain, limits) = (&self.scene.world, watch.limits.terrain, &mut *watch.limits);
+        // A neighbour has another way, but routes lead through the node again as soon as it is up.
+        let mut around = Vec::from_iter(terrain.neighbours(id).filter(|other| !limits.is_taken(*other)));
+        around.extend(limits.affected(id).into_iter().skip(1));
+        let (is_stored, mut silent) = (self.work.roll_call > 0, Vec::new());
+        for other in around {
+            let (presence, Some(report)) = world.heard(terrain.name(other)) else { continue };
+            if !report.connection.connected && report.connection.since < grant.since {
+                continue;
+            } else if self.work.roll_call == 0 {
+                *watch.issued += 1;
+                self.work.roll_call = *watch.issued;
+            }
+            // A number that is not stored yet may be given again.
+            if is_stored {
+                let call = watch.calls.entry(terrain.name(other).into()).or_default();
+                *call = self.work.roll_call.max(*call);
+            }
+            let is_connected = report.connection.connected && presence != Presence::Unknown;
+            silent.extend((!is_connected || report.connection.roll_call < self.work.roll_call).then_some(other));
+        }
+        if !silent.is_empty() {
+            return Some(format!("these are not back since it booted: {}", terrain.some(&silent)));
+        }
+        let alive = world.observed(self.target)?.neighbours.as_ref()?.alive.as_ref()?;
+        let counts_as_alive = |other: Id| {
+            let name = terrain.name(other);
+            let is_this =
+                |link: &TopologyLink| [(&*link.a, &*link.b), (&link.b, &link.a)].contains(&(self.target, name));
+            alive.iter().any(|it| terrain.called(it) == Some(other))
+                || grant.dead_links.iter().any(|it| it == name)
+                || self.rollout.spec.images.skip_links.iter().any(is_this)
+        };
+        let is_isolated = terrain.neighbours(id).next().is_some() && !terrain.neighbours(id).any(counts_as_alive);
+        is_isolated.then(|| "none of its links is alive".into())
+    }
+}
+
+/// What a node with a grant is doing.
+pub(super) fn doing(node: &NodeReport) -> String {
+    if node.trial.is_some() { node.headline() } else { "it has not begun its reboot".into() }
+}
+
+/// The revert in words, and whether an outage caused it. `awaited` is what the hub last held against the trial.
+pub(super) fn blame(revert: &Revert, awaited: &str, id: Id, scene: &Scene, limits: &mut Limits) -> (String, bool) {
+    let (terrain, began) = (limits.terrain, revert.began.unwrap_or(Time(i64::MAX)));
+    let hub_was_away =
+        !revert.grant.starts_with(&format!("{}-", scene.world.ledger.epoch)) || scene.deaf_at >= Some(began);
+    let was_away = |other: &Id| {
+        let report = scene.world.reports.get(&Key::global(terrain.name(*other)));
+        report.is_some_and(|it| !it.connection.connected || it.connection.since >= Some(began))
+    };
+    let above = limits.place(id).map(|(shape, place)| {
+        Vec::from_iter(shape.above(place).filter(|it| *it > 0).map(|it| shape.targets[it]).filter(was_away))
+    });
+    let (behind, mut above) = (limits.affected(id), above.unwrap_or_default());
+    let ways = Vec::from_iter(terrain.neighbours(id).filter(|other| !behind.contains(other)));
+    if above.is_empty() && !terrain.is_gateway(id) && ways.iter().all(was_away) {
+        above = ways;
+    }
+    let outage = match revert.cause {
+        RevertCause::NoHub if hub_was_away => "the hub was away".into(),
+        RevertCause::NotAcknowledged if hub_was_away && awaited.is_empty() => "the hub was away".into(),
+        RevertCause::NoHub if !above.is_empty() => format!("its way to the hub was down, at {}", terrain.some(&above)),
+        RevertCause::NoHub if revert.is_outage => "its old image did not reach the hub either".into(),
+        _ => return (revert.sentence(), false),
+    };
+    (format!("{}. That was in an outage: {outage}", revert.sentence()), true)
+}

@@ -1,0 +1,138 @@
+//! `node`: approving nodes, and telling them to try again. Each is a change of the ManagedNode.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use http::Method;
+use serde_json::{Value, json};
+use waveguide_api::resources::*;
+use waveguide_api::{Key, Labels, Object, Time, names};
+use waveguide_hub::rest;
+
+use crate::cli::{self, SomeNodes};
+use crate::connect::Hub;
+use crate::output;
+
+/// As its imported file has it.
+pub fn original_name(node: &ManagedNode) -> &str {
+    node.annotation(ORIGINAL_NAME).unwrap_or(node.name())
+}
+
+/// By its own name, or else by its imported one.
+pub fn called<'a>(nodes: &'a [ManagedNode], name: &str) -> Result<&'a ManagedNode> {
+    let imported = Vec::from_iter(nodes.iter().filter(|it| original_name(it) == name.trim()));
+    match (nodes.iter().find(|it| it.name() == name.trim()), &imported[..]) {
+        (Some(node), _) | (None, &[node]) => Ok(node),
+        (None, []) => {
+            let guess =
+                names::closest(name, nodes.iter().map(original_name)).map(|it| format!(" (did you mean {it}?)"));
+            bail!("there is no node {name:?}{}; `waveguide get nodes` lists them", guess.unwrap_or_default())
+        }
+        (None, _) => bail!(
+            "several networks have a node {name:?}; write one of {}",
+            output::some(&Vec::from_iter(imported.iter().map(|it| it.name())))
+        ),
+    }
+}
+
+async fn patch(hub: &Hub, node: &ManagedNode, mut patch: Value) -> Result<()> {
+    patch["metadata"]["uid"] = json!(node.id());
+    rest::call::<Value>(&hub.client, Method::PATCH, &rest::path::<ManagedNode>(&node.key()), &patch).await?;
+    Ok(())
+}
+
+async fn annotate(hub: &Hub, node: &ManagedNode, key: &str, value: &str) -> Result<()> {
+    patch(hub, node, json!({"metadata": {"annotations": {key: value}}})).await
+}
+
+pub async fn reset(hub: &Hub, node: &ManagedNode) -> Result<String> {
+    let earlier = node.annotation(RESET).and_then(Time::parse).unwrap_or_default();
+    annotate(hub, node, RESET, &Time::now().max(earlier.plus(1)).to_string()).await?;
+    Ok("is told to forget its upgrade status".into())
+}
+
+async fn report(hub: &Hub, node: &ManagedNode) -> Result<Option<TargetReport>> {
+    Ok(rest::get::<TargetReport>(&hub.client, &node.key()).await?.filter(|it| it.is_owned_by(node)))
+}
+
+/// `None` if it has rejected nothing.
+async fn retry(hub: &Hub, node: &ManagedNode) -> Result<Option<String>> {
+    let rejected = report(hub, node).await?.and_then(|it| it.observed.node).map(|it| it.rejected).unwrap_or_default();
+    let Some(latest) = rejected.iter().map(|it| it.at).max() else { return Ok(None) };
+    annotate(hub, node, FORGIVE, &latest.to_string()).await?;
+    Ok(Some(format!("may take {} again", output::some(&Vec::from_iter(rejected.iter().map(|it| &it.version))))))
+}
+
+/// Lets another agent take the node's place, if one has joined.
+async fn release(hub: &Hub, node: &ManagedNode, replace: bool) -> Result<bool> {
+    let Some(key) = report(hub, node).await?.and_then(|it| it.identity.keys.last().cloned()) else { return Ok(false) };
+    ensure!(replace, "an agent has joined as {} already; --replace lets another take its place", node.name());
+    annotate(hub, node, REPLACE_KEY, &key).await.map(|()| true)
+}
+
+async fn approve(
+    hub: &Hub,
+    all: &[ManagedNode],
+    node: &ManagedNode,
+    as_name: Option<&str>,
+    replace: bool,
+) -> Result<String> {
+    let Some(name) = as_name.filter(|name| *name != node.name()) else {
+        if node.is_approved() {
+            let is_released = release(hub, node, replace).await?;
+            return Ok(
+                if is_released { "may be replaced by the next agent that asks" } else { "needs no approval" }.into()
+            );
+        }
+        patch(hub, node, json!({"spec": {"approved": true}})).await?;
+        return Ok("is approved, and joins at its next try".into());
+    };
+    ensure!(!node.is_approved(), "{} does not await approval, so it keeps its name", node.name());
+    let address = node.mac_address().with_context(|| format!("{} has no MAC address", node.name()))?;
+    match called(all, name) {
+        Ok(other) => {
+            ensure!(other.is_approved(), "{name} awaits approval itself");
+            release(hub, other, replace).await?;
+            annotate(hub, other, MAC_ADDRESS, &address).await?;
+        }
+        Err(error) => {
+            names::dns_label(name).map_err(|why| anyhow!("--as: {error}; and as a new name, it {why}"))?;
+            let mut new = ManagedNode::at(&Key::global(name));
+            new.metadata.annotations = Some(Labels::from([(MAC_ADDRESS.into(), address)]));
+            rest::save(&hub.client, &new).await?;
+        }
+    }
+    let path = rest::path::<ManagedNode>(&node.key());
+    rest::unless(404, rest::call::<Value>(&hub.client, Method::DELETE, &path, &json!({})).await)?;
+    Ok(format!("is approved, and joins as {name} at its next try"))
+}
+
+pub async fn run(hub: &Hub, command: cli::Node) -> Result<()> {
+    let (cli::Node::Approve { nodes, .. } | cli::Node::Retry(nodes) | cli::Node::Reset(nodes)) = &command;
+    let (SomeNodes { names, all: is_all, output: format }, all) = (nodes, hub.all::<ManagedNode>().await?);
+    let is_approval = matches!(command, cli::Node::Approve { .. });
+    let chosen: Vec<_> = match is_all {
+        true => all.iter().filter(|it| it.is_approved() != is_approval).collect(),
+        false => names.iter().map(|name| called(&all, name)).collect::<Result<_>>()?,
+    };
+    let mut items = Vec::new();
+    for node in &chosen {
+        let message = match &command {
+            cli::Node::Approve { as_name, replace, .. } => {
+                ensure!(as_name.is_none() || chosen.len() == 1, "--as takes one node at a time");
+                approve(hub, &all, node, as_name.as_deref(), *replace).await?
+            }
+            cli::Node::Retry(_) => match retry(hub, node).await? {
+                None if *is_all => continue,
+                message => message.unwrap_or("has rejected no image".into()),
+            },
+            cli::Node::Reset(_) => reset(hub, node).await?,
+        };
+        (!format.is_json()).then(|| say!("{} {message}", node.name()));
+        items.push(json!({"name": node.name(), "message": message}));
+    }
+    if format.is_json() {
+        output::json(&json!({"items": items}));
+    } else if items.is_empty() {
+        say!("This applies to no node.");
+    }
+    Ok(())
+}

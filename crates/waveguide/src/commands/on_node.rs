@@ -1,0 +1,73 @@
+//! `agent node` and `agent status`, which are run on a node.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use waveguide_agent::node::check::{Grade, check};
+use waveguide_agent::node::{self, by_hand};
+use waveguide_api::time::brief;
+
+use super::serve;
+use crate::cli::{NodeAgent, Output};
+use crate::{output, slots};
+
+pub async fn agent(flags: NodeAgent) -> Result<bool> {
+    let addresses = if flags.mac.is_empty() { node::mac_addresses() } else { flags.mac };
+    let options = waveguide_agent::Options {
+        name: flags.name,
+        token: flags.join.as_deref().filter(|text| !text.is_empty()).map(serve::token).transpose()?,
+        hubs: flags.hub.iter().map(ToString::to_string).collect(),
+        state_dir: Some(flags.state.state_dir),
+        neighbours: flags.neighbours.command(),
+        ..Default::default()
+    };
+    if flags.action.is_none() {
+        ensure!(!flags.output.is_json(), "--output is only for `agent node check`; --log-format sets the log's");
+        let stop = serve::begin(&flags.logging, "info")?;
+        let ended = stop.run_until_cancelled(Box::pin(node::run(options, &flags.config, addresses))).await;
+        return ended.unwrap_or(Ok(())).map(|()| true);
+    }
+    let findings = check(&options, &flags.config, &addresses).await?;
+    let word = |grade| match grade {
+        Grade::Ok => "ok",
+        Grade::Warning => "warning",
+        Grade::Error => "error",
+    };
+    if flags.output.is_json() {
+        output::json(&serde_json::json!({"items": findings}));
+    } else {
+        let rows = findings.iter().map(|it| vec![it.check.into(), word(it.result).into(), it.message.clone()]);
+        output::table(&["check", "result", "details"], rows);
+    }
+    Ok(findings.iter().all(|it| it.result != Grade::Error))
+}
+
+pub async fn status(state_dir: &Path, format: &Output) -> Result<()> {
+    let status = by_hand::status(state_dir).await?;
+    if format.is_json() {
+        output::json(&status);
+        return Ok(());
+    }
+    say!("Node:     {}", if status.name.is_empty() { "it has not joined yet" } else { &status.name });
+    match (status.agent_runs, status.connected) {
+        (false, _) => say!("Agent:    not running"),
+        (true, true) => say!("Agent:    running, and connected to the hub"),
+        (true, false) => say!(
+            "{}",
+            format!("Agent:    running, with no link to the hub: {}", status.error).trim_end_matches([':', ' '])
+        ),
+    }
+    if !status.hold.is_empty() {
+        say!("Hold:     {}", status.hold);
+    }
+    if !status.node.running.slot.is_empty() {
+        slots::print(&status.node, true);
+    }
+    if let Some(seconds) = status.trial_seconds_left {
+        say!(
+            "\nIt reverts in {}. `waveguide agent confirm` keeps it, and `agent revert` leaves it now.",
+            brief(seconds as i64)
+        );
+    }
+    Ok(())
+}

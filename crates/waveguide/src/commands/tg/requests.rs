@@ -1,0 +1,162 @@
+//! The queue of requests. Each is a Rollout that starts after the earlier ones, so the queue outlasts the hub.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use waveguide_api::resources::*;
+use waveguide_api::{Key, Labels, Object, Time};
+use waveguide_hub::rest;
+
+use super::translate;
+use crate::cli::Output;
+use crate::cli::tg::{Request, Swarm};
+use crate::commands::{node, plan, rollout};
+use crate::connect::Hub;
+use crate::view;
+
+/// On a Rollout. The two halves of a full upgrade share it.
+const REQUEST_ID: &str = "waveguide.dev/request-id";
+
+pub fn id(rollout: &Rollout) -> &str {
+    rollout.label_map().get(REQUEST_ID).map_or("", String::as_str)
+}
+
+pub fn kind(rollout: &Rollout) -> &'static str {
+    if rollout.spec.images.only == Some(ImagePhase::Prepare) { "prepare" } else { "commit" }
+}
+
+/// In the order in which they run.
+pub async fn all(hub: &Hub) -> Result<Vec<Rollout>> {
+    let path = format!("{}?labelSelector={REQUEST_ID}", Rollout::path(&hub.namespace(&None), ""));
+    let mut all: Vec<Rollout> = rest::list(&hub.client, &path).await?.items;
+    all.sort_by_key(|it| (id(it).to_owned(), kind(it) == "commit"));
+    Ok(all)
+}
+
+/// `YYYYMMDDhhmmss`, and above every earlier one.
+fn next_id(earlier: &[Rollout]) -> u64 {
+    let now = Time::now().to_string().replace(|c: char| !c.is_ascii_digit(), "").parse().unwrap_or(0);
+    earlier.iter().filter_map(|it| id(it).parse::<u64>().ok()?.checked_add(1)).fold(now, u64::max)
+}
+
+async fn image_of(hub: &Hub, swarm: &Swarm) -> Result<Image> {
+    let image = match swarm.magnet.starts_with("http") {
+        true => super::add(hub, &swarm.magnet).await?,
+        false => translate::image_of(&hub.all::<Image>().await?, &swarm.magnet)?.clone(),
+    };
+    let md5 = image.status.file.as_ref().map_or("", |file| &file.md5);
+    ensure!(swarm.md5.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(md5)), "--md5: that image has the MD5 {md5}");
+    Ok(image)
+}
+
+pub async fn submit(
+    hub: &Hub,
+    network: &[ManagedNode],
+    mut nodes: Vec<&ManagedNode>,
+    request: Request,
+) -> Result<bool> {
+    ensure!(!nodes.is_empty(), "no node is selected; `waveguide topology import` makes them from a topology file");
+    let (Request::Prepare { batching, .. }
+    | Request::PrepareTorrent { batching, .. }
+    | Request::Commit { batching, .. }
+    | Request::FullUpgrade { batching, .. }) = &request
+    else {
+        for node in nodes {
+            say!("{} {}", node::original_name(node), node::reset(hub, node).await?);
+        }
+        return Ok(true);
+    };
+    let (earlier, reports) = (all(hub).await?, view::load::<TargetReport>(hub, None).await?);
+    let open = Vec::from_iter(earlier.iter().filter(|it| !it.phase().has_ended()));
+    let report = |node: &ManagedNode| reports.get(&node.key()).and_then(|it| it.observed.node.as_deref());
+    nodes.retain(|node| report(node).is_none_or(|it| !batching.skips(&it.running.version)));
+    let step = |image: &Image, allow_downgrade| RolloutStep {
+        image: image.name().into(),
+        allow_downgrade,
+        ..Default::default()
+    };
+    let specs = match &request {
+        Request::Prepare { image, attempts, allowing, .. } => {
+            let step = step(&super::add(hub, image).await?, allowing.allow_downgrade);
+            vec![translate::prepare(step, batching, 180, Some(attempts), None)]
+        }
+        Request::PrepareTorrent { swarm, boards, allowing, .. } => {
+            let listed = ImageFile { boards: boards.clone(), ..ImageFile::default() };
+            nodes.retain(|node| report(node).is_none_or(|it| listed.may_suit(&it.board)));
+            let step = step(&image_of(hub, swarm).await?, allowing.allow_downgrade);
+            vec![translate::prepare(step, batching, 180, None, Some(swarm))]
+        }
+        Request::FullUpgrade { swarm, attempts, allowing, rebooting, .. } => {
+            let commit = translate::commit(batching, 240, rebooting, translate::links(&rebooting.skip_links, network)?);
+            let step = step(&image_of(hub, swarm).await?, allowing.allow_downgrade);
+            let prepare = translate::prepare(step.clone(), batching, 240, Some(attempts), Some(swarm));
+            vec![prepare, RolloutSpec { steps: vec![step], ..commit }]
+        }
+        Request::Commit { rebooting, .. } => {
+            let commit = translate::commit(batching, 600, rebooting, translate::links(&rebooting.skip_links, network)?);
+            let coming =
+                Vec::from_iter(open.iter().filter(|it| kind(it) == "prepare").flat_map(|it| it.spec.steps.clone()));
+            let reported = Vec::from_iter(nodes.iter().filter_map(|node| report(node)));
+            let steps = translate::steps(&reported, &coming, &hub.all::<Image>().await?, batching);
+            ensure!(
+                !steps.is_empty() || nodes.is_empty(),
+                "none of these nodes is flashed with {}; prepare them first",
+                batching.version.as_deref().unwrap_or("an image of the library")
+            );
+            vec![RolloutSpec { steps, ..commit }]
+        }
+        Request::ResetStatus => Vec::new(),
+    };
+    if nodes.is_empty() {
+        say!("Every node is skipped for its version or its board, so there is nothing to do.");
+        return Ok(true);
+    }
+    let targets = Vec::from_iter(BTreeSet::from_iter(nodes.iter().map(|it| it.name().to_owned())));
+    let (id, mut after) = (next_id(&earlier).to_string(), Vec::from_iter(open.iter().map(|it| it.name().to_owned())));
+    for spec in specs {
+        let mut new = Rollout {
+            spec: RolloutSpec { targets: targets.clone(), after: after.clone(), ..spec },
+            ..Rollout::default()
+        };
+        new.metadata = Rollout::at(&Key::new(hub.namespace(&None), format!("{}-{id}", kind(&new)))).metadata;
+        new.metadata.labels = Some(Labels::from([(REQUEST_ID.into(), id.clone())]));
+        if matches!(request, Request::Commit { dry_run: true, .. }) {
+            // As in Terragraph, the order is shown as if every node were flashed.
+            (new.spec.images.only, new.spec.after) = (None, Vec::new());
+            return plan::of_draft(hub, new).await;
+        }
+        rest::create_with_namespace(&hub.client, &new).await?;
+        say!("Request {id}: a {} is queued. `waveguide rollout status {} --watch` follows it.", kind(&new), new.name());
+        after.push(new.name().into());
+    }
+    for halted in open.iter().filter(|it| it.phase() == RolloutPhase::Halted) {
+        note!(
+            "warning: it waits for the request {0}, which has halted; `tg upgrade abort -r {0}` ends that",
+            self::id(halted)
+        );
+    }
+    Ok(true)
+}
+
+pub async fn abort(hub: &Hub, ids: &[String], is_all: bool, resets: bool) -> Result<()> {
+    let open = Vec::from_iter(all(hub).await?.into_iter().filter(|it| !it.phase().has_ended()));
+    let doomed = Vec::from_iter(open.iter().filter(|it| is_all || ids.iter().any(|wanted| wanted == id(it))));
+    if doomed.is_empty() {
+        say!("No such request is running or queued.");
+    }
+    // The last first, or each would start the next.
+    for request in doomed.iter().rev() {
+        rollout::tell(hub, (*request).clone(), steer::Command::Abort, &Output::TEXT).await?;
+    }
+    if let Some(running) = doomed.first().filter(|it| resets && it.id() == open[0].id()) {
+        for node in hub
+            .all::<ManagedNode>()
+            .await?
+            .iter()
+            .filter(|it| running.spec.targets.iter().any(|name| name == it.name()))
+        {
+            say!("{} {}", node::original_name(node), node::reset(hub, node).await?);
+        }
+    }
+    Ok(())
+}

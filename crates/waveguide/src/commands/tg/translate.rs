@@ -1,0 +1,141 @@
+//! From a request's flags to a Rollout's fields.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use waveguide_api::amount::Amount;
+use waveguide_api::resources::*;
+use waveguide_api::time::Span;
+use waveguide_api::{Object, version};
+
+use crate::cli::tg::{Attempts, Batching, Rebooting, Swarm};
+use crate::commands::node::original_name;
+
+fn seconds(count: impl std::fmt::Display) -> Option<Span> {
+    Some(Span(format!("{count}s")))
+}
+
+fn all() -> Option<Amount> {
+    Some(Amount::Text("100%".into()))
+}
+
+impl Batching {
+    fn concurrency(&self) -> Option<Amount> {
+        if self.batch_size > 0 { Some(Amount::Number(self.batch_size.into())) } else { all() }
+    }
+
+    pub fn skips(&self, version: &str) -> bool {
+        self.version.as_ref().is_some_and(|it| it.trim() == version)
+    }
+}
+
+/// By its info hash, as a shell or a person may have lost the rest of the link.
+pub fn image_of<'a>(images: &'a [Image], magnet: &str) -> Result<&'a Image> {
+    let hash = |link: &str| Some(link.split_once("xt=urn:btih:")?.1.split('&').next()?.to_lowercase());
+    let wanted = hash(magnet).context("-m takes a link that starts with magnet:?xt=urn:btih:")?;
+    let found = images.iter().find(|it| hash(&it.status.magnet).as_ref() == Some(&wanted));
+    found.context("no image of the library has that magnet link; `tg upgrade torrent list_images` shows theirs")
+}
+
+pub fn prepare(
+    step: RolloutStep,
+    batching: &Batching,
+    timeout: u32,
+    attempts: Option<&Attempts>,
+    swarm: Option<&Swarm>,
+) -> RolloutSpec {
+    let timeout = batching.timeout.unwrap_or(timeout);
+    let mut images = ImageOptions {
+        only: Some(ImagePhase::Prepare),
+        max_concurrency: batching.concurrency(),
+        timeout: seconds(timeout),
+        attempts: attempts.map(|it| it.download_attempts as u32).filter(|it| (1..=10).contains(it)),
+        retries: batching.retries,
+        ..ImageOptions::default()
+    };
+    if let Some(swarm) = swarm {
+        let at_least = |least: u32, value: i32| u32::try_from(value).ok().filter(|it| *it > 0).map(|it| it.max(least));
+        images.transport = if swarm.magnet.starts_with("magnet:") { Transport::BitTorrent } else { Transport::Https };
+        images.torrent_timeout = seconds(swarm.download_timeout.map_or(timeout, |it| at_least(1, it).unwrap_or(100)));
+        images.download_limit = at_least(16_384, swarm.download_limit);
+        images.upload_limit = at_least(16_384, swarm.upload_limit);
+        images.max_connections = at_least(2, swarm.max_connection);
+    }
+    RolloutSpec { steps: vec![step], images, max_failures: all(), skip_unreachable: true, ..RolloutSpec::default() }
+}
+
+/// A step for each image that is flashed on a node, or that an earlier request is to flash. What a node let into its
+/// slot stays allowed. They go by version, as a node that runs a later step's image needs no earlier one.
+pub fn steps(nodes: &[&NodeReport], coming: &[RolloutStep], images: &[Image], batching: &Batching) -> Vec<RolloutStep> {
+    let mut steps = Vec::<(&ImageFile, RolloutStep)>::new();
+    for (image, file) in images.iter().filter_map(|it| Some((it.name(), it.usable().ok()?))) {
+        let flashed = Vec::from_iter(nodes.iter().filter(|it| it.has_flashed(file)));
+        let coming = Vec::from_iter(coming.iter().filter(|it| it.image == image));
+        if flashed.len() + coming.len() == 0 || batching.version.is_some() && !batching.skips(&file.version) {
+            continue;
+        }
+        let step = RolloutStep {
+            image: image.into(),
+            allow_downgrade: coming.iter().any(|it| it.allow_downgrade)
+                || flashed.iter().any(|it| version::is_older(&file.version, &it.running.version)),
+            allow_wrong_board: flashed.iter().any(|it| !file.boards.is_empty() && !file.boards.contains(&it.board)),
+            ..RolloutStep::default()
+        };
+        // A downgrade comes last instead, or the image that its nodes run would cancel it.
+        let is_before = |(other, it): &(&ImageFile, RolloutStep)| match (step.allow_downgrade, it.allow_downgrade) {
+            (false, false) => version::is_older(&file.version, &other.version),
+            (_, is_downgrade) => is_downgrade,
+        };
+        steps.insert(steps.iter().position(is_before).unwrap_or(steps.len()), (file, step));
+    }
+    steps.into_iter().map(|(_, step)| step).collect()
+}
+
+/// Terragraph calls a link `link-A-Z`, and names may have hyphens of their own.
+pub fn links(names: &[String], nodes: &[ManagedNode]) -> Result<Vec<TopologyLink>> {
+    let known =
+        BTreeMap::from_iter(nodes.iter().flat_map(|it| [(original_name(it), it.name()), (it.name(), it.name())]));
+    let link = |name: &String| {
+        let ends = name.strip_prefix("link-").unwrap_or_default();
+        let mut pairs =
+            ends.match_indices('-').filter_map(|(at, _)| known.get(&ends[..at]).zip(known.get(&ends[at + 1..])));
+        let (a, b) = pairs.next().with_context(|| format!("--skip_links: {name:?} is not link-A-Z for two nodes"))?;
+        ensure!(pairs.next().is_none(), "--skip_links: {name:?} can be read in two ways");
+        Ok(TopologyLink { a: (*a).into(), b: (*b).into(), ..TopologyLink::default() })
+    };
+    names.iter().map(link).collect()
+}
+
+/// One node goes first, so that a bad image stops there.
+pub fn commit(batching: &Batching, timeout: u32, rebooting: &Rebooting, skip_links: Vec<TopologyLink>) -> RolloutSpec {
+    RolloutSpec {
+        stages: vec![Stage { name: "first".into(), percent: Some(Amount::Text("0.01%".into())), ..Stage::default() }],
+        max_concurrency: batching.concurrency(),
+        max_failures: all().filter(|_| rebooting.skip_failure),
+        halt_on_gateway: !rebooting.skip_pop_failure,
+        target_timeout: seconds(batching.timeout.unwrap_or(timeout)),
+        skip_unreachable: true,
+        images: ImageOptions {
+            only: Some(ImagePhase::Commit),
+            max_concurrency: all(),
+            retries: batching.retries,
+            reboot_delay: seconds(rebooting.delay).filter(|_| rebooting.delay > 0),
+            skip_links,
+            ..ImageOptions::default()
+        },
+        ..RolloutSpec::default()
+    }
+}
+
+#[test]
+fn a_link_is_found_between_names_with_hyphens() {
+    let node = |name: &str, original: &str| {
+        let mut node = ManagedNode::at(&waveguide_api::Key::global(name));
+        node.metadata.annotations = Some([(ORIGINAL_NAME.into(), original.into())].into());
+        node
+    };
+    let nodes = [node("11-1-p1", "11-1.p1"), node("dut-1", "DUT-1")];
+    let found = links(&["link-11-1.p1-DUT-1".into()], &nodes).unwrap();
+    assert_eq!((&*found[0].a, &*found[0].b), ("11-1-p1", "dut-1"));
+    assert!(links(&["link-11-1.p1-DUT-2".into()], &nodes).is_err());
+}
