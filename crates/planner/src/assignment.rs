@@ -22,7 +22,7 @@ pub fn policies(scene: &Scene, target: &str) -> Vec<AssignedPolicy> {
 fn with_pins(mut policies: Vec<AssignedPolicy>, scene: &Scene, target: &str) -> Vec<AssignedPolicy> {
     let Some((grant, holder)) = scene.world.ledger.of(target) else { return policies };
     if grant.state == GrantState::Active && grant.work.as_ref().is_some_and(|work| !work.undoing) && grant.turn > 0 {
-        for (step, pin) in holder.pins.iter().enumerate() {
+        for (step, pin) in holder.pins.iter().enumerate().filter(|(_, pin)| !pin.name.is_empty()) {
             let Some(own) = scene.pin_for(target, &holder.rollout.uid, pin) else { continue };
             let own = AssignedPolicy { action: pin.action, ..own.clone() };
             match policies.iter_mut().find(|bound| bound.name == pin.name) {

@@ -16,7 +16,7 @@ pub fn vet(order: &PrepareOrder, trust: &Trust, running_version: &str) -> Result
     waveguide_api::names::digest(&file.digest).map_err(|why| Fault::BadImage.because(why))?;
     if file.signature.is_empty() && !trust.allows_unsigned {
         return Err(Fault::Unsigned.because("the image has no signature; sign it, or set allowUnsigned on the node"));
-    } else if !file.signature.is_empty() && !(trust.allows_unsigned && trust.keys.is_empty()) {
+    } else if !(file.signature.is_empty() || trust.allows_unsigned && trust.keys.is_empty()) {
         signature::verify(file, &trust.keys)?;
     }
     if !file.boards.is_empty() && !file.boards.contains(board) && (!order.allow_wrong_board || trust.refuses_overrides)

@@ -241,7 +241,12 @@ pub fn order(ledger: &Grants, target: &str) -> Option<GrantOrder> {
     Some(GrantOrder {
         id: grant.id.clone(),
         rollout: holder.rollout.to_string(),
-        enforce: grant.steps.iter().filter(|_| !undo).filter_map(|step| holder.steps.get(*step).cloned()).collect(),
+        enforce: grant
+            .steps
+            .iter()
+            .filter(|_| !undo)
+            .filter_map(|step| holder.steps.get(*step).filter(|it| !it.is_empty()).cloned())
+            .collect(),
         start_by: grant.start_by.into_iter().chain(grant.deadline).min(),
         deadline: grant.deadline,
         revoked: grant.state == GrantState::Revoked,

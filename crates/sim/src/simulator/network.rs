@@ -16,7 +16,7 @@ const MAX_DELAY: i64 = 90;
 
 #[derive(Clone)]
 enum Message {
-    Orders(Orders),
+    Orders(Box<Orders>),
     Report(Box<Observed>),
     /// After a loss, both ends send their state again.
     Repeat,
@@ -91,7 +91,7 @@ impl Simulation {
         for name in std::mem::take(&mut self.network.unsent) {
             if let Some(assignment) = self.store.estate.assignments.get(&Key::global(&name)) {
                 let stamp = assignment.spec.stamp.max(Stamp { epoch: self.store.ledger.epoch, sequence: 0 });
-                self.send(&name, Message::Orders(Orders { stamp, ..assignment.spec.clone() }));
+                self.send(&name, Message::Orders(Box::new(Orders { stamp, ..assignment.spec.clone() })));
             }
         }
         while let Some(due) = self.network.flying.first_entry().filter(|entry| *entry.key() <= now) {
@@ -219,6 +219,7 @@ impl Simulation {
             }
             Message::Report(observed) => self.record(name, Some(*observed)),
             Message::Orders(orders) => {
+                let orders = *orders;
                 let (before, content) = (
                     target.received.orders.stamp,
                     orders.policies.iter().map(|it| (it.content.clone(), Arc::default())).collect(),

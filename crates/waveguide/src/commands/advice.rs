@@ -141,11 +141,16 @@ async fn on_limits(hub: &Hub, items: &[Item<'_>], findings: &mut Findings) -> Re
             Some(_) => {}
             None => {
                 for (index, step) in new.spec.steps.iter().enumerate() {
-                    let missing = absent("policy", step.policy.rsplit('/').next().unwrap_or_default(), &policies);
-                    missing.into_iter().for_each(|message| warn(format!("spec.steps[{index}].policy"), message));
+                    let (field, missing) = match step.image.is_empty() {
+                        true => {
+                            ("policy", absent("policy", step.policy.rsplit('/').next().unwrap_or_default(), &policies))
+                        }
+                        false if hub.info.is_ocm() => continue,
+                        false => ("image", absent("Image", &step.image, &known::<Image>(hub, items).await?)),
+                    };
+                    missing.into_iter().for_each(|message| warn(format!("spec.steps[{index}].{field}"), message));
                 }
-                (new.metadata.uid, new.status.pinned) =
-                    (Some(item.key.to_string()), rollout::pin(&new, &scene.world).0);
+                (new.metadata.uid, new.status.pinned) = (Some(item.key.to_string()), rollout::pin_all(&new, &scene).0);
                 ocm::bar(&new, &scene).into_iter().for_each(|why| warn(String::new(), why));
                 rollout::objections(&new, &scene, &survey)
                     .into_iter()

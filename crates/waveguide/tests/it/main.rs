@@ -15,6 +15,7 @@ mod first_contact;
 mod git;
 mod kubectl;
 mod limits;
+mod nodes;
 mod ocm;
 mod planning;
 mod reference;

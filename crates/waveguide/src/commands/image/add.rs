@@ -20,6 +20,8 @@ use crate::import::names::slug;
 
 /// How long the hub may take to look at a new Image.
 const UPTAKE: Duration = Duration::from_secs(60);
+/// How much later a magnet link comes, if the hub runs a tracker.
+const MAGNET: Duration = Duration::from_secs(2);
 
 fn read_signature(path: &Path) -> Result<String> {
     let mut text = String::new();
@@ -65,6 +67,7 @@ async fn judged(hub: &Hub, written: &Image) -> Result<Image> {
     loop {
         let image: Image = hub.need(&written.key()).await?;
         match image.readiness() {
+            Some(ready) if ready.is_true() && image.status.magnet.is_empty() && looked_at.elapsed() < MAGNET => {}
             Some(ready) if ready.status != "Unknown" => return Ok(image),
             Some(_) => looked_at = Instant::now(),
             _ => ensure!(

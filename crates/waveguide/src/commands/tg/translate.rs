@@ -101,7 +101,7 @@ pub fn links(names: &[String], nodes: &[ManagedNode]) -> Result<Vec<TopologyLink
             ends.match_indices('-').filter_map(|(at, _)| known.get(&ends[..at]).zip(known.get(&ends[at + 1..])));
         let (a, b) = pairs.next().with_context(|| format!("--skip_links: {name:?} is not link-A-Z for two nodes"))?;
         ensure!(pairs.next().is_none(), "--skip_links: {name:?} can be read in two ways");
-        Ok(TopologyLink { a: (*a).into(), b: (*b).into(), ..TopologyLink::default() })
+        Ok(TopologyLink { a: (*a).into(), b: (*b).into() })
     };
     names.iter().map(link).collect()
 }

@@ -5,6 +5,8 @@ mod documents;
 mod flaky;
 mod hub;
 mod kubernetes;
+mod machine;
+mod network;
 mod ocm;
 mod pair;
 mod process;
@@ -22,6 +24,8 @@ pub use documents::*;
 pub use flaky::Flaky;
 pub use hub::{Hub, Store};
 pub use kubernetes::Kubernetes;
+pub use machine::*;
+pub use network::*;
 pub use ocm::*;
 pub use pair::*;
 pub use process::*;
@@ -56,7 +60,7 @@ macro_rules! on_both_stores {
 pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
-        assert!(began.elapsed() < Duration::from_secs(120), "gave up waiting until {what}");
+        assert!(began.elapsed() < Duration::from_secs(41), "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(50));
     }
 }
@@ -89,6 +93,25 @@ pub fn has(program: &str) -> bool {
     };
     assert!(std::env::var("CI").as_deref() != Ok("true"), "{why}, and CI=true allows no skip");
     skip(&why);
+    false
+}
+
+/// Runs the calling test anew in a network and a mount namespace of its own, and says whether this is that run. No
+/// package can give a kernel that lacks `needs`, so the test is then skipped even in CI.
+pub fn is_isolated(needs: &str) -> bool {
+    if std::env::var_os("WAVEGUIDE_ISOLATED").is_some() {
+        sh("ip link set lo up && mount -t tmpfs none /run");
+        return true;
+    } else if !has("ip") {
+        return false;
+    } else if run(command("unshare").args(["-nm", "sh", "-c", needs]), "").code != 0 {
+        skip(&format!("it needs root, namespaces, and that `{needs}` passes"));
+        return false;
+    }
+    let mut again = std::process::Command::new("unshare");
+    again.arg("-nm").arg(std::env::current_exe().unwrap()).args(["--exact", std::thread::current().name().unwrap()]);
+    let ran = run(again.env("WAVEGUIDE_ISOLATED", "1"), "");
+    assert!(ran.code == 0 && ran.out.contains("1 passed"), "{}{}", ran.out, ran.err);
     false
 }
 

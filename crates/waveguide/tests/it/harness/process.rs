@@ -23,6 +23,11 @@ pub fn waveguide(words: &str) -> Command {
     command
 }
 
+#[track_caller]
+pub fn sh(script: &str) -> String {
+    run(command("sh").args(["-ec", script]), "").ok()
+}
+
 /// Below the range that outgoing connections take theirs from, so that a restarted server gets its port back.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
@@ -70,6 +75,13 @@ impl Ran {
     }
 }
 
+pub fn megabytes(process: u32, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let kibibytes =
+        status.lines().find_map(|line| line.strip_prefix(field)?.trim_end_matches("kB").trim().parse::<f64>().ok());
+    kibibytes.unwrap() * 1024.0 / 1e6
+}
+
 /// Killed when dropped. Its log is shown if the test fails.
 pub struct Process {
     child: Child,
@@ -89,11 +101,7 @@ impl Process {
 
     #[allow(dead_code, reason = "the benchmarks use it")]
     pub fn peak_megabytes(&self) -> f64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let kibibytes = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<f64>().ok());
-        kibibytes.unwrap() * 1024.0 / 1e6
+        megabytes(self.id(), "VmHWM:")
     }
 
     #[allow(dead_code, reason = "the benchmarks use it")]
