@@ -1,0 +1,67 @@
+//! A ring with a tail, in which a machine that is down forwards nothing.
+
+use std::collections::BTreeSet;
+
+use super::says;
+use crate::harness::*;
+
+const LINKS: &str = "pop-east east-ridge ridge-west pop-west ridge-farm farm-peak";
+
+#[test]
+fn a_rollout_cuts_off_only_what_its_plan_said() {
+    if !is_isolated("ip link add a type veth peer name b") {
+        return;
+    }
+    let network = Network::wire("pop", LINKS);
+    let hub = Hub::start_with(Store::Embedded, HUB_ADDRESS, "");
+    let machines = network.machines(&hub, "");
+    for (version, fields) in [("2", "images: {transport: BitTorrent}"), ("3", "dependents: Together")] {
+        hub.release(version, "");
+        let rollout =
+            image_rollout(&format!("to-{version}"), &format!("v{version}"), &format!("maxConcurrency: 6, {fields}"));
+        let plan = hub.waveguide_with("plan -f - -o json", &rollout).json(0);
+        let cuts =
+            Vec::from_iter(plan["schedule"].as_array().unwrap().iter().flat_map(|it| it["cutOff"].as_array().unwrap()));
+        let planned = |down: &BTreeSet<String>| {
+            let cuts = cuts.iter().filter(|cut| down.contains(cut["by"].as_str().unwrap()));
+            let targets =
+                cuts.flat_map(|cut| cut["targets"].as_array().unwrap()).map(|it| it.as_str().unwrap().to_owned());
+            &BTreeSet::from_iter(targets) - down
+        };
+        hub.apply(&rollout);
+        hub.ends(&format!("to-{version}"), "Complete");
+        let outages = network.outages();
+        assert_eq!(outages.len(), machines.len(), "{outages:?}");
+        for outage in &outages {
+            if version == "2" {
+                assert_eq!(outage.cut_off, planned(&outage.down), "{outage:?}\n{plan:#}");
+            }
+        }
+        assert!(version != "2" || outages.iter().any(|it| it.cut_off.len() == 5));
+    }
+    assert!(machines.iter().all(|machine| machine.boots() == "1 2 3"));
+}
+
+#[test]
+fn an_image_that_reaches_the_hub_but_forwards_nothing_reverts() {
+    if !is_isolated("ip link add a type veth peer name b") {
+        return;
+    }
+    let network = Network::wire("pop", LINKS);
+    let hub = Hub::start_with(Store::Embedded, HUB_ADDRESS, "");
+    let machines = network.machines(&hub, "trial: 15s");
+    hub.release("2", "no-forward");
+    hub.roll_out("up", "v2", "canaries: [ridge]");
+    let status = hub.ends("up", "Halted");
+    says(
+        &status,
+        "ridge",
+        "Failed",
+        "the hub did not acknowledge 2 within 15s: these are not back since it booted: farm",
+    );
+    assert_eq!(status["counts"]["outages"], serde_json::Value::Null);
+    for machine in &machines {
+        assert_eq!(machine.boots(), if machine.name == "ridge" { "1 2 1" } else { "1" });
+    }
+    hub.is("peak", "Available");
+}

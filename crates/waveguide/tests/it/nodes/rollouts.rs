@@ -1,0 +1,78 @@
+//! What a Rollout does with images.
+
+use super::says;
+use crate::harness::*;
+
+on_both_stores!(mixed_boards_prepare_commit_later_and_roll_back);
+
+fn mixed_boards_prepare_commit_later_and_roll_back(store: Store) {
+    let hub = Hub::start(store);
+    let [x] = Machine::join(&hub, ["x"], &Build::with("board: puma"));
+    let [y] = Machine::join(&hub, ["y"], &Build { has_boot_loader: true, ..Build::with("board: rev5") });
+    let [z] = Machine::join(&hub, ["z"], &Build::with("board: other"));
+    hub.release_with("puma", "2.1", "", "--board puma", 1000);
+    hub.release_with("rev5", "2.2", "", "--board rev5", 1000);
+    hub.roll_out("up", "", "steps: [{image: puma}, {image: rev5}], images: {approval: Manual}");
+    hub.reaches("up", "AwaitingCommit");
+    hub.shows("/apis/waveguide.dev/v1alpha1/managednodes/y", "/status/nextVersion", "2.2");
+    assert_eq!([&x, &y, &z].map(Machine::boots), ["1"; 3]);
+    hub.waveguide("delete image puma").says(2, "in use by default/up");
+    hub.waveguide("rollout commit up").ok();
+    says(&hub.ends("up", "Complete"), "z", "Skipped", "its board, other");
+    hub.waveguide("status").says(0, "2.1");
+    hub.waveguide("rollout rollback up").ok();
+    hub.ends("up", "RolledBack");
+    assert_eq!([&x, &y, &z].map(Machine::boots), ["1 2.1 1", "1 2.2 1", "1"]);
+}
+
+#[test]
+fn a_standing_rollout_catches_up_new_nodes_and_leaves_those_that_went_back() {
+    let hub = Hub::start(Store::Embedded);
+    let [first] = Machine::join(&hub, ["first"], &Build::default());
+    hub.release("2", "");
+    hub.roll_out("up", "v2", "");
+    hub.ends("up", "Complete");
+    hub.waveguide("rollout rollback up").ok();
+    hub.ends("up", "RolledBack");
+    hub.roll_out("golden", "v2", "standing: true");
+    hub.reaches("golden", "Standing");
+    let late = Machine::start(&hub, "late", &format!("--name late --join {}", hub.token("")), &Build::default());
+    hub.waits("late", "golden", "Complete");
+    hub.waveguide("why first").says(0, "it was rolled back");
+    assert_eq!([first.boots(), late.boots()], ["1 2 1", "1 2"]);
+    hub.waveguide("node retry first").says(0, "may take 2 again");
+    until("it has caught up", || first.boots() == "1 2 1 2");
+}
+
+#[test]
+fn a_budget_and_a_hold_stop_the_commit_but_not_the_prepare() {
+    let hub = Hub::start(Store::Embedded);
+    let [held, free] = Machine::join(&hub, ["held", "free"], &Build::default());
+    held.agent("hold --reason climbing").ok();
+    hub.apply("{apiVersion: waveguide.dev/v1alpha1, kind: DisruptionBudget, metadata: {name: none}, spec: {selector: {}, maxUnavailable: 0}}");
+    hub.release("2", "");
+    hub.roll_out("up", "v2", "maxConcurrency: 2");
+    ["held", "free"].iter().for_each(|name| hub.node_shows(name, "status", "FLASHED"));
+    hub.waits("free", "up", "Impossible");
+    assert_eq!(free.boots(), "1");
+    hub.waveguide("delete disruptionbudget none").ok();
+    hub.waits("free", "up", "Complete");
+    hub.waits("held", "up", "Hold");
+    assert_eq!(held.boots(), "1");
+    held.agent("release").ok();
+    hub.ends("up", "Complete");
+}
+
+#[test]
+fn two_images_follow_each_other_and_an_abort_ends_a_trial() {
+    let hub = Hub::start(Store::Embedded);
+    let [node] = Machine::join(&hub, ["node"], &Build::default());
+    hub.release("2", "");
+    hub.release("3", "sick");
+    hub.roll_out("up", "", "steps: [{image: v2}, {image: v3}]");
+    hub.node_shows("node", "running/version", "3");
+    hub.waveguide("rollout abort up").ok();
+    hub.node_shows("node", "revert/cause", "Withdrawn");
+    assert!(node.boots() == "1 2 3 2" && hub.node("node")["rejected"].is_null());
+    hub.shows(LEDGER, "/spec/grants", serde_json::Value::Null);
+}
