@@ -10,7 +10,7 @@
 #   waiting      from the agent: its process id, then the cause that a revert would have
 #   verdict      Keep, or the cause of a revert, or Failed. Whoever makes it first decides
 #   kept, undone the verdict is carried out
-# Any number of watchdogs may run, and any may be killed.
+#   leader.BOOT  the process id of the watchdog that acts. Any others stand by, and any may be killed
 
 cd "$(dirname "$0")/trial" 2>/dev/null || exit 0
 # shellcheck source=/dev/null
@@ -81,6 +81,14 @@ arrive() {
     esac
 }
 
+leads() {
+    leader=$(mark "leader.$boot" $$)
+    [ "$leader" != $$ ] || return 0
+    case $(tr '\0' ' ' 2>/dev/null <"/proc/$leader/cmdline") in *watchdog*) return 1 ;; esac
+    rm -f "leader.$boot"
+    [ "$(mark "leader.$boot" $$)" = $$ ] || [ ! -w . ]
+}
+
 fail() { say "$(mark verdict "Failed $1")"; }
 
 # In the boot that began the trial.
@@ -99,7 +107,7 @@ leave() {
         :
     elif ln -s "$(now)" asked 2>/dev/null; then
         say "rebooting into $NEW"
-        sync
+        run 60 '' sync
         run "$REBOOT_TIMEOUT" "$NEW" "$REBOOT"
         status=$?
         # A shutdown may end the command by a signal.
@@ -119,7 +127,7 @@ come_back() {
         run 60 "$OLD" "$FALL" && break
         say "cannot keep $OLD: $(printed)"
     done
-    sync
+    run 60 '' sync
     ln -s yes undone 2>/dev/null
     is_done=yes
 }
@@ -148,7 +156,7 @@ fall() {
     fi
     # If this fails, the reboot still ends a one-time boot.
     run 60 "$OLD" "$FALL" || say "cannot choose $OLD: $(printed)"
-    sync
+    run 60 '' sync
     if [ "$(boot_id)" = "$boot" ] && ! run "$REBOOT_TIMEOUT" "$OLD" "$REBOOT"; then
         say "the reboot command failed: $(printed)"
     fi
@@ -170,7 +178,7 @@ guard() {
         fall
     elif run 60 "$NEW" "$KEEP"; then
         say "$NEW is kept"
-        sync
+        run 60 '' sync
         ln -s yes kept 2>/dev/null
     else
         say "cannot keep $NEW: $(printed)"
@@ -186,7 +194,9 @@ if [ "${1:-}" = arrive ]; then
 fi
 until [ -n "$is_done" ] || [ -L kept ] || [ -L undone ] || [ ! -f settings ]; do
     arrive
-    if [ "$side" != old ]; then
+    if ! leads; then
+        :
+    elif [ "$side" != old ]; then
         guard
     elif [ "$boot" = "$FIRST_BOOT" ]; then
         leave

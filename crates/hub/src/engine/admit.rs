@@ -51,7 +51,7 @@ impl<B: Backend> Engine<B> {
             self.wake_in(RETRY);
             return false;
         };
-        crash::point("hub-ledger");
+        crash::point("hub-wrote");
         self.audit_grants(&saved.spec);
         self.adopt(saved);
         self.wake_in(Duration::ZERO);

@@ -67,7 +67,7 @@ impl Engine<Agents> {
         let has_news = !saves.is_empty();
         let unsaved: Vec<_> = stream::iter(saves).buffer_unordered(128).filter_map(std::future::ready).collect().await;
         if has_news {
-            waveguide_image::crash::point("hub-orders");
+            waveguide_image::crash::point("hub-wrote");
         }
         if failed || !unsaved.is_empty() {
             self.unassigned.extend(unsaved.into_iter().chain(waiting));

@@ -84,7 +84,7 @@ impl<B: Backend> Engine<B> {
             self.wake_in(RETRY);
             return false;
         };
-        waveguide_image::crash::point("hub-status");
+        waveguide_image::crash::point("hub-wrote");
         for notice in &review.notices {
             tracing::info!(rollout = %saved.key(), phase = %saved.phase(), "{}", notice.note);
             self.events.emit(&*saved, notice.clone(), &self.view.clusters);

@@ -43,7 +43,10 @@ fn run_through(steps: &str, cuts_power: bool, marks: &str, fields: &str, check: 
 
 #[test]
 fn an_agent_that_is_killed_flashes_and_reboots_once() {
-    for (steps, fields) in [(&*format!("{PREPARE} {COMMIT}"), ""), ("torrenting", "images: {transport: BitTorrent}")] {
+    for (steps, fields) in [
+        (&*format!("{PREPARE} {COMMIT}"), ""),
+        ("torrenting", "images: {transport: BitTorrent, downloadLimit: 200000}"),
+    ] {
         run_through(steps, false, "", fields, |step, machine, _| {
             assert_eq!([machine.boots(), machine.read("flashes")], ["1 2", "2"], "{step}");
         });
@@ -81,7 +84,6 @@ fn a_hub_that_is_killed_after_each_of_its_writes_ends_the_rollout() {
     hub.launch.env("WAVEGUIDE_CRASH_DIR", &points);
     hub.restart();
     let arm = |point: &str| std::fs::write(points.join(point), "").unwrap();
-    let machines = Machine::join(&hub, ["a", "b"], &Build { has_boot_loader: true, ..Build::default() });
 
     let file = hub.archive("v2", "2", "", 600_000);
     hub.sign(&file, "--version 2");
@@ -93,25 +95,26 @@ fn a_hub_that_is_killed_after_each_of_its_writes_ends_the_rollout() {
     }
     hub.waveguide(&format!("image add {file}")).ok();
 
-    let (steps, mut kills) = (["hub-ledger", "hub-orders", "hub-status"], 0);
-    hub.roll_out("up", "v2", "");
-    loop {
-        steps.iter().for_each(|step| arm(step));
-        let mut is_complete = false;
+    // Each round has a node and a rollout of its own, and lets one more write of a ledger, an order or a status pass.
+    let kills = (0..).take_while(|passes| {
+        let name = format!("round-{passes}");
+        let [node] = Machine::join(&hub, [&name], &Build { has_boot_loader: true, ..Build::default() });
+        until("it has its first orders", || node.read("state/state.json").contains(r#""node":"#));
+        std::fs::write(points.join("hub-wrote"), passes.to_string()).unwrap();
+        let (rollout, path) = (image_rollout(&name, "v2", &format!("targets: [{name}]")), format!("{ROLLOUTS}/{name}"));
+        hub.waveguide_with("apply -f -", &rollout);
         until("the hub dies or is done", || {
-            is_complete = hub.get(&format!("{ROLLOUTS}/up"))["status"]["phase"] == "Complete";
-            is_complete || !hub.process.is_running()
+            hub.get(&path)["status"]["phase"] == "Complete" || !hub.process.is_running()
         });
-        steps.iter().for_each(|step| _ = std::fs::remove_file(points.join(step)));
+        let is_killed = std::fs::remove_file(points.join("hub-wrote")).is_err();
         hub.restart();
-        if is_complete {
-            break;
-        }
-        kills += 1;
-    }
-    println!("the hub was killed {kills} times");
-    assert!(kills >= 6, "{kills}");
-    assert_eq!(machines.each_ref().map(|it| [it.boots(), it.read("flashes")]), [["1 2", "2"]; 2]);
+        hub.ends(&name, "Complete");
+        assert_eq!([node.boots(), node.read("flashes")], ["1 2", "2"], "{name}");
+        is_killed
+    });
+    let kills = kills.count();
+    println!("the hub was killed after {kills} writes");
+    assert!(kills >= 10, "{kills}");
 
     arm("hub-unshelved");
     hub.waveguide("image delete v2");

@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use super::says;
 use crate::harness::*;
 
+const VETH: &str = "ip link add one type veth peer name other";
 const LINKS: &str = "pop-east east-ridge ridge-west pop-west ridge-farm farm-peak";
 
 #[test]
 fn a_rollout_cuts_off_only_what_its_plan_said() {
-    if !is_isolated("ip link add a type veth peer name b") {
+    if !is_isolated(VETH) {
         return;
     }
     let network = Network::wire("pop", LINKS);
@@ -32,10 +33,12 @@ fn a_rollout_cuts_off_only_what_its_plan_said() {
         hub.ends(&format!("to-{version}"), "Complete");
         let outages = network.outages();
         assert_eq!(outages.len(), machines.len(), "{outages:?}");
+        let batches: Vec<BTreeSet<String>> = serde_json::from_value(plan["batches"].clone()).unwrap();
         for outage in &outages {
-            if version == "2" {
-                assert_eq!(outage.cut_off, planned(&outage.down), "{outage:?}\n{plan:#}");
-            }
+            // A node that goes down together with others may be cut off by them before its own reboot.
+            let own = batches.iter().filter(|batch| version == "3" && !batch.is_disjoint(&outage.down));
+            let own = BTreeSet::from_iter(own.flatten().cloned());
+            assert_eq!(&outage.cut_off - &own, &planned(&outage.down) - &own, "{outage:?}\n{plan:#}");
         }
         assert!(version != "2" || outages.iter().any(|it| it.cut_off.len() == 5));
     }
@@ -44,7 +47,7 @@ fn a_rollout_cuts_off_only_what_its_plan_said() {
 
 #[test]
 fn an_image_that_reaches_the_hub_but_forwards_nothing_reverts() {
-    if !is_isolated("ip link add a type veth peer name b") {
+    if !is_isolated(VETH) {
         return;
     }
     let network = Network::wire("pop", LINKS);
