@@ -153,6 +153,7 @@ impl Runtime<'_> {
     async fn conclude(&mut self, trial: &Trial, verdict: Verdict) -> bool {
         crash::point("trial-ended");
         self.record.conclude(&trial.terms, verdict, ["boot", "health"].map(|it| trial.log(it)), self.clock.now());
+        self.record.is_unsure = trial.is_unsure();
         self.outage_at = Instant::now() + Duration::from_secs(trial.terms.seconds / 2);
         if self.save().await.is_err() {
             return false;

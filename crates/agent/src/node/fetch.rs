@@ -21,6 +21,8 @@ use crate::link::NodeLink;
 
 /// How long a swarm may send nothing before HTTPS takes over.
 const STALL: Duration = Duration::from_secs(30);
+/// A link that always breaks before a byte has come would otherwise hold up its rollout for ever.
+const MAX_FUTILE_CONNECTIONS: u32 = 10;
 const DEFAULT_PEERS: u32 = 8;
 /// How long a node serves others after it last sent anything.
 const IDLE_SEED: Duration = Duration::from_secs(600);
@@ -124,10 +126,16 @@ impl Fetcher<'_> {
                 Err(error) => tracing::warn!(error = format!("{error:#}"), "BitTorrent gives way to HTTPS"),
             }
         }
+        let mut futile = 0;
         loop {
+            let had = disk_use(&path);
             match download.fetch(|from| self.open(file_name(&order.file.digest), from).boxed()).await {
                 // Tries count only while the hub is there.
                 Err(failure) if failure.fault.is_passing() && !self.is_connected.load(Ordering::Relaxed) => {
+                    futile = if disk_use(&path) > had { 0 } else { futile + 1 };
+                    if futile >= MAX_FUTILE_CONNECTIONS {
+                        return Err(failure);
+                    }
                     self.until_connected().await;
                 }
                 result => return result.map(|()| None),

@@ -52,6 +52,7 @@ impl Runtime<'_> {
             self.job = Job { request: order.id.clone(), ..Job::default() };
         }
         match self.record.status {
+            DownloadingImage if self.record.is_changing() => {}
             DownloadingImage if self.job.is_fetched => self.start_flash(&order).await,
             DownloadingImage if self.job.transfer.is_none() => {
                 self.job.seed = None;
@@ -81,6 +82,11 @@ impl Runtime<'_> {
             Ok(_) => return,
             Err(error) => return self.record.fail(FlashFailed, error.into()),
         };
+        match self.secure_running_slot().await {
+            Err(error) => return self.record.fail(FlashFailed, Fault::CommandFailed.because(format!("{error:#}"))),
+            Ok(()) if self.record.status != DownloadingImage => return,
+            Ok(()) => {}
+        }
         let before = self.record.clone();
         flash::clear(self.state_dir);
         self.record.begin_flash();
@@ -97,6 +103,17 @@ impl Runtime<'_> {
             self.record.fail(FlashFailed, failure);
         }
         crash::point("flashing");
+    }
+
+    /// Makes sure that the slot to be written neither runs nor is the next to boot.
+    async fn secure_running_slot(&mut self) -> anyhow::Result<()> {
+        self.boot.clear();
+        self.note_boot().await?;
+        if self.record.is_unsure {
+            self.settings.slots.keep(&self.booted.slot).await?;
+            self.record.is_unsure = false;
+        }
+        Ok(())
     }
 
     async fn follow_flash(&mut self, order: PrepareOrder) {

@@ -63,6 +63,8 @@ pub struct Record {
     pub revert: Option<Revert>,
     /// The hub has not been reached since that revert.
     pub is_unheard: bool,
+    /// The boot loader may still be set to the spare slot.
+    pub is_unsure: bool,
     /// The token under which `change` was granted. Another hub's grants may have the same names.
     pub token_id: String,
     pub change: Change,
@@ -84,6 +86,7 @@ pub fn because(cause: RevertCause, details: &str, terms: &Terms) -> String {
         RevertCause::Unhealthy => format!("the health command did not pass on {image} within {within}"),
         RevertCause::NoHub => format!("{image} did not reach the hub within {within}"),
         RevertCause::NotAcknowledged => format!("the hub did not acknowledge {image} within {within}"),
+        RevertCause::NotKept => format!("{image} could not make its slot the permanent one"),
         RevertCause::Withdrawn => format!("its rollout stopped during the trial of {image}"),
         RevertCause::Manual => format!("someone on the node left {image}"),
     };
@@ -138,6 +141,8 @@ impl Record {
                 self.reject(&left, &because, now);
                 let (from, cause) = (left.clone(), RevertCause::Manual);
                 self.revert = Some(Revert { from, cause, because, at: Some(now), ..Revert::default() });
+                // A rollout may still be watching the node.
+                self.change.outcome = self.change.outcome.map(|_| CommitState::Reverted);
             }
             (self.spare, self.role) = (Some(left), if is_forward { Role::Previous } else { Role::Suspect });
             self.stated_version = None;
@@ -155,7 +160,6 @@ impl Record {
             std::mem::replace(&mut self.reset, orders.reset.clone()) != orders.reset && !self.reset.is_empty();
         if is_reset {
             self.set(UpgradeStatus::None);
-            self.revert = None;
         }
         if let Some(until) = orders.forgives {
             self.rejected.retain(|it| it.at > until);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::future::OptionFuture;
 use tokio::sync::watch;
 use waveguide_api::resources::*;
@@ -82,7 +82,7 @@ impl Runtime<'_> {
             let hold = local::hold(Some(self.state_dir));
             let trouble =
                 Box::pin(self.step(has_heard || started.elapsed() > FIRST_WORD, !hold.is_empty())).await.err();
-            _ = self.save().await;
+            let trouble = trouble.or(self.save().await.context("its state cannot be stored").err());
 
             let trial = Trial::find(self.state_dir)?.filter(|it| it.terms.id != self.record.concluded);
             let is_downloading = self.record.status == UpgradeStatus::DownloadingImage;
@@ -164,9 +164,9 @@ impl Runtime<'_> {
         if self.settings.trust.board.is_empty() { &self.booted.board } else { &self.settings.trust.board }
     }
 
-    /// Outside a trial, once in each boot.
-    async fn note_boot(&mut self) -> Result<()> {
-        let boot = format!("boot {}", boot_id(&self.settings.boot_id_file));
+    /// Outside a trial: once in each boot, and whenever someone moves the link between two folders.
+    pub(super) async fn note_boot(&mut self) -> Result<()> {
+        let boot = format!("{} {:?}", boot_id(&self.settings.boot_id_file), self.settings.slots.link());
         if boot != self.boot {
             self.booted = settle(self.settings, self.state_dir).await?;
             let stated = Some(self.settings.stated_version()).filter(|it| !it.is_empty());

@@ -16,6 +16,7 @@ use waveguide_image::space;
 use super::slots::Slots;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
+const KERNEL_BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 const DEFAULT_LOG: &str = "journalctl -b -q -n 200 --no-pager 2>/dev/null || logread 2>/dev/null || dmesg";
 
 /// Which images a node takes.
@@ -76,8 +77,12 @@ fn version_in(text: &str) -> String {
 
 /// As the watchdog reads it. Empty if the file is missing.
 pub fn boot_id(file: &Path) -> String {
-    let bytes = read_bytes(file).unwrap_or_default();
-    bytes.into_iter().filter(u8::is_ascii_alphanumeric).take(64).map(char::from).collect()
+    let read = |file: &Path, most: usize| {
+        let bytes = read_bytes(file).unwrap_or_default();
+        String::from_iter(bytes.into_iter().filter(u8::is_ascii_alphanumeric).take(most).map(char::from))
+    };
+    let own = read(file, 64);
+    if own.is_empty() { own } else { read(Path::new(KERNEL_BOOT_ID), 8) + &own }
 }
 
 impl Settings {
@@ -144,7 +149,7 @@ impl Settings {
             reboot: stated.reboot,
             health: stated.health,
             log: if stated.log.is_empty() { DEFAULT_LOG.into() } else { stated.log },
-            boot_id_file: beside(&stated.boot_id_file, "/proc/sys/kernel/random/boot_id"),
+            boot_id_file: beside(&stated.boot_id_file, KERNEL_BOOT_ID),
             version_file: beside(&stated.version_file, "/etc/os-release"),
             torrent_port: stated.torrent_port,
             trial,

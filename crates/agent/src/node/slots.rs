@@ -31,6 +31,7 @@ exit $status"#;
 const FOLDER_SWITCH: &str = r#"ln -sfn "$WAVEGUIDE_SLOT" ".next.$$" && mv -fT ".next.$$" current"#;
 /// tar finds out the compression only of a file, so a payload is cut out first.
 const FOLDER_FLASH: &str = r#"archive=$WAVEGUIDE_IMAGE
+if [ current -ef "$WAVEGUIDE_SLOT" ]; then echo "the folder $WAVEGUIDE_SLOT is in use" && exit 1; fi
 rm -rf "$WAVEGUIDE_SLOT" && mkdir "$WAVEGUIDE_SLOT" && if [ "$WAVEGUIDE_PAYLOAD_OFFSET" != 0 ]; then
     archive=$WAVEGUIDE_IMAGE.payload
     tail -c "+$((WAVEGUIDE_PAYLOAD_OFFSET + 1))" "$WAVEGUIDE_IMAGE" >"$archive"
@@ -104,6 +105,16 @@ impl Slots {
 
     pub fn is_rauc(&self) -> bool {
         matches!(self.back_end, BackEnd::Rauc)
+    }
+
+    pub fn link(&self) -> Option<PathBuf> {
+        if let BackEnd::Folders(folder) = &self.back_end { folder.join("current").read_link().ok() } else { None }
+    }
+
+    /// Makes every boot use this slot.
+    pub async fn keep(&self, slot: &str) -> Result<()> {
+        let kept = shell::run(&self.commands.keep, slot, PATIENCE).await.result();
+        kept.map(drop).map_err(|why| anyhow!("the boot loader cannot be set to the running slot: {why}"))
     }
 
     pub async fn booted(&self) -> Result<Booted> {

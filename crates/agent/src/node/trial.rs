@@ -17,7 +17,7 @@ use super::shell::{self, quote};
 pub const WATCHDOG: &str = "watchdog";
 const SCRIPT: &str = include_str!("watchdog.sh");
 /// As in the script.
-const MAX_STARTS: usize = 5;
+const MAX_BOOTS: usize = 6;
 const FOLDER: &str = "trial";
 /// Where the folder goes when its trial has ended, with its logs.
 const LAST: &str = "last-trial";
@@ -144,6 +144,7 @@ impl Trial {
         write_durably(&draft.path().join("settings"), &variables.concat())?;
         write_durably(&draft.path().join("terms.json"), &serde_json::to_string(&terms)?)?;
         symlink(if verdict.is_some() { "new" } else { "old" }, draft.path().join(format!("on.{}", terms.first_boot)))?;
+        symlink(uptime().to_string(), draft.path().join(format!("since.{}", terms.first_boot)))?;
         if let Some(verdict) = verdict {
             symlink(verdict.write(), draft.path().join("verdict"))?;
         }
@@ -184,16 +185,25 @@ impl Trial {
         Ok(())
     }
 
-    /// How often the new slot has booted.
-    pub fn starts(&self) -> usize {
+    fn links(&self, prefix: &str) -> impl Iterator<Item = String> {
         let names =
             fs::read_dir(&self.folder).into_iter().flatten().flatten().flat_map(|it| it.file_name().into_string());
-        names.filter(|name| name.starts_with("on.") && self.link(name).as_deref() == Some("new")).count()
+        names.filter(move |name| name.starts_with(prefix)).filter_map(|name| self.link(&name))
+    }
+
+    /// How often the new slot has booted.
+    fn starts(&self) -> usize {
+        self.links("on.").filter(|side| side == "new").count()
     }
 
     /// The watchdog has given up going back.
     pub fn is_stuck(&self) -> bool {
-        self.starts() > MAX_STARTS
+        self.links("since.").count() > MAX_BOOTS
+    }
+
+    /// It has ended, but the boot loader may still be set to the new slot.
+    pub fn is_unsure(&self) -> bool {
+        self.link("unsure").is_some()
     }
 
     pub fn runs_new_slot(&self) -> bool {

@@ -6,10 +6,11 @@
 #   on.BOOT      old or new: the slot that this boot runs
 #   since.BOOT   the uptime at which this boot was first seen
 #   asked        the uptime at which the reboot into the new slot was asked for
-#   accepted     that reboot command has succeeded
+#   again        the same for the reboot that follows if that one has failed
 #   waiting      from the agent: its process id, then the cause that a revert would have
 #   verdict      Keep, or the cause of a revert, or Failed. Whoever makes it first decides
 #   kept, undone the verdict is carried out
+#   unsure       though the old slot could not be made the permanent one again
 #   leader.BOOT  the process id of the watchdog that acts. Any others stand by, and any may be killed
 
 cd "$(dirname "$0")/trial" 2>/dev/null || exit 0
@@ -18,10 +19,12 @@ cd "$(dirname "$0")/trial" 2>/dev/null || exit 0
 : "${OLD:?}" "${NEW:?}" "${FIRST_BOOT:?}" "${BOOT_ID_FILE:?}" "${TRIAL:?}" "${REBOOT_TIMEOUT:?}" "${RETRIES:?}"
 : "${BOOTED:?}" "${TRY:?}" "${KEEP:?}" "${FALL:?}" "${REBOOT:?}" "${LOG:?}" "${HEALTH?}"
 trap '' HUP
-trap 'rm -f "output.$$"' EXIT
+trap 'rm -f "output.$$" "/run/waveguide-watchdog.$$"' EXIT
 
 # A boot loader may try a slot three times by itself. Beyond this, going back does not work and would only loop.
-MAX_STARTS=5
+MAX_BOOTS=6
+# How long a boot may take until it can tell its slot. RAUC needs its service for that.
+PATIENCE=$((TRIAL > 60 ? TRIAL : 60))
 
 now() {
     read -r uptime _ </proc/uptime
@@ -46,9 +49,14 @@ starts() {
     echo "$count"
 }
 
+boots() {
+    set -- since.*
+    echo $#
+}
+
 # run SECONDS SLOT COMMAND. What it prints is then in the file $out.
 run() {
-    for out in "output.$$" /dev/null; do echo 2>/dev/null >"$out" && break; done
+    for out in "output.$$" "/run/waveguide-watchdog.$$" /dev/null; do echo 2>/dev/null >"$out" && break; done
     (cd / && WAVEGUIDE_SLOT=$2 WAVEGUIDE_NEW_SLOT=$NEW exec sh -c "$3") </dev/null >"$out" 2>&1 &
     job=$! end=$(($(now) + $1))
     while kill -0 "$job" 2>/dev/null; do
@@ -64,7 +72,11 @@ run() {
 
 printed() { tail -c 300 "$out" | tr '\n' ' '; }
 
-boot_id() { tr -cd A-Za-z0-9 2>/dev/null <"$BOOT_ID_FILE" | cut -c1-64; }
+# It has a part of the kernel's own, as an uptime means nothing in another boot of the kernel.
+boot_id() {
+    own=$(tr -cd A-Za-z0-9 2>/dev/null <"$BOOT_ID_FILE" | cut -c1-64)
+    [ -z "$own" ] || echo "$(cut -c1-8 /proc/sys/kernel/random/boot_id)$own"
+}
 
 # Notes which boot this is, and its slot. Either may be unknown for a while, and the timer runs all the same.
 arrive() {
@@ -94,9 +106,7 @@ fail() { say "$(mark verdict "Failed $1")"; }
 # In the boot that began the trial.
 leave() {
     if [ -L verdict ]; then
-        come_back
-        # A restart that kept the boot id may have started the new image all the same.
-        if [ -L accepted ]; then run 60 "$OLD" "$REBOOT"; fi
+        give_up
     elif asked=$(readlink asked); then
         [ $(($(now) - asked)) -le "$REBOOT_TIMEOUT" ] ||
             fail "it had not rebooted after ${REBOOT_TIMEOUT}s: $BOOT_ID_FILE is unchanged"
@@ -111,9 +121,7 @@ leave() {
         run "$REBOOT_TIMEOUT" "$NEW" "$REBOOT"
         status=$?
         # A shutdown may end the command by a signal.
-        if [ "$status" = 0 ]; then
-            ln -s yes accepted
-        elif [ "$status" -lt 128 ] && [ "$(boot_id)" = "$boot" ]; then
+        if [ "$status" -gt 0 ] && [ "$status" -lt 128 ] && [ "$(boot_id)" = "$boot" ]; then
             fail "the reboot command failed: $(printed)"
         fi
     elif [ ! -L asked ]; then
@@ -121,21 +129,34 @@ leave() {
     fi
 }
 
+# A reboot that failed may have stopped the old image or started the new one, so another follows. The trial stays open
+# until that is over, and with it the node's grant.
+give_up() {
+    if again=$(readlink again); then
+        [ $(($(now) - again)) -le "$REBOOT_TIMEOUT" ] || come_back
+    elif [ -L asked ] && run 60 "$OLD" "$FALL" && ln -s "$(now)" again 2>/dev/null; then
+        run 60 '' sync
+        run "$REBOOT_TIMEOUT" "$OLD" "$REBOOT" || [ $? -ge 128 ] || come_back
+    else
+        come_back
+    fi
+}
+
 # On the old slot.
 come_back() {
-    for _ in 1 2 3; do
+    for left in 2 1 0; do
         run 60 "$OLD" "$FALL" && break
         say "cannot keep $OLD: $(printed)"
+        if [ "$left" = 0 ]; then ln -s yes unsure 2>/dev/null; else sleep 2; fi
     done
     run 60 '' sync
-    ln -s yes undone 2>/dev/null
-    is_done=yes
+    until ln -s yes undone 2>/dev/null || [ -L undone ] || [ ! -f settings ]; do sleep 5; done
 }
 
 # The first boot's is the one that tells what went wrong.
 save_log() {
     logged=$(now)
-    [ "$(starts)" -le 1 ] || return
+    [ "$(boots)" -le 2 ] || return
     run 10 "$NEW" "$LOG"
     tail -c 8192 "$out" >"log.$$" && mv "log.$$" boot.log
 }
@@ -146,7 +167,7 @@ blame() {
 }
 
 fall() {
-    if [ "$(starts)" -gt "$MAX_STARTS" ] || [ $(($(now) - ${fell:--999999})) -le "$REBOOT_TIMEOUT" ]; then return; fi
+    if [ "$(boots)" -gt "$MAX_BOOTS" ] || [ $(($(now) - ${fell:--999999})) -le "$REBOOT_TIMEOUT" ]; then return; fi
     fell=$(now)
     say "going back to $OLD: $verdict"
     save_log
@@ -164,7 +185,9 @@ fall() {
 
 # On the new slot, or on one that is not known.
 guard() {
-    if [ -L verdict ]; then
+    if [ -z "$side" ] && [ $(($(now) - since)) -le "$PATIENCE" ]; then
+        return
+    elif [ -L verdict ]; then
         verdict=$(readlink verdict)
     elif [ "$(starts)" -gt 1 ]; then
         verdict=$(mark verdict Restarted)
@@ -182,17 +205,19 @@ guard() {
         ln -s yes kept 2>/dev/null
     else
         say "cannot keep $NEW: $(printed)"
-        sleep 5
+        tries=$((tries + 1))
+        if [ "$tries" -ge 3 ] && [ $(($(now) - since)) -gt "$TRIAL" ]; then ln -sfn "NotKept $(printed)" verdict; fi
+        sleep 2
     fi
 }
 
-boot='' side='' fell='' logged='' is_done='' tries=0 since=$(now)
+boot='' side='' fell='' logged='' tries=0 since=$(now)
 # With this word it only notes the boot, for the agent.
 if [ "${1:-}" = arrive ]; then
     arrive
     exit 0
 fi
-until [ -n "$is_done" ] || [ -L kept ] || [ -L undone ] || [ ! -f settings ]; do
+until [ -L kept ] || [ -L undone ] || [ ! -f settings ]; do
     arrive
     if ! leads; then
         :

@@ -61,6 +61,8 @@ words! {
         Unhealthy,
         NoHub,
         NotAcknowledged,
+        /// The slot could not be made the permanent one.
+        NotKept,
         /// The rollout ended first.
         Withdrawn,
         /// Someone on the node asked for it.

@@ -66,6 +66,10 @@ pub(super) fn rollout(spec: &RolloutSpec, problems: &mut Problems) {
     if options.only == Some(ImagePhase::Prepare) && options.approval == Some(Approval::Manual) {
         problems.error("spec.images.approval", "has no commit to approve under `only: Prepare`; keep one");
     }
+    if options.only == Some(ImagePhase::Prepare) && spec.standing {
+        problems
+            .error("spec.standing", "cannot go with `only: Prepare`; use `images.approval: Manual` to hold the commit");
+    }
     if let Some(amount) = &options.max_concurrency {
         problems.require("spec.images.maxConcurrency", above_zero(amount.share()));
     }
