@@ -29,7 +29,7 @@ pub struct Identity {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub peers: Vec<String>,
     pub ca_fingerprint: String,
-    /// The token that the agent joined with. It is never used again, so that a deleted cluster stays deleted.
+    /// The token that the agent joined with. A cluster never uses it again, so that it stays deleted.
     pub token_id: String,
     /// In PEM; both empty until the agent has joined.
     pub certificate: String,

@@ -7,6 +7,8 @@ use std::io::Cursor;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 pub use minisign::PublicKey;
 use minisign::{KeyPair, SecretKey, SecretKeyBox, SignatureBox};
 use serde::{Deserialize, Serialize};
@@ -33,7 +35,7 @@ pub fn statement(file: &ImageFile) -> String {
 
 /// The lines of a key or a signature, however it was saved.
 fn tidy(text: &str) -> String {
-    let lines = text.trim_start_matches('\u{feff}').lines().filter(|line| !line.trim().is_empty());
+    let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty());
     lines.map(|line| format!("{line}\n")).collect()
 }
 
@@ -45,13 +47,15 @@ fn parse(text: &str) -> Result<SignatureBox, Failure> {
 /// Gives the file a signature, and the version and boards in that. It checks no key: only a node holds those.
 pub fn attach(file: &mut ImageFile, signature: &str) -> Result<(), Failure> {
     let comment = parse(signature)?.trusted_comment().unwrap_or_default();
-    if let Ok(Statement { version, boards, .. }) = serde_json::from_str(&comment) {
-        format::complete(file, &version, &boards, "the signature")?;
-        if statement(file).trim_end() != comment {
-            return Err(
-                Fault::BadSignature.because("the signature is for another file, or other boards; sign it again")
-            );
-        }
+    let Statement { version, boards, .. } = serde_json::from_str(&comment).map_err(|_| {
+        Fault::BadSignature.because(
+            "the signature states no version and boards, so no node would take it; use `waveguide image sign`, or \
+             give minisign what `waveguide image statement` prints, both as -m and as -t",
+        )
+    })?;
+    format::complete(file, &version, &boards, "the signature")?;
+    if statement(file).trim_end() != comment {
+        return Err(Fault::BadSignature.because("the signature is for another file, or other boards; sign it again"));
     }
     file.signature = tidy(signature);
     Ok(())
@@ -87,8 +91,13 @@ pub fn generate(password: Option<String>) -> Result<(String, String)> {
 /// Asks on the terminal if the key needs a password and none is given.
 pub fn sign(file: &ImageFile, key: &Path, password: Option<String>) -> Result<String> {
     let text = std::fs::read_to_string(key).with_context(|| format!("cannot read {}", key.display()))?;
-    let boxed = || SecretKeyBox::from_string(&tidy(&text));
-    let secret = boxed().and_then(SecretKey::from_unencrypted_box).or_else(|_| SecretKey::from_box(boxed()?, password));
+    let bytes = STANDARD.decode(tidy(&text).lines().last().unwrap_or_default()).unwrap_or_default();
+    let secret = SecretKey::from_bytes(&bytes).map_err(|_| anyhow!("{} is no minisign secret key", key.display()))?;
+    // minisign gives a key without a password no checksum, which the library would insist on.
+    let secret = match bytes.get(2..4) {
+        Some([0, 0]) => Ok(secret),
+        _ => SecretKeyBox::from_string(&tidy(&text)).and_then(|boxed| SecretKey::from_box(boxed, password)),
+    };
     let secret = secret.map_err(|error| anyhow!("cannot use {} as a minisign secret key: {error}", key.display()))?;
     let statement = statement(file);
     Ok(minisign::sign(None, &secret, statement.as_bytes(), Some(statement.trim_end()), None)?.into_string())

@@ -170,7 +170,13 @@ impl<'a> Link<'a> {
             match reason(&error) {
                 Some(RefusalReason::CertificateExpired) => self.identity.renew_at = Time(0),
                 Some(RefusalReason::Revoked | RefusalReason::ForeignCertificate) => {
-                    self.joining = self.options.token.as_ref().filter(|token| token.id != self.identity.token_id);
+                    // A node that goes by its address has only its image's token. Unknown again, it awaits approval.
+                    let asks_again = self.node.is_some() && self.options.name.is_none();
+                    self.joining =
+                        self.options.token.as_ref().filter(|token| asks_again || token.id != self.identity.token_id);
+                    if asks_again {
+                        self.pause(&mut backoff, &error).await;
+                    }
                     return self.joining.map(drop).ok_or(error).context("the hub refuses this agent");
                 }
                 _ => {}

@@ -54,7 +54,7 @@ pub fn taints(cluster: &ManagedCluster, now: Time) -> Vec<Taint> {
     taints
 }
 
-pub fn node_status(node: &ManagedNode, report: Option<&TargetReport>) -> NodeStatus {
+pub fn node_status(node: &ManagedNode, report: Option<&TargetReport>, assignment: Option<&Assignment>) -> NodeStatus {
     let availability = match report {
         _ if !node.is_approved() => "AwaitingApproval",
         None => "NotJoined",
@@ -68,7 +68,7 @@ pub fn node_status(node: &ManagedNode, report: Option<&TargetReport>) -> NodeSta
         board: slots.board.clone(),
         upgrade_status: Some(slots.status),
         next_version: slots.next.as_ref().map(|next| next.version.clone()).unwrap_or_default(),
-        message: slots.headline(),
+        message: waveguide_planner::rollout::node_headline(slots, assignment),
         ..status
     }
 }

@@ -83,8 +83,9 @@ impl Engine<Agents> {
 
     fn node_job(&self, node: &Arc<ManagedNode>) -> Option<Job> {
         let (presence, report) = (self.world().presence(node.name()), self.view.reports.get(&node.key()));
+        let assignment = self.view.estate.assignments.get(&node.key()).map(|it| &**it);
         let (status, node, shared) =
-            (health::node_status(node, report.map(|it| &**it)), node.clone(), self.shared.clone());
+            (health::node_status(node, report.map(|it| &**it), assignment), node.clone(), self.shared.clone());
         let is_due = status != node.status && presence != Presence::Unknown;
         is_due.then(|| async move { shared.tables.nodes.save_status(&node, &status).await.map(drop) }.boxed())
     }

@@ -47,6 +47,10 @@ pub async fn run(shared: Arc<Shared>, shelf: Shelf, image: Arc<Image>) {
     let status = found.and_then(|(path, file, pieces)| {
         if let Some(other) = shared.tables.images.all().iter().find(|it| it.id() != image.id() && clashes(it, &file)) {
             let is_same = other.status.file.as_ref().is_some_and(|it| it.digest == file.digest);
+            if is_same {
+                // The copy on the shelf may have rotted.
+                shelve(&shelf, &path, &file.digest, &pieces)?;
+            }
             let what = if is_same { "this very file".into() } else { format!("the version {} too", file.version) };
             let status = judged(&image, Some(false), DUPLICATE, format!("the Image {} has {what}", other.name()));
             return Ok(ImageStatus {

@@ -28,7 +28,7 @@ pub struct LibraryOptions {
     pub max_image_bytes: u64,
     /// How much of the disk must stay free.
     pub reserve: u64,
-    /// In bytes a second, for all that the hub sends by either transport.
+    /// In bytes a second, for all agents together, by each transport.
     pub rate: Option<u64>,
     /// How many agents download over HTTPS at once.
     pub downloads: usize,

@@ -107,6 +107,12 @@ impl Field<'_> {
                     true => {
                         ("Interrupted", "the rollout ended before it was through, and it is left as it was then".into())
                     }
+                    false
+                        if self.rollout.spec.skip_unreachable
+                            && matches!(phase, RolloutPhase::Complete | RolloutPhase::Failed) =>
+                    {
+                        ("NotReached", "it was offline or had not joined, and the rollout ended without it".into())
+                    }
                     false => ("NotReached", "the rollout ended before its turn".into()),
                 }
             }
@@ -143,7 +149,9 @@ impl Field<'_> {
             NodeNeed::Rejected(step) if let Some(Rejection { because, .. }) = rejection(step) => {
                 format!("it left the image, because {because}; `waveguide node retry {target}` lets it try again")
             }
-            _ if self.rules.steps.iter().any(|step| step.suits(node)) => "its spare slot had no step's image".into(),
+            _ if self.rules.steps.iter().any(|step| step.suits(node)) => {
+                format!("it was not FLASHED with a step's image; it is now {}", prepare::progress(node))
+            }
             _ => format!("no step's image is for its board, {}", node.board),
         }
     }
@@ -206,9 +214,12 @@ impl Field<'_> {
             Hindrance::Plain(Reason::HeldByRollout) => {
                 let holder =
                     Usher::new(self.rollout, &self.rules, scene, limits.survey).slot_holder(id).map(Object::key);
+                let reserved = "its spare slot is prepared for a later commit; `waveguide node reset` gives that up";
                 (
                     vec![],
-                    format!("its spare slot is kept for the rollout {} until that ends", holder.unwrap_or_default()),
+                    holder.map_or(reserved.into(), |it| {
+                        format!("its spare slot is kept for the rollout {it} until that ends")
+                    }),
                 )
             }
             Hindrance::Refused(Refusal::Unsure(other, _)) => {

@@ -35,5 +35,5 @@ pub use prepare::node_orders;
 pub use review::{Review, review};
 pub(crate) use roster::Roster;
 pub(crate) use rules::Rules;
-pub use trial::Calls;
 pub(crate) use trial::Watch;
+pub use trial::{Calls, node_headline};

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use waveguide_api::resources::*;
 use waveguide_api::{Object, version};
@@ -96,6 +97,18 @@ impl<'a> Usher<'a> {
         (first.id() != self.rollout.id() && (is_started || !first.spec.standing)).then_some(first)
     }
 
+    /// Whether the node is prepared for a later commit, which a standing rollout must not undo.
+    pub(super) fn is_reserved(&self, id: Id) -> bool {
+        let node = self.scene.world.node(self.survey.terrain.name(id)).filter(|_| self.rollout.spec.standing);
+        node.is_some_and(|node| {
+            let is_own = self.rules.steps.iter().flat_map(|step| &step.file).any(|file| node.has_flashed(file));
+            let mut askers = self.scene.rollouts.values().filter(|it| it.key().to_string() == node.requested_by);
+            let is_void =
+                |it: &Arc<Rollout>| it.spec.standing || it.status.undoing || it.phase() == RolloutPhase::Aborted;
+            node.status == UpgradeStatus::Flashed && !is_own && !askers.any(is_void)
+        })
+    }
+
     /// What the node needs, as far as its last report tells.
     pub(super) fn node_need(&self, id: Id, work: Option<&Work>) -> NodeNeed {
         let first = self.rules.steps.iter().position(|step| step.for_nodes).unwrap_or(0);
@@ -120,7 +133,7 @@ impl<'a> Usher<'a> {
             (_, Presence::Offline | Presence::NeverJoined | Presence::Deleted) => State::Deferred(Reason::Offline),
             (NodeNeed::NoImage | NodeNeed::Rejected(_), _) => State::Unplaced,
             (NodeNeed::Nothing, _) => State::Unneeded,
-            _ if self.slot_holder(id).is_some() => State::Deferred(Reason::HeldByRollout),
+            _ if self.slot_holder(id).is_some() || self.is_reserved(id) => State::Deferred(Reason::HeldByRollout),
             _ => {
                 let (node, file) = (self.scene.world.node(self.survey.terrain.name(id)), &self.rules.steps[step].file);
                 let is_ready = |(node, file)| {

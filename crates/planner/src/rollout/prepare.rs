@@ -46,6 +46,7 @@ impl Run<'_> {
                 (State::Deferred(Reason::HeldByRollout) | State::Out | State::Dropped, _) => work
                     .filter(|work| work.state == WorkState::Resting && work.prepare.is_some())
                     .map(|work| Work { prepare: None, ..work.clone() }),
+                (State::Done, _) if !rollout.spec.standing => work.and_then(|work| self.relapse(work, node)),
                 (State::Failed, _) => work.and_then(|work| self.late_revert(id, work, node, limits)),
                 _ => None,
             };
@@ -97,6 +98,14 @@ impl Run<'_> {
         };
         let (message, attempt) = (clip(&why, MAX_MESSAGE_BYTES).into(), self.status.attempt());
         Ok(Work { state: WorkState::Failed, since: Some(now), attempt, message, ..work.clone() })
+    }
+
+    /// A node may leave the image after it has confirmed it, as during its stage's soak.
+    fn relapse(&self, work: &Work, node: &NodeReport) -> Option<Work> {
+        let file = self.field.rules.steps.get(work.step)?.file.as_ref().filter(|_| work.touched)?;
+        let revert = node.revert.as_ref().filter(|it| it.from.digest == file.digest && !node.running.holds(file))?;
+        let (message, attempt) = (clip(&revert.sentence(), MAX_MESSAGE_BYTES).into(), self.status.attempt());
+        Some(Work { state: WorkState::Failed, since: Some(self.now), attempt, message, ..work.clone() })
     }
 
     /// A node that failed by its silence may come back later, and say why.

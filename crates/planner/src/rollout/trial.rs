@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use waveguide_api::resources::*;
-use waveguide_api::{Key, Time};
+use waveguide_api::{Key, Time, clip};
 
 use super::follow::{Next, Step};
 use super::health::Health;
@@ -38,6 +38,9 @@ impl Step<'_> {
                 let (message, is_outage) = blame(&revert, &self.work.message, id, self.scene, watch.limits);
                 self.work.is_outage = is_outage;
                 return Some(self.end(WorkState::Failed, &message));
+            }
+            Some(CommitState::Failed) if node.status == UpgradeStatus::None => {
+                return Some(self.end(WorkState::Failed, "its upgrade status was reset before its reboot"));
             }
             Some(CommitState::Failed) => {
                 return Some(self.end(WorkState::Failed, &format!("{}: {}", node.status, node.reason)));
@@ -128,5 +131,14 @@ pub(super) fn blame(revert: &Revert, awaited: &str, id: Id, scene: &Scene, limit
         RevertCause::NoHub if revert.is_outage => "its old image did not reach the hub either".into(),
         _ => return (revert.sentence(), false),
     };
-    (format!("{}. That was in an outage: {outage}", revert.sentence()), true)
+    (format!("{}. That was in an outage: {outage}", clip(&revert.sentence(), 280)), true)
+}
+
+/// What the node says of itself, and whether a rollout blames its revert on an outage.
+pub fn node_headline(node: &NodeReport, assignment: Option<&Assignment>) -> String {
+    let revert = node.revert.as_ref().filter(|revert| node.headline() == revert.sentence());
+    let is_of_it =
+        |work: &&Work| work.is_outage && revert.is_some_and(|it| it.began.is_some() && it.began <= work.since);
+    let blamed = assignment.into_iter().flat_map(|it| it.outcomes.values()).find(is_of_it);
+    blamed.map_or_else(|| node.headline(), |work| work.message.clone())
 }

@@ -65,9 +65,12 @@ pub enum Node {
     Approve {
         #[command(flatten)]
         nodes: SomeNodes,
-        /// Give its address to the node of this name, which is created if need be
+        /// Give its address to the node of this name
         #[arg(long = "as", value_name = "NODE", conflicts_with = "all")]
         as_name: Option<String>,
+        /// Create that node, which is in no topology yet
+        #[arg(long, requires = "as_name", conflicts_with = "replace")]
+        new: bool,
         /// Let it take the place of an agent that has joined, as after a repair or a swap
         #[arg(long, conflicts_with = "all")]
         replace: bool,

@@ -6,6 +6,10 @@ use clap::{Args, Subcommand};
 
 use super::Output;
 
+fn none_or<const LEAST: i32>(text: &str) -> Result<i32, String> {
+    text.parse().ok().filter(|it| *it <= 0 || *it >= LEAST).ok_or(format!("write -1, or at least {LEAST}"))
+}
+
 #[derive(Subcommand)]
 pub enum Tg {
     /// Upgrade nodes. Each request is a Rollout in the kubeconfig's namespace
@@ -204,14 +208,14 @@ pub struct Swarm {
     /// After this long, BitTorrent gives way to HTTPS [default: --timeout]
     #[arg(long, value_name = "SECONDS", allow_negative_numbers = true)]
     pub download_timeout: Option<i32>,
-    /// For each node, in bytes a second; -1 for no limit
-    #[arg(long, value_name = "BYTES", default_value_t = -1, allow_negative_numbers = true)]
+    /// For each node, in bytes a second and at least 16384; -1 for no limit
+    #[arg(long, value_name = "BYTES", value_parser = none_or::<16_384>, default_value_t = -1, allow_negative_numbers = true)]
     pub download_limit: i32,
     /// Likewise
-    #[arg(long, value_name = "BYTES", default_value_t = -1, allow_negative_numbers = true)]
+    #[arg(long, value_name = "BYTES", value_parser = none_or::<16_384>, default_value_t = -1, allow_negative_numbers = true)]
     pub upload_limit: i32,
     /// Each node's peers, at least 2; -1 leaves it at 8
-    #[arg(long, value_name = "N", default_value_t = -1, allow_negative_numbers = true)]
+    #[arg(long, value_name = "N", value_parser = none_or::<2>, default_value_t = -1, allow_negative_numbers = true)]
     pub max_connection: i32,
 }
 

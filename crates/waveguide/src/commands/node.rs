@@ -73,6 +73,7 @@ async fn approve(
     all: &[ManagedNode],
     node: &ManagedNode,
     as_name: Option<&str>,
+    is_new: bool,
     replace: bool,
 ) -> Result<String> {
     let Some(name) = as_name.filter(|name| *name != node.name()) else {
@@ -88,13 +89,15 @@ async fn approve(
     ensure!(!node.is_approved(), "{} does not await approval, so it keeps its name", node.name());
     let address = node.mac_address().with_context(|| format!("{} has no MAC address", node.name()))?;
     match called(all, name) {
+        Ok(_) if is_new => bail!("there is a node {name} already; leave out --new"),
+        Err(error) if !is_new => bail!("--as: {error}, and --new creates one"),
         Ok(other) => {
             ensure!(other.is_approved(), "{name} awaits approval itself");
             release(hub, other, replace).await?;
             annotate(hub, other, MAC_ADDRESS, &address).await?;
         }
-        Err(error) => {
-            names::dns_label(name).map_err(|why| anyhow!("--as: {error}; and as a new name, it {why}"))?;
+        Err(_) => {
+            names::dns_label(name).map_err(|why| anyhow!("--as: {why}"))?;
             let mut new = ManagedNode::at(&Key::global(name));
             new.metadata.annotations = Some(Labels::from([(MAC_ADDRESS.into(), address)]));
             rest::save(&hub.client, &new).await?;
@@ -116,9 +119,9 @@ pub async fn run(hub: &Hub, command: cli::Node) -> Result<()> {
     let mut items = Vec::new();
     for node in &chosen {
         let message = match &command {
-            cli::Node::Approve { as_name, replace, .. } => {
+            cli::Node::Approve { as_name, new, replace, .. } => {
                 ensure!(as_name.is_none() || chosen.len() == 1, "--as takes one node at a time");
-                approve(hub, &all, node, as_name.as_deref(), *replace).await?
+                approve(hub, &all, node, as_name.as_deref(), *new, *replace).await?
             }
             cli::Node::Retry(_) => match retry(hub, node).await? {
                 None if *is_all => continue,

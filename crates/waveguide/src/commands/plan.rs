@@ -60,10 +60,11 @@ pub async fn run(server: &Server, flags: Plan) -> Result<bool> {
     Ok(is_feasible(&forecast))
 }
 
-/// For a rollout that is not stored.
-pub async fn of_draft(hub: &Hub, mut rollout: Rollout) -> Result<bool> {
+/// For a rollout that is not stored, once those of these names have ended.
+pub async fn of_draft(hub: &Hub, mut rollout: Rollout, after: &[String]) -> Result<bool> {
     let (mut view, key, start) = (View::whole(hub).await?, rollout.key(), Time::now());
     rollout.metadata.uid = Some(format!("planned {key}"));
+    view.estate.rollouts.retain(|it, _| it.namespace != key.namespace || !after.contains(&it.name));
     view.estate.rollouts.insert(key.clone(), Arc::new(rollout));
     let mut draft =
         Draft { view, has_hub: true, sources: BTreeMap::new(), findings: Findings::default(), warnings: Vec::new() };

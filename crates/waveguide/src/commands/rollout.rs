@@ -188,6 +188,7 @@ async fn vetted(hub: &Hub, rollout: &Rollout, command: Command) -> Result<Comman
             ensure!(phase != RolledBack, "{key} is rolled back already; `retry` tries again what could not be undone");
         }
         _ if phase.has_ended() => bail!("{key} has ended as {phase}, which is final; create a new Rollout"),
+        Command::Commit if phase == Halted => bail!("{key} has halted; `retry` or `resume` it first"),
         Command::Commit => {
             ensure!(rollout.awaits_commit(), "{key} waits for no commit; only `images.approval: Manual` does, once")
         }

@@ -120,7 +120,7 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
         rollouts.into_iter().partition(|it| it.namespace == ZTP_NAMESPACE && it.phase == Phase::Complete.to_string());
     (!rollouts.is_empty()).then(|| say!(""));
     let row = |it: &Summary| vec![format!("{}/{}", it.namespace, it.name), it.phase.clone(), it.counts(), it.details()];
-    output::table(&["rollout", "phase", "clusters", "details"], rollouts.iter().map(row));
+    output::table(&["rollout", "phase", "targets", "details"], rollouts.iter().map(row));
     (!met.is_empty()).then(|| say!("\nFirst contacts that are complete: {}.", met.len()));
     (!warnings.is_empty()).then(|| say!(""));
     warnings.iter().for_each(|warning| say!("warning: {warning}"));

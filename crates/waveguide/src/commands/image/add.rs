@@ -33,7 +33,8 @@ fn read_signature(path: &Path) -> Result<String> {
 fn specify(flags: &AddImage) -> Result<(ImageSpec, Option<u64>)> {
     let (path, wanted) = (Path::new(&flags.source), flags.digest.clone().unwrap_or_default());
     if flags.source.contains("://") {
-        web_address(&flags.source).map_err(|why| anyhow!("the URL {why}"))?;
+        web_address(&flags.source)
+            .map_err(|_| anyhow!("the hub fetches only http:// and https:// URLs, with no space in them"))?;
         let signature = flags.signature.as_deref().map(read_signature).transpose()?.unwrap_or_default();
         let (version, boards) = (flags.facts.version.clone().unwrap_or_default(), flags.facts.boards.clone());
         return Ok((ImageSpec { url: flags.source.clone(), digest: wanted, version, boards, signature }, None));
@@ -103,6 +104,20 @@ async fn sign_anew(hub: &Hub, image: Image, signature: &str) -> Result<Image> {
     verdict(judged(hub, &amend(hub, &image, json!({"spec": {"signature": signature}})).await?).await?)
 }
 
+async fn set_ticket(hub: &Hub, image: &Image, ticket: Option<String>) -> Result<Image> {
+    amend(hub, image, json!({"metadata": {"annotations": {UPLOAD_TICKET: ticket}}})).await
+}
+
+/// Mends a copy that has rotted on the hub.
+async fn replace_file(hub: &Hub, image: &Image, path: &str, size: u64) -> Result<()> {
+    let (secret, file) = (access::secret()?, image.status.file.clone().unwrap_or_default());
+    amend(hub, image, json!({"spec": {"digest": file.digest}})).await?;
+    set_ticket(hub, image, Some(digest(&secret))).await?;
+    let sent = upload::upload(hub, image.name(), &secret, Path::new(path), size).await;
+    let image = set_ticket(hub, image, None).await?;
+    sent.and(judged(hub, &image).await.and_then(verdict).map(drop))
+}
+
 /// Says whether the Image is new.
 pub async fn add(hub: &Hub, flags: &AddImage) -> Result<(Image, bool)> {
     let ((spec, size), images) = (specify(flags)?, hub.all::<Image>().await?);
@@ -118,7 +133,11 @@ pub async fn add(hub: &Hub, flags: &AddImage) -> Result<(Image, bool)> {
         if let Ok(file) = image.usable() {
             format::complete(&mut file.clone(), &spec.version, &spec.boards, "this command")
                 .with_context(|| format!("the Image {} has this file; delete it first", image.name()))?;
-            return Ok((sign_anew(hub, image.clone(), &spec.signature).await?, false));
+            let image = sign_anew(hub, image.clone(), &spec.signature).await?;
+            if let Some(size) = size {
+                replace_file(hub, &image, &flags.source, size).await?;
+            }
+            return Ok((image, false));
         }
     }
     let (secret, signature) = (access::secret()?, spec.signature.clone());
@@ -137,7 +156,7 @@ pub async fn add(hub: &Hub, flags: &AddImage) -> Result<(Image, bool)> {
     if earlier.is_none() && !outcome.as_ref().is_ok_and(|it| it.usable().is_ok()) {
         _ = rest::call::<Value>(&hub.client, Method::DELETE, &rest::path::<Image>(&image.key()), &json!({})).await;
     } else {
-        _ = amend(hub, &image, json!({"metadata": {"annotations": {UPLOAD_TICKET: null}}})).await;
+        _ = set_ticket(hub, &image, None).await;
     }
     match outcome? {
         refused if flags.name.is_none() && !refused.status.duplicate_of.is_empty() => {

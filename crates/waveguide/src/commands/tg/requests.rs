@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use http::Method;
+use serde_json::{Value, json};
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Labels, Object, Time};
 use waveguide_hub::rest;
@@ -66,6 +68,9 @@ pub async fn submit(
         }
         return Ok(true);
     };
+    if let Some(waiting) = nodes.iter().find(|it| !it.is_approved()) {
+        bail!("{0} awaits approval; `waveguide node approve {0}` lets it in", waiting.name());
+    }
     let (earlier, reports) = (all(hub).await?, view::load::<TargetReport>(hub, None).await?);
     let open = Vec::from_iter(earlier.iter().filter(|it| !it.phase().has_ended()));
     let report = |node: &ManagedNode| reports.get(&node.key()).and_then(|it| it.observed.node.as_deref());
@@ -88,16 +93,25 @@ pub async fn submit(
         }
         Request::FullUpgrade { swarm, attempts, allowing, rebooting, .. } => {
             let commit = translate::commit(batching, 240, rebooting, translate::links(&rebooting.skip_links, network)?);
-            let step = step(&image_of(hub, swarm).await?, allowing.allow_downgrade);
+            let image = image_of(hub, swarm).await?;
+            let version = image.status.file.as_ref().map_or("", |file| &file.version);
+            ensure!(
+                batching.version.is_none() || batching.skips(version),
+                "--version: that image has the version {version}"
+            );
+            let step = step(&image, allowing.allow_downgrade);
             let prepare = translate::prepare(step.clone(), batching, 240, Some(attempts), Some(swarm));
             vec![prepare, RolloutSpec { steps: vec![step], ..commit }]
         }
-        Request::Commit { rebooting, .. } => {
+        Request::Commit { rebooting, dry_run, .. } => {
             let commit = translate::commit(batching, 600, rebooting, translate::links(&rebooting.skip_links, network)?);
             let coming =
                 Vec::from_iter(open.iter().filter(|it| kind(it) == "prepare").flat_map(|it| it.spec.steps.clone()));
             let reported = Vec::from_iter(nodes.iter().filter_map(|node| report(node)));
-            let steps = translate::steps(&reported, &coming, &hub.all::<Image>().await?, batching);
+            let mut steps = translate::steps(&reported, &coming, &hub.all::<Image>().await?, batching);
+            if *dry_run && steps.is_empty() {
+                steps.push(RolloutStep { image: "yet-to-be-prepared".into(), ..RolloutStep::default() });
+            }
             ensure!(
                 !steps.is_empty() || nodes.is_empty(),
                 "none of these nodes is flashed with {}; prepare them first",
@@ -123,7 +137,7 @@ pub async fn submit(
         if matches!(request, Request::Commit { dry_run: true, .. }) {
             // As in Terragraph, the order is shown as if every node were flashed.
             (new.spec.images.only, new.spec.after) = (None, Vec::new());
-            return plan::of_draft(hub, new).await;
+            return plan::of_draft(hub, new, &after).await;
         }
         rest::create_with_namespace(&hub.client, &new).await?;
         say!("Request {id}: a {} is queued. `waveguide rollout status {} --watch` follows it.", kind(&new), new.name());
@@ -146,17 +160,22 @@ pub async fn abort(hub: &Hub, ids: &[String], is_all: bool, resets: bool) -> Res
     }
     // The last first, or each would start the next.
     for request in doomed.iter().rev() {
+        if resets && request.id() == open[0].id() {
+            reset(hub, request).await?;
+        }
         rollout::tell(hub, (*request).clone(), steer::Command::Abort, &Output::TEXT).await?;
     }
-    if let Some(running) = doomed.first().filter(|it| resets && it.id() == open[0].id()) {
-        for node in hub
-            .all::<ManagedNode>()
-            .await?
-            .iter()
-            .filter(|it| running.spec.targets.iter().any(|name| name == it.name()))
-        {
-            say!("{} {}", node::original_name(node), node::reset(hub, node).await?);
-        }
+    Ok(())
+}
+
+/// While the request still holds up the queue, or the reset would hit the next one's work.
+async fn reset(hub: &Hub, request: &Rollout) -> Result<()> {
+    let pause = json!({"spec": {"paused": true}});
+    rest::call::<Value>(&hub.client, Method::PATCH, &rest::path::<Rollout>(&request.key()), &pause).await?;
+    for node in
+        hub.all::<ManagedNode>().await?.iter().filter(|it| request.spec.targets.iter().any(|name| name == it.name()))
+    {
+        say!("{} {}", node::original_name(node), node::reset(hub, node).await?);
     }
     Ok(())
 }

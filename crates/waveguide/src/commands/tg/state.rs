@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
 use waveguide_planner::Survey;
-use waveguide_planner::rollout::{Standing, standings};
+use waveguide_planner::rollout::{Standing, node_headline, standings};
 
 use super::requests;
 use crate::cli::Output;
@@ -47,7 +47,12 @@ pub async fn nodes(hub: &Hub, format: &Output) -> Result<()> {
         let (report, (availability, _)) = (view.world().node(node.name()), view.availability(node.name()));
         let (status, report) = (report.map(|it| it.status.to_string()), report.cloned().unwrap_or_default());
         let away = (availability != "Available").then(|| availability.to_owned());
-        let reason = Vec::from_iter(away.into_iter().chain([report.headline()]).filter(|it| !it.is_empty())).join(": ");
+        let reason = Vec::from_iter(
+            away.into_iter()
+                .chain([node_headline(&report, view.estate.assignments.get(&node.key()).map(|it| &**it))])
+                .filter(|it| !it.is_empty()),
+        )
+        .join(": ");
         let request = view.estate.rollouts.iter().find(|(key, _)| key.to_string() == report.requested_by);
         let request =
             request.map(|(_, it)| requests::id(it)).filter(|it| !it.is_empty()).unwrap_or(&report.requested_by);
@@ -126,13 +131,22 @@ pub async fn show(hub: &Hub, part: State) -> Result<()> {
     loop {
         let (all, view) = tokio::try_join!(requests::all(hub), View::whole(hub))?;
         let (ended, open): (Vec<_>, Vec<_>) = all.iter().partition(|it| it.phase().has_ended());
-        let [batch, pending, failed] = batches(&view, open.first().or(ended.last()).copied());
+        let [batch, pending, _] = batches(&view, open.first().copied());
+        // Both halves of a full upgrade count.
+        let of_request = |one: Option<&&Rollout>| {
+            Vec::from_iter(all.iter().filter(|it| Some(requests::id(it)) == one.map(|one| requests::id(one))))
+        };
+        let (mut last, [.., mut failed]) = (of_request(ended.last()), batches(&view, None));
+        last.retain(|it| it.phase().has_ended());
+        for request in of_request(open.first().or(ended.last())) {
+            failed.1.append(&mut batches(&view, Some(request))[2].1);
+        }
         let mut parts = vec![
             ("curReq", "Current request", table_of(&open[..open.len().min(1)])),
             ("curBatch", "Current batch", batch),
             ("pendingBatches", "Pending nodes", pending),
             ("pendingReqs", "Pending requests", table_of(&open[open.len().min(1)..])),
-            ("lastReq", "Last request that ended", table_of(&ended[ended.len().saturating_sub(1)..])),
+            ("lastReq", "Last request that ended", table_of(&last)),
             ("failed", "Failed nodes", failed),
         ];
         parts.retain(|(key, ..)| wanted.is_empty() || *key == wanted);

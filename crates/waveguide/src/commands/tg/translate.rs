@@ -54,12 +54,12 @@ pub fn prepare(
         ..ImageOptions::default()
     };
     if let Some(swarm) = swarm {
-        let at_least = |least: u32, value: i32| u32::try_from(value).ok().filter(|it| *it > 0).map(|it| it.max(least));
+        let positive = |value: i32| u32::try_from(value).ok().filter(|it| *it > 0);
         images.transport = if swarm.magnet.starts_with("magnet:") { Transport::BitTorrent } else { Transport::Https };
-        images.torrent_timeout = seconds(swarm.download_timeout.map_or(timeout, |it| at_least(1, it).unwrap_or(100)));
-        images.download_limit = at_least(16_384, swarm.download_limit);
-        images.upload_limit = at_least(16_384, swarm.upload_limit);
-        images.max_connections = at_least(2, swarm.max_connection);
+        images.torrent_timeout = seconds(swarm.download_timeout.map_or(timeout, |it| positive(it).unwrap_or(100)));
+        images.download_limit = positive(swarm.download_limit);
+        images.upload_limit = positive(swarm.upload_limit);
+        images.max_connections = positive(swarm.max_connection);
     }
     RolloutSpec { steps: vec![step], images, max_failures: all(), skip_unreachable: true, ..RolloutSpec::default() }
 }

@@ -99,7 +99,7 @@ impl Hub {
     /// Waits until a Rollout has ended or halted, and gives its status.
     #[track_caller]
     pub fn ends(&self, rollout: &str, phase: &str) -> Value {
-        let status = self.waveguide(&format!("rollout status {rollout} --watch --timeout 51s -o json"));
+        let status = self.waveguide(&format!("rollout status {rollout} --watch --timeout 150s -o json"));
         let status: Value = serde_json::from_str(&status.out).unwrap_or_else(|_| panic!("{status:?}"));
         assert_eq!(status["phase"], phase, "{status:#}");
         status

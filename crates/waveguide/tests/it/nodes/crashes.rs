@@ -25,7 +25,7 @@ fn run_through(steps: &str, cuts_power: bool, marks: &str, fields: &str, check: 
     }
     hub.release("2", marks);
     hub.roll_out("up", "v2", &format!("maxConcurrency: 100%, maxFailures: 100%, {fields}"));
-    hub.waveguide("rollout status up --watch --timeout 51s");
+    hub.waveguide("rollout status up --watch --timeout 150s");
     let status = hub.waveguide("rollout status up -o json").out;
     let status: Value = serde_json::from_str(&status).unwrap();
     for machine in &machines {

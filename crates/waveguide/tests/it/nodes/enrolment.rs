@@ -15,9 +15,15 @@ fn a_stranger_awaits_approval_and_a_twin_is_turned_away(store: Store) {
         hub.is(name, "AwaitingApproval");
     }
     until("it says why it waits", || first.agent("status").out.contains("node approve node-02000000000a"));
-    hub.waveguide("node approve node-02000000000a --as mast").ok();
+    hub.waveguide("node approve node-02000000000a --as mast").says(2, "--new creates one");
+    hub.waveguide("node approve node-02000000000a --as mast --new").ok();
     hub.waveguide("node approve --all").says(0, "node-02000000000b is approved");
     ["mast", "node-02000000000b"].iter().for_each(|name| hub.is(name, "Available"));
+
+    hub.waveguide("delete node node-02000000000b").ok();
+    hub.is("node-02000000000b", "AwaitingApproval");
+    hub.waveguide("node approve node-02000000000b").ok();
+    hub.is("node-02000000000b", "Available");
 
     let twin = start("twin", "0a");
     until("the twin is refused", || twin.read("agent.log").contains("has already joined"));

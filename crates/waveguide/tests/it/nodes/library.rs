@@ -46,15 +46,18 @@ fn only_operators_add_and_only_agents_fetch() {
         assert_eq!(user.waveguide(&format!("image add {file} --version 2")).code, code);
     }
     hub.sign(&file, "--version 2");
-    hub.waveguide(&format!("image add {file}")).says(0, "was there already: version 2, Raw, 10.0 KiB, signed");
-    hub.waveguide(&format!("image add {file} --name twin")).says(2, "the Image v2 has this very file");
     let digest = sh(&format!("sha256sum <{file}"))[..64].to_owned();
-    assert!(hub.file(&format!("data/images/{digest}.bin")).exists());
+    let stored = hub.file(&format!("data/images/{digest}.bin"));
+    hub.waveguide(&format!("image add {file}")).says(0, "was there already: version 2, Raw, 10.0 KiB, signed");
+    std::fs::write(&stored, "rot").unwrap();
+    hub.waveguide(&format!("image add {file}")).ok();
+    until("its copy is mended", || std::fs::read(&stored).unwrap() == std::fs::read(&file).unwrap());
+    hub.waveguide(&format!("image add {file} --name twin")).says(2, "the Image v2 has this very file");
     let none = serde_json::Value::Null;
     assert!(matches!(hub.raw("GET", &format!("/agent/v1/images/{digest}.bin"), &none).0, 401 | 403));
     assert_eq!(hub.raw("PUT", "/library/v1/images/v2?size=4", &none).0, 403);
     hub.waveguide("image delete v2").says(0, "deleted");
-    assert!(!hub.file(&format!("data/images/{digest}.bin")).exists());
+    assert!(!stored.exists());
 }
 
 #[test]
@@ -91,7 +94,15 @@ fn minisign_itself_makes_and_checks_signatures() {
     let mut sign = waveguide(&format!("image sign {file} --key {folder}/release.key --version 2"));
     run(sign.env("WAVEGUIDE_KEY_PASSWORD", "pw"), "").ok();
     sh(&format!("cd {folder}; minisign -V -p release.pub -m statement -x {file}.minisig"));
-    sh(&format!("cd {folder}; echo pw | minisign -S -s release.key -m statement -x {file}.minisig"));
+    sh(&format!("cd {folder}; minisign -G -W -s bare.key -p bare.pub"));
+    hub.waveguide(&format!("image sign {file} --key {folder}/bare.key --version 2")).ok();
+    sh(&format!(
+        "cd {folder}; minisign -V -p bare.pub -m statement -x {file}.minisig; minisign -S -s bare.key -m {file}"
+    ));
+    hub.waveguide(&format!("image add {file} --version 2")).says(2, "no node would take it");
+    sh(&format!(
+        r#"cd {folder}; echo pw | minisign -S -s release.key -m statement -t "$(cat statement)" -x {file}.minisig"#
+    ));
     hub.waveguide(&format!("image add {file} --version 2")).ok();
     let [node] = Machine::join(&hub, ["node"], &Build::default());
     hub.roll_out("up", "v2", "");

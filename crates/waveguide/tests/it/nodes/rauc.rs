@@ -13,14 +13,16 @@ set-state) echo "$3" >"$2" ;;
 esac
 "#;
 
-/// The system bus of this test's mount namespace is the machine's own.
+/// The system bus of this test's mount namespace is the machine's own. As under systemd, it comes after the watchdog.
 const BOOT: &str = r#"
 slot=$(cat loader/primary)
 rm -rf slots/a && mkdir slots/a && tar -xf "$slot.img" -C slots/a
-rm -rf /run/dbus && mkdir /run/dbus
-dbus-daemon --config-file=bus.conf --fork
-rauc service -c system.conf --mount="$MACHINE/mnt" --override-boot-slot="$slot" >>rauc.log 2>&1 &
-until rauc status; do sleep 0.1; done
+rm -rf /run/dbus && mkdir /run/dbus && echo unknown >boot_id
+{
+    until [ ! -e state/trial ] || [ -L "$(ls -d state/trial/leader.*"$(tr -d '\n-' <boot_id)")" ]; do sleep 0.1; done
+    dbus-daemon --config-file=bus.conf --fork
+    rauc service -c system.conf --mount="$MACHINE/mnt" --override-boot-slot="$slot"
+} >>rauc.log 2>&1 &
 "#;
 
 const BUS: &str = r#"<busconfig><listen>unix:path=/run/dbus/system_bus_socket</listen><policy context="default">

@@ -41,7 +41,19 @@ fn a_standing_rollout_catches_up_new_nodes_and_leaves_those_that_went_back() {
     hub.waveguide("why first").says(0, "it was rolled back");
     assert_eq!([first.boots(), late.boots()], ["1 2 1", "1 2"]);
     hub.waveguide("node retry first").says(0, "may take 2 again");
-    until("it has caught up", || first.boots() == "1 2 1 2");
+    hub.waits("first", "golden", "Complete");
+    assert_eq!(first.boots(), "1 2 1 2");
+
+    hub.waveguide("rollout pause golden").ok();
+    let [prepared] = Machine::join(&hub, ["prepared"], &Build::default());
+    hub.release("3", "");
+    hub.roll_out("tonight", "v3", "targets: [prepared], images: {only: Prepare}");
+    hub.ends("tonight", "Complete");
+    hub.waveguide("rollout resume golden").ok();
+    hub.waits("prepared", "golden", "HeldByRollout");
+    hub.roll_out("tomorrow", "v3", "targets: [prepared], images: {only: Commit}");
+    hub.ends("tomorrow", "Complete");
+    assert_eq!(prepared.boots(), "1 3");
 }
 
 #[test]

@@ -127,14 +127,21 @@ fn a_request_can_be_aborted_and_a_status_reset() {
     street.hub.node_shows("dn-2", "status", "DOWNLOADING_IMAGE");
     street.tg("state current_batch").says(0, "DN-2");
     street.tg("state pending_requests").says(0, "commit");
-    street.tg("abort -a --reset_status").says(0, "is aborted");
-    street.hub.node_shows("dn-2", "status", serde_json::Value::Null);
-
     street.tg(&format!("node -n cn_3 prepare -i {url}")).says(0, "was there already");
+    let id = street.tg("state current_request -o json").json(0)["curReq"][0]["requestId"].take();
+    street.tg(&format!("abort -r {} --reset_status", id.as_str().unwrap())).says(0, "is aborted");
+    street.hub.node_shows("dn-2", "status", serde_json::Value::Null);
+    assert!(street.settle().contains("Failed nodes: none"));
     street.hub.node_shows("cn-3", "status", "FLASHED");
     street.tg("node -n cn_3 reset_status").ok();
     street.hub.node_shows("cn-3", "status", serde_json::Value::Null);
     street.tg("network commit").says(2, "prepare them first");
+    street.tg("network commit --dry_run").says(0, "Batches: 3");
+
+    let (_server, older) = street.serve("0.9", "");
+    street.tg(&format!("network full_upgrade -m {older} -v 3")).says(2, "has the version 0.9");
+    street.tg(&format!("network full_upgrade -m {older}")).ok();
+    assert_eq!(street.settle().matches("DOWNLOAD_FAILED: Downgrade").count(), 3);
     assert_eq!(street.boots(), ["1"; 3]);
 }
 

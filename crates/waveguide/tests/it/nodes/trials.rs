@@ -85,10 +85,49 @@ fn reverts_in_an_outage_of_the_hub_are_retried_together() {
     hub.restart();
     hub.shows(&format!("{ROLLOUTS}/up"), "/status/counts/outages", 2);
     says(&hub.ends("up", "Halted"), "a", "Failed", "in an outage: the hub was away");
+    until("the node shows it too", || hub.waveguide("describe node a").out.contains("outage"));
     hub.waveguide("rollout retry up --outages").ok();
     hub.ends("up", "Complete");
     assert_eq!(
         machines.each_ref().map(|it| (it.boots(), it.read("flashes"))),
         [(); 2].map(|()| ("1 2 1 2".into(), "2".into()))
     );
+}
+
+#[test]
+fn an_image_that_cannot_keep_its_slot_or_fills_the_disk_reverts_once() {
+    if !is_isolated("true") {
+        return;
+    }
+    let hub = Hub::start(Store::Embedded);
+    let build = Build { has_boot_loader: true, ..Build::with("trial: 8s") };
+    let setup = "sed -i 's|keep: cd $MACHINE|& \\&\\& test ! -e root/new|' node.yaml".into();
+    let [unkept] = Machine::join(&hub, ["unkept"], &Build { setup, ..build.clone() });
+    let setup = "mkdir state; mount -t tmpfs -o size=4m none state".into();
+    let early_boot = "[ ! -e slots/once ] || cat /dev/zero >state/filler".into();
+    let [full] = Machine::join(
+        &hub,
+        ["full"],
+        &Build { setup, early_boot, settings: "trial: 8s\nreserve: 100KiB".into(), ..build },
+    );
+    hub.release("2", "new");
+    hub.roll_out("keep", "v2", "targets: [unkept]");
+    hub.release("3", "sick");
+    hub.roll_out("fill", "v3", "targets: [full]");
+    says(&hub.ends("keep", "Halted"), "unkept", "Failed", "could not make its slot the permanent one");
+    says(&hub.ends("fill", "Halted"), "full", "Failed", "the health command did not pass");
+    assert_eq!([unkept.boots(), full.boots()], ["1 2 1", "1 3 1"]);
+    sh(&format!("umount -l {}", full.file("state").display()));
+}
+
+#[test]
+fn a_revert_during_a_stages_soak_halts_the_rollout() {
+    let hub = Hub::start(Store::Embedded);
+    let machines = Machine::join(&hub, ["a", "b"], &Build::default());
+    hub.release("2", "");
+    hub.roll_out("up", "v2", "stages: [{name: early, percent: 50, soak: 1h}]");
+    hub.reaches("up", "Soaking");
+    let early = machines.iter().find(|it| it.boots() == "1 2").unwrap();
+    early.agent("revert");
+    says(&hub.ends("up", "Halted"), &early.name, "Failed", "someone on the node left 2");
 }
