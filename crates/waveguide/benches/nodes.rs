@@ -38,15 +38,15 @@ fn swarm() -> bool {
 fn memory(transport: &str) -> bool {
     let hub = Hub::start(Store::Embedded);
     let [node] = Machine::join(&hub, ["node"], &Build::default());
-    let idle = || {
-        std::thread::sleep(Duration::from_secs(30));
-        node.megabytes("VmRSS:")
+    let idle = |field| {
+        std::thread::sleep(Duration::from_secs(15));
+        node.megabytes(field)
     };
-    let before = idle();
+    let before = idle("VmHWM:");
     hub.release_with("image", "2", "", "", LARGE_BYTES);
     hub.roll_out("up", "image", &format!("images: {{only: Prepare, transport: {transport}}}"));
     hub.ends("up", "Complete");
-    let (peak, after, direct) = (node.megabytes("VmHWM:"), idle(), copies(&hub, "https", LARGE_BYTES));
+    let (peak, after, direct) = (node.megabytes("VmHWM:"), idle("VmRSS:"), copies(&hub, "https", LARGE_BYTES));
     println!(
         "{transport}: idle {before:.1} MB, and {after:.1} MB afterwards (target: {IDLE_MEGABYTES}); peak for 1 GiB {peak:.1} MB (target: {BUSY_MEGABYTES}); {direct:.2} copies came by HTTPS"
     );

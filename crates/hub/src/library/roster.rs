@@ -4,8 +4,11 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-/// How many nodes draw on the hub while no node has the whole file. Two keep each other going if one fails.
-const FIRST_TAKERS: usize = 2;
+/// A node that gets pieces is told of only so many others. Told of all, early nodes would use up each other's
+/// connections, and later ones would form islands that no piece reaches.
+const FEW_NAMED: usize = 3;
+/// One that has got nothing for this long is told of more.
+const STALLED: Duration = Duration::from_secs(6);
 /// A node that has got nothing from the others for this long is sent to the hub.
 const STARVED: Duration = Duration::from_secs(15);
 const FORGOTTEN: Duration = Duration::from_secs(45);
@@ -14,6 +17,7 @@ const MAX_NAMED: usize = 50;
 
 struct Member {
     left: u64,
+    joined: Instant,
     heard: Instant,
     /// When `left` last changed.
     moved: Instant,
@@ -41,16 +45,21 @@ impl Roster {
         let earlier = self.0.remove(&peer);
         self.0.retain(|_, it| now - it.heard < FORGOTTEN);
         let moved = earlier.as_ref().filter(|it| it.left == left).map_or(now, |it| it.moved);
-        let is_needed =
-            self.0.values().all(|it| it.left > 0) && self.0.values().filter(|it| it.has_hub).count() < FIRST_TAKERS;
+        let joined = earlier.as_ref().map_or(now, |it| it.joined);
+        let is_needed = self.0.values().all(|it| it.left > 0 && !it.has_hub);
         let has_hub = !spares_hub || is_needed || now - moved >= STARVED || earlier.is_some_and(|it| it.has_hub);
         let mut others = Vec::from_iter(self.0.iter().filter(|_| left > 0).map(|(address, it)| (*address, it)));
         // Each peer gets another order, so that the swarm is no chain.
         let rank = |other: &SocketAddr| std::hash::BuildHasher::hash_one(self.0.hasher(), (peer, other));
-        others.sort_by_cached_key(|(address, it)| (it.left > 0 && !it.has_hub, rank(address)));
-        let peers = others.into_iter().take(MAX_NAMED).map(|(address, _)| address).collect();
+        let is_stalled = now - moved >= STALLED;
+        others.retain(|(_, it)| is_stalled || it.joined <= joined);
+        // The node that came just before has a connection to spare, and links this one to all earlier ones.
+        let before = others.iter().filter(|(_, it)| it.joined <= joined).max_by_key(|(_, it)| it.joined).map(|it| it.0);
+        others.sort_by_cached_key(|(address, it)| (Some(*address) != before, it.left > 0, rank(address)));
+        let named = others.into_iter().take(if is_stalled { MAX_NAMED } else { FEW_NAMED });
+        let peers = named.map(|(address, _)| address).collect();
         if self.0.len() < MAX_MEMBERS {
-            self.0.insert(peer, Member { left, heard: now, moved, has_hub });
+            self.0.insert(peer, Member { left, joined, heard: now, moved, has_hub });
         }
         Advice { peers, with_hub: has_hub && (left > 0 || !spares_hub), interval: if left > 0 { 3 } else { 15 } }
     }
@@ -61,14 +70,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_first_two_and_the_starved_draw_on_the_hub() {
+    fn only_the_first_and_the_starved_draw_on_the_hub() {
         let (mut roster, start) = (Roster::default(), Instant::now());
         let mut with_hub = |port, left, seconds| {
             roster.announce(([10, 0, 0, 1], port).into(), left, true, start + Duration::from_secs(seconds)).with_hub
         };
-        assert_eq!([1, 2, 3, 4].map(|port| with_hub(port, 9, 0)), [true, true, false, false]);
+        assert_eq!([1, 2, 3, 4].map(|port| with_hub(port, 9, 0)), [true, false, false, false]);
         assert_eq!([with_hub(3, 8, 15), with_hub(4, 9, 15)], [false, true]);
         assert_eq!([with_hub(1, 0, 40), with_hub(5, 9, 70)], [false, false], "a node has the whole file");
         assert!(with_hub(5, 8, 90), "that node has gone");
+    }
+
+    #[test]
+    fn a_node_is_told_of_its_forerunner_and_of_everyone_once_it_stalls() {
+        let (mut roster, start) = (Roster::default(), Instant::now());
+        let mut told = |port: u16, millis| {
+            let advice = roster.announce(([10, 0, 0, 1], port).into(), 9, true, start + Duration::from_millis(millis));
+            (advice.peers.first().map(SocketAddr::port), advice.peers.len())
+        };
+        assert_eq!((1..=9).map(|port| told(port, port.into())).collect::<Vec<_>>()[8], (Some(8), FEW_NAMED));
+        assert_eq!([told(2, 3000), told(2, 7000)], [(Some(1), 1), (Some(1), 8)]);
     }
 }

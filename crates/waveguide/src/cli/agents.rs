@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Subcommand};
+use clap::{Args, Parser, Subcommand};
 
 use super::values::{address, at_least, label, url};
 use super::{Logging, Manifest, NODE_STATE_DIR, NodeAgent, Output, StateDir};
@@ -13,8 +13,25 @@ use super::{Logging, Manifest, NODE_STATE_DIR, NodeAgent, Output, StateDir};
 pub enum Agent {
     /// Evaluate policies on a Kubernetes cluster
     Cluster(ClusterAgent),
+    /// Print the objects that install a cluster's agent, with a new token
+    Manifest(Manifest),
+    #[command(flatten)]
+    OnNode(OnNode),
+}
+
+/// The commands of `waveguide` that are run on a node.
+#[derive(Parser)]
+#[command(name = "waveguide-node", version)]
+pub enum NodeCli {
+    /// Run the agent, or steer it
+    #[command(subcommand)]
+    Agent(OnNode),
+}
+
+#[derive(Subcommand)]
+pub enum OnNode {
     /// Keep a Linux machine's two slots. `agent node check` tests its set-up
-    Node(NodeAgent),
+    Node(Box<NodeAgent>),
     /// On a node: show its slots, its trial and its link, with no hub
     Status {
         #[command(flatten)]
@@ -32,8 +49,6 @@ pub enum Agent {
         #[arg(long, default_value = "", hide_default_value = true)]
         reason: String,
     },
-    /// Print the objects that install a cluster's agent, with a new token
-    Manifest(Manifest),
     /// On the target: keep every rollout from changing it or cutting it off
     Hold {
         /// The agent's state folder

@@ -14,7 +14,7 @@ mod hold;
 mod image;
 mod manifest;
 mod node;
-mod on_node;
+pub mod on_node;
 mod pick;
 mod plan;
 mod rollout;
@@ -31,7 +31,6 @@ mod why;
 
 use anyhow::Result;
 use clap::CommandFactory;
-use waveguide_agent::node::by_hand;
 use waveguide_api::crd;
 
 use crate::cli::{self, Cli, Command};
@@ -56,14 +55,7 @@ pub async fn run(Cli { server, command }: Cli) -> Result<bool> {
             return topology::diff(&with_agents("topology diff").await?, output).await;
         }
         Command::Topology(cli::Topology::Import(flags)) => topology::import(flags)?,
-        Command::Agent(cli::Agent::Hold { state_dir, reason }) => hold::run(&state_dir, Some(&reason))?,
-        Command::Agent(cli::Agent::Release { state_dir }) => hold::run(&state_dir, None)?,
-        Command::Agent(cli::Agent::Node(flags)) => return on_node::agent(flags).await,
-        Command::Agent(cli::Agent::Status { state, output }) => on_node::status(&state.state_dir, &output).await?,
-        Command::Agent(cli::Agent::Confirm(state)) => say!("{}", by_hand::confirm(&state.state_dir).await?),
-        Command::Agent(cli::Agent::Revert { state, reason }) => {
-            say!("{}", by_hand::revert(&state.state_dir, &reason).await?)
-        }
+        Command::Agent(cli::Agent::OnNode(command)) => return on_node::run(command).await,
         Command::Image(command) => image::run(async || with_agents("image").await, command).await?,
         Command::Node(command) => node::run(&with_agents("node").await?, command).await?,
         Command::Tg(cli::tg::Tg::Upgrade(command)) => return tg::run(async || with_agents("tg").await, command).await,

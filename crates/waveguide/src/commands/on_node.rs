@@ -1,4 +1,4 @@
-//! `agent node` and `agent status`, which are run on a node.
+//! The `agent` commands that are run on a node.
 
 use std::path::Path;
 
@@ -7,11 +7,23 @@ use waveguide_agent::node::check::{Grade, check};
 use waveguide_agent::node::{self, by_hand};
 use waveguide_api::time::brief;
 
-use super::serve;
-use crate::cli::{NodeAgent, Output};
+use super::{hold, serve};
+use crate::cli::{NodeAgent, OnNode, Output};
 use crate::{output, slots};
 
-pub async fn agent(flags: NodeAgent) -> Result<bool> {
+pub async fn run(command: OnNode) -> Result<bool> {
+    match command {
+        OnNode::Node(flags) => return agent(*flags).await,
+        OnNode::Status { state, output } => status(&state.state_dir, &output).await?,
+        OnNode::Confirm(state) => say!("{}", by_hand::confirm(&state.state_dir).await?),
+        OnNode::Revert { state, reason } => say!("{}", by_hand::revert(&state.state_dir, &reason).await?),
+        OnNode::Hold { state_dir, reason } => hold::run(&state_dir, Some(&reason))?,
+        OnNode::Release { state_dir } => hold::run(&state_dir, None)?,
+    }
+    Ok(true)
+}
+
+async fn agent(flags: NodeAgent) -> Result<bool> {
     let addresses = if flags.mac.is_empty() { node::mac_addresses() } else { flags.mac };
     let options = waveguide_agent::Options {
         name: flags.name,
@@ -42,7 +54,7 @@ pub async fn agent(flags: NodeAgent) -> Result<bool> {
     Ok(findings.iter().all(|it| it.result != Grade::Error))
 }
 
-pub async fn status(state_dir: &Path, format: &Output) -> Result<()> {
+async fn status(state_dir: &Path, format: &Output) -> Result<()> {
     let status = by_hand::status(state_dir).await?;
     if format.is_json() {
         output::json(&status);

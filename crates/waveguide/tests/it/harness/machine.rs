@@ -121,6 +121,8 @@ pub type Wiring = Arc<dyn Fn(bool) + Send + Sync>;
 pub struct Build {
     /// Else the slots are two folders behind a link.
     pub has_boot_loader: bool,
+    /// Else its agent is `waveguide-node`.
+    pub is_whole: bool,
     /// Lines of its settings. They may replace `slots`.
     pub settings: String,
     /// Shell that runs once in its folder, and shell that runs first in each boot.
@@ -203,7 +205,9 @@ keys: [{}]
             hub.key().with_extension("pub").display(),
             build.settings
         );
-        let agent = format!("{} agent node --config node.yaml {flags}", env!("CARGO_BIN_EXE_waveguide"));
+        let program =
+            if build.is_whole { env!("CARGO_BIN_EXE_waveguide") } else { env!("CARGO_BIN_EXE_waveguide-node") };
+        let agent = format!("{program} agent node --config node.yaml {flags}");
         for (file, text) in [("node.yaml", &*settings), ("agent", &agent), ("cut", CUT)] {
             std::fs::write(folder.join(file), text).unwrap();
         }
@@ -253,7 +257,7 @@ keys: [{}]
     #[allow(dead_code, reason = "the benchmarks use it")]
     pub fn megabytes(&self, field: &str) -> f64 {
         let is_agent =
-            |id: &i32| std::fs::read_to_string(format!("/proc/{id}/comm")).is_ok_and(|it| it == "waveguide\n");
+            |id: &i32| std::fs::read_to_string(format!("/proc/{id}/comm")).is_ok_and(|it| it.starts_with("waveguide"));
         megabytes(processes(&self.folder).into_iter().find(is_agent).unwrap() as u32, field)
     }
 }

@@ -7,7 +7,7 @@ on_both_stores!(mixed_boards_prepare_commit_later_and_roll_back);
 
 fn mixed_boards_prepare_commit_later_and_roll_back(store: Store) {
     let hub = Hub::start(store);
-    let [x] = Machine::join(&hub, ["x"], &Build::with("board: puma"));
+    let [x] = Machine::join(&hub, ["x"], &Build { is_whole: true, ..Build::with("board: puma") });
     let [y] = Machine::join(&hub, ["y"], &Build { has_boot_loader: true, ..Build::with("board: rev5") });
     let [z] = Machine::join(&hub, ["z"], &Build::with("board: other"));
     hub.release_with("puma", "2.1", "", "--board puma", 1000);
