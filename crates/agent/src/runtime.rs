@@ -17,7 +17,7 @@ use crate::state::{Folder, Progress};
 use crate::{Options, Site, trim};
 
 /// How long a restarted agent waits to hear whether its stored orders still hold.
-const FIRST_WORD: Duration = Duration::from_secs(5);
+pub const FIRST_WORD: Duration = Duration::from_secs(5);
 
 const UNDO_RETRY_SECONDS: i64 = 2;
 const MAX_LEFT: usize = 20;

@@ -163,9 +163,8 @@ pub async fn check(options: &Options, settings: &Path, mac_addresses: &[String])
         }
         (count, _) => all.add("keys", Error, Ok(format!("it takes only images signed by one of its {count}"))),
     }
-    let board = if trust.board.is_empty() { &booted.board } else { &trust.board };
-    all.add("board", Warning, stated(board, "none is set, so an image that lists boards is refused"));
-    let version = Some(settings.stated_version()).filter(|it| !it.is_empty()).unwrap_or(booted.version.clone());
+    all.add("board", Warning, stated(settings.board(&booted), "none is set, so an image that lists boards is refused"));
+    let version = settings.stated_version(&booted);
     let file = settings.version_file.display();
     all.add("version", Warning, stated(&version, format!("{file} states none, so a first downgrade goes unnoticed")));
     match &*settings.health {

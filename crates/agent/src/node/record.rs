@@ -154,10 +154,14 @@ impl Record {
         }
     }
 
+    pub fn is_reset_by(&self, orders: &NodeOrders) -> bool {
+        orders.reset != self.reset && !orders.reset.is_empty()
+    }
+
     /// Not while a flash or a change is under way. Says whether what was downloaded is to go.
     pub fn take(&mut self, orders: &NodeOrders, trust: &Trust) -> bool {
-        let is_reset =
-            std::mem::replace(&mut self.reset, orders.reset.clone()) != orders.reset && !self.reset.is_empty();
+        let is_reset = self.is_reset_by(orders);
+        self.reset.clone_from(&orders.reset);
         if is_reset {
             self.set(UpgradeStatus::None);
         }

@@ -23,11 +23,10 @@ use super::trial::{self, Trial, Verdict};
 use crate::clock::HubClock;
 use crate::grant::Inbox;
 use crate::local::{self, Local};
+use crate::runtime::FIRST_WORD;
 use crate::state::{Folder, Progress};
 use crate::trim;
 
-/// How long a restarted agent waits to hear whether its stored orders still hold.
-const FIRST_WORD: Duration = Duration::from_secs(5);
 const BUSY_TICK: Duration = Duration::from_millis(100);
 const IDLE_TICK: Duration = Duration::from_secs(1);
 /// Between reports of a download's progress, each of which the hub stores.
@@ -141,8 +140,7 @@ impl Runtime<'_> {
         self.note_boot().await?;
         let orders = self.progress.inbox.orders.node.clone().unwrap_or_default();
         if trusts_orders && self.record.status != UpgradeStatus::FlashingImage {
-            let is_reset = orders.reset != self.record.reset && !orders.reset.is_empty();
-            if is_reset && self.record.is_changing() {
+            if self.record.is_reset_by(&orders) && self.record.is_changing() {
                 self.record.change.outcome = Some(CommitState::Failed);
             }
             if !self.record.is_changing() && self.record.take(&orders, &self.trust()) {
@@ -156,12 +154,8 @@ impl Runtime<'_> {
 
     fn trust(&self) -> super::settings::Trust {
         let mut trust = self.settings.trust.clone();
-        trust.board = self.board().into();
+        trust.board = self.settings.board(&self.booted).into();
         trust
-    }
-
-    fn board(&self) -> &str {
-        if self.settings.trust.board.is_empty() { &self.booted.board } else { &self.settings.trust.board }
     }
 
     /// Outside a trial: once in each boot, and whenever someone moves the link between two folders.
@@ -169,8 +163,7 @@ impl Runtime<'_> {
         let boot = format!("{} {:?}", boot_id(&self.settings.boot_id_file), self.settings.slots.link());
         if boot != self.boot {
             self.booted = settle(self.settings, self.state_dir).await?;
-            let stated = Some(self.settings.stated_version()).filter(|it| !it.is_empty());
-            self.record.note_boot(&self.booted, stated.as_ref().unwrap_or(&self.booted.version), self.clock.now());
+            self.record.note_boot(&self.booted, &self.settings.stated_version(&self.booted), self.clock.now());
             self.record.settings.clone_from(&self.settings.path);
             self.boot = boot;
         }
@@ -189,7 +182,7 @@ impl Runtime<'_> {
     }
 
     fn observe(&self, trial: Option<&Trial>) -> Observed {
-        let (mut node, change) = (self.record.report(self.board()), &self.record.change);
+        let (mut node, change) = (self.record.report(self.settings.board(&self.booted)), &self.record.change);
         (node.fault, node.last_lapse) = match &*self.health.borrow() {
             Some(health) => (health.fault.clone(), health.last_lapse),
             None => ("it has not answered yet".into(), None),

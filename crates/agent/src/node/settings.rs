@@ -13,7 +13,7 @@ use waveguide_api::yaml;
 use waveguide_image::signature::{PublicKey, public_key};
 use waveguide_image::space;
 
-use super::slots::Slots;
+use super::slots::{Booted, Slots};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const KERNEL_BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
@@ -162,8 +162,14 @@ impl Settings {
     }
 
     /// What the running image says of itself. Empty if it says nothing.
-    pub fn stated_version(&self) -> String {
-        version_in(&read_text(&self.version_file).unwrap_or_default())
+    pub fn stated_version(&self, booted: &Booted) -> String {
+        let own = version_in(&read_text(&self.version_file).unwrap_or_default());
+        if own.is_empty() { booted.version.clone() } else { own }
+    }
+
+    /// Empty if it is not known.
+    pub fn board<'a>(&'a self, booted: &'a Booted) -> &'a str {
+        if self.trust.board.is_empty() { &booted.board } else { &self.trust.board }
     }
 }
 
