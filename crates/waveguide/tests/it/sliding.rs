@@ -47,7 +47,14 @@ fn a_rollout_is_staged_pinned_and_told_of(store: Store) {
 fn a_failure_halts_or_rolls_back(store: Store) {
     let hub = Hub::start(store);
     let _fleet = hub.sim(3, "--stuck sim-2");
-    hub.apply(&(setting("p", "v") + &rollout("halts", "p", "targetTimeout: 4s")));
+    // A rollout passes over a target that has no verdict yet, or is still held. Only without those is the order fixed.
+    let declare = |policy: &str| {
+        hub.apply(&setting(policy, "v"));
+        hub.shows(&format!("{POLICIES}/{policy}"), "/status/counts/nonCompliant", 3);
+        hub.shows(LEDGER, "/spec/grants", json!(null));
+    };
+    declare("p");
+    hub.apply(&rollout("halts", "p", "targetTimeout: 4s"));
     let status = hub.waveguide("rollout status halts --watch -o json").json(1);
     assert_eq!(
         [&status["phase"], &status["targets"]["sim-2"]["state"], &status["targets"]["sim-3"]["state"]],
@@ -60,7 +67,8 @@ fn a_failure_halts_or_rolls_back(store: Store) {
     hub.waveguide("rollout resume halts").ok();
     hub.waveguide("rollout status halts --watch").says(1, "2 of 3 done, 1 failed: sim-2");
 
-    hub.apply(&(setting("q", "v") + &rollout("back", "q", "targetTimeout: 4s, onFailure: Rollback")));
+    declare("q");
+    hub.apply(&rollout("back", "q", "targetTimeout: 4s, onFailure: Rollback"));
     hub.waveguide("rollout status back --watch").says(1, "2 of 2 rolled back. Before that, sim-2 had failed");
     until("the cause is an event", || {
         let told = hub.waveguide("describe rollout back").ok();
