@@ -11,7 +11,7 @@ pub struct Release {
     /// The API server, as the chart's service account.
     pub account: Server,
     pub pod: Value,
-    _folder: TempDir,
+    pub(super) folder: TempDir,
 }
 
 impl Release {
@@ -32,7 +32,7 @@ impl Release {
         let account = Server { kubeconfig: folder.path().join("kubeconfig") };
         let cluster = json!({"server": api.url, "insecure-skip-tls-verify": true});
         std::fs::write(&account.kubeconfig, waveguide_hub::access::kubeconfig(cluster, "pod", token.trim())).unwrap();
-        Self { account, pod, _folder: folder }
+        Self { account, pod, folder }
     }
 
     /// The pod's command, on this port of loopback and with a kubeconfig in place of the pod's account.
@@ -41,6 +41,7 @@ impl Release {
         for argument in self.pod["containers"][0]["args"].as_array().unwrap().iter().filter_map(Value::as_str) {
             match argument.split_once('=').unwrap_or((argument, "")).0 {
                 "--in-cluster" => command.arg("--kubeconfig").arg(&self.account.kubeconfig),
+                "--image-dir" => command.arg("--image-dir").arg(self.folder.path().join("claim")),
                 "--advertise" | "--state-dir" => &mut command,
                 flag @ ("--listen" | "--health-listen") => command.arg(format!("{flag}=127.0.0.1:{port}")),
                 _ => command.arg(argument),

@@ -44,6 +44,24 @@ impl Hub {
             launch.arg("--kubeconfig").arg(&store.kubeconfig);
             api = store.api.clone();
         }
+        Self::launch(api, launch, port, store, folder)
+    }
+
+    /// As the chart's pod would run, with its account's rights. `values` go to `--set`.
+    pub fn from_chart(values: &str) -> Self {
+        let (store, port) = (Kubernetes::start(), free_port());
+        store.define(&run(&mut waveguide("crds"), "").ok());
+        let release = Release::install(&store, "w", "waveguide-system", &format!("mode=hub,{values}"));
+        Self::launch(store.api.clone(), release.command(port), port, Some(store), release.folder)
+    }
+
+    fn launch(
+        api: Server,
+        mut launch: Command,
+        port: u16,
+        store: Option<Kubernetes>,
+        folder: tempfile::TempDir,
+    ) -> Self {
         let hub = Self { api, process: Process::start(&mut launch), launch, port, store, folder };
         hub.process.logs("the hub is serving");
         hub

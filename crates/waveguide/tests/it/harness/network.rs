@@ -10,6 +10,10 @@ use super::*;
 
 pub const HUB_ADDRESS: &str = "10.9.0.1";
 
+const FORWARDING: &str = "echo 0 >/proc/sys/net/ipv4/ip_forward
+while [ -e dark ]; do sleep 0.1; done
+[ -e slots/current/no-forward ] || echo 1 >/proc/sys/net/ipv4/ip_forward";
+
 #[derive(Default)]
 struct State {
     down: BTreeSet<usize>,
@@ -125,15 +129,15 @@ impl Network {
         std::mem::take(&mut self.state.lock().unwrap().outages)
     }
 
-    /// An image with the file `no-forward` keeps its links up, and passes no packet on.
+    /// An image with the file `no-forward` keeps its links up, and passes no packet on. A machine with the file `dark`
+    /// does the same, and gets no further in its boot.
     pub fn machines(self: &Arc<Self>, hub: &Hub, settings: &str) -> Vec<Machine> {
         let token = hub.token("");
         let start = |(place, name): (usize, &&str)| {
             let network = self.clone();
             let build = Build {
                 prefix: self.inside(place),
-                early_boot: "{ [ -e slots/current/no-forward ] && echo 0 || echo 1; } >/proc/sys/net/ipv4/ip_forward"
-                    .into(),
+                early_boot: FORWARDING.into(),
                 wiring: Some(Arc::new(move |is_up| network.switch(place, is_up))),
                 ..Build::with(settings)
             };

@@ -1,5 +1,6 @@
 //! Joining by MAC address.
 
+use super::VETH;
 use crate::harness::*;
 
 on_both_stores!(a_stranger_awaits_approval_and_a_twin_is_turned_away);
@@ -33,4 +34,16 @@ fn a_stranger_awaits_approval_and_a_twin_is_turned_away(store: Store) {
     let named = Machine::start(&hub, "named", &format!("--join {token} --name chosen"), &Build::default());
     until("a chosen name is refused", || named.read("agent.log").contains("leave out --name"));
     run(&mut hub.sim_command(&token, "--clusters 1"), "").says(2, "nodes");
+}
+
+#[test]
+fn any_interfaces_address_finds_a_nodes_name() {
+    if !is_isolated(&format!("{VETH} && mount -t sysfs none /sys")) {
+        return;
+    }
+    sh("ip link add one type veth peer name other address 02:00:00:00:00:0a && mount -t sysfs none /sys");
+    let hub = Hub::start(Store::Embedded);
+    hub.apply("{apiVersion: waveguide.dev/v1alpha1, kind: ManagedNode, metadata: {name: mast, annotations: {waveguide.dev/mac-address: '02:00:00:00:00:0a'}}}");
+    let _machine = Machine::start(&hub, "machine", &format!("--join {}", hub.token("--nodes")), &Build::default());
+    hub.is("mast", "Available");
 }

@@ -118,3 +118,13 @@ fn a_download_resumes_and_bittorrent_gives_way_to_https() {
     assert!(!node.file("crash/downloading").exists() && sent() < 6 << 20, "{}", sent());
     assert_eq!([node.read("slots/b/version"), node.boots()], ["2", "1"]);
 }
+
+#[test]
+fn a_node_that_waits_for_a_place_to_download_uses_up_no_try() {
+    let hub = Hub::start_with(Store::Embedded, "127.0.0.1", "--image-downloads 1 --image-rate 150KiB");
+    let machines = Machine::join(&hub, ["a", "b"], &Build::default());
+    hub.release("2", "");
+    hub.roll_out("up", "v2", "images: {only: Prepare, attempts: 1}");
+    hub.ends("up", "Complete");
+    assert_eq!(machines.iter().filter(|it| it.read("agent.log").contains("503 Service Unavailable")).count(), 1);
+}

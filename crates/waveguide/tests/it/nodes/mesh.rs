@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::says;
+use super::{VETH, says};
 use crate::harness::*;
 
-const VETH: &str = "ip link add one type veth peer name other";
 const LINKS: &str = "pop-east east-ridge ridge-west pop-west ridge-farm farm-peak";
 
 #[test]
@@ -67,4 +66,24 @@ fn an_image_that_reaches_the_hub_but_forwards_nothing_reverts() {
         assert_eq!(machine.boots(), if machine.name == "ridge" { "1 2 1" } else { "1" });
     }
     hub.is("peak", "Available");
+}
+
+#[test]
+fn a_revert_behind_a_gateway_without_power_is_blamed_on_that() {
+    if !is_isolated(VETH) {
+        return;
+    }
+    let network = Network::wire("pop", "pop-farm");
+    let hub = Hub::start_with(Store::Embedded, HUB_ADDRESS, "");
+    let [pop, farm] = &network.machines(&hub, "trial: 15s")[..] else { unreachable!() };
+    hub.release("2", "");
+    hub.roll_out("up", "v2", "targets: [farm], images: {rebootDelay: 5s}");
+    hub.node_shows("farm", "trial", "Rebooting");
+    ["dark", "reboot"].iter().for_each(|file| pop.touch(file));
+    until("it has reverted", || farm.boots() == "1 2 1");
+    std::fs::remove_file(pop.file("dark")).unwrap();
+    says(&hub.ends("up", "Halted"), "farm", "Failed", "in an outage: its way to the hub was down, at pop");
+    hub.waveguide("rollout retry up --outages").ok();
+    hub.ends("up", "Complete");
+    assert_eq!(farm.boots(), "1 2 1 2");
 }

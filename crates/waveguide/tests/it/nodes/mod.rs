@@ -12,6 +12,8 @@ mod trials;
 
 use serde_json::Value;
 
+const VETH: &str = "ip link add one type veth peer name other";
+
 /// Checks what a rollout's status says of one target.
 #[track_caller]
 fn says(status: &Value, target: &str, state: &str, text: &str) {

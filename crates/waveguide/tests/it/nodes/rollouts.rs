@@ -57,7 +57,7 @@ fn a_standing_rollout_catches_up_new_nodes_and_leaves_those_that_went_back() {
 }
 
 #[test]
-fn a_budget_and_a_hold_stop_the_commit_but_not_the_prepare() {
+fn a_budget_a_freeze_and_a_hold_stop_the_commit_but_not_the_prepare() {
     let hub = Hub::start(Store::Embedded);
     let [held, free] = Machine::join(&hub, ["held", "free"], &Build::default());
     held.agent("hold --reason climbing").ok();
@@ -66,8 +66,11 @@ fn a_budget_and_a_hold_stop_the_commit_but_not_the_prepare() {
     hub.roll_out("up", "v2", "maxConcurrency: 2");
     ["held", "free"].iter().for_each(|name| hub.node_shows(name, "status", "FLASHED"));
     hub.waits("free", "up", "Impossible");
-    assert_eq!(free.boots(), "1");
+    hub.apply("{apiVersion: waveguide.dev/v1alpha1, kind: MaintenanceWindow, metadata: {name: frozen}, spec: {selector: {}, freezes: [{from: '2020-01-01T00:00:00', until: '2100-01-01T00:00:00'}]}}");
     hub.waveguide("delete disruptionbudget none").ok();
+    hub.waits("free", "up", "Freeze");
+    assert_eq!(free.boots(), "1");
+    hub.waveguide("delete maintenancewindow frozen").ok();
     hub.waits("free", "up", "Complete");
     hub.waits("held", "up", "Hold");
     assert_eq!(held.boots(), "1");
@@ -87,4 +90,27 @@ fn two_images_follow_each_other_and_an_abort_ends_a_trial() {
     hub.node_shows("node", "revert/cause", "Withdrawn");
     assert!(node.boots() == "1 2 3 2" && hub.node("node")["rejected"].is_null());
     hub.shows(LEDGER, "/spec/grants", serde_json::Value::Null);
+}
+
+#[test]
+fn the_charts_hub_may_enrol_and_upgrade_a_node() {
+    if !has_kubernetes() || !has("helm") {
+        return;
+    }
+    let hub = Hub::from_chart("hub.imageClaim=images");
+    let node = Machine::start(
+        &hub,
+        "node",
+        &format!("--join {} --mac 02:00:00:00:00:0a", hub.token("--nodes")),
+        &Build::default(),
+    );
+    hub.is("node-02000000000a", "AwaitingApproval");
+    hub.waveguide("node approve --all").ok();
+    hub.is("node-02000000000a", "Available");
+    let file = hub.release("2", "");
+    assert!(hub.file("claim").join(file.file_name().unwrap()).exists());
+    hub.roll_out("up", "v2", "images: {transport: BitTorrent}");
+    hub.ends("up", "Complete");
+    assert_eq!(node.boots(), "1 2");
+    assert!(!hub.process.log().contains("forbidden"));
 }

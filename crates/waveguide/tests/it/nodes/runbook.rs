@@ -16,6 +16,11 @@ struct Street {
 
 impl Street {
     fn start(topology: &str) -> Self {
+        Self::start_with(topology, "")
+    }
+
+    fn start_with(topology: &str, settings: &str) -> Self {
+        let build = Build::with(&format!("board: PUMA\n{settings}"));
         let hub = Hub::start(Store::Embedded);
         hub.apply(&hub.waveguide_with("topology import - --name street", topology).ok());
         std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_waveguide"), hub.file("tg")).unwrap();
@@ -25,7 +30,7 @@ impl Street {
                 node["metadata"]["name"].as_str().unwrap(),
                 &node["metadata"]["annotations"]["waveguide.dev/mac-address"],
             );
-            Machine::start(&hub, name, &format!("--join {token} --mac {mac}"), &Build::with("board: PUMA"))
+            Machine::start(&hub, name, &format!("--join {token} --mac {mac}"), &build)
         };
         let machines = Vec::from_iter(nodes["items"].as_array().unwrap().iter().map(start));
         machines.iter().for_each(|machine| hub.node_shows(&machine.name, "running/version", "1"));
@@ -143,6 +148,22 @@ fn a_request_can_be_aborted_and_a_status_reset() {
     street.tg(&format!("network full_upgrade -m {older}")).ok();
     assert_eq!(street.settle().matches("DOWNLOAD_FAILED: Downgrade").count(), 3);
     assert_eq!(street.boots(), ["1"; 3]);
+}
+
+#[test]
+fn a_failed_pop_halts_a_commit_unless_that_is_skipped_too() {
+    let street =
+        Street::start_with(&TOPOLOGY.replace(r#"false, "site_name": "B""#, r#"true, "site_name": "B""#), "trial: 2s");
+    let reverts = || street.boots().iter().filter(|it| it.ends_with(" 1")).count();
+    for (version, flags, phase, reverted) in [("2", "", "Halted", 1), ("3", "--skip_pop_failure", "Failed", 2)] {
+        let (_server, url) = street.serve(version, "no-agent");
+        street.tg(&format!("node -n PoP-1.a,DN-2 full_upgrade -m {url} --skip_failure {flags}")).ok();
+        street.settle();
+        let rollouts = street.hub.waveguide("get rollouts -o json").json(0);
+        assert!(items(&rollouts["items"]).iter().any(|it| it["status"]["phase"] == phase), "{rollouts:#}");
+        assert_eq!(reverts(), reverted);
+        street.tg("abort -a");
+    }
 }
 
 #[test]

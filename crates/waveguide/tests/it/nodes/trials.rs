@@ -131,3 +131,25 @@ fn a_revert_during_a_stages_soak_halts_the_rollout() {
     early.agent("revert");
     says(&hub.ends("up", "Halted"), &early.name, "Failed", "someone on the node left 2");
 }
+
+#[test]
+fn a_node_whose_links_stay_dead_is_acknowledged_only_if_they_are_skipped() {
+    let hub = Hub::start(Store::Embedded);
+    let [_pop] = Machine::join(&hub, ["pop"], &Build::default());
+    let radio = "--neighbours-command 'test -e $MACHINE/root/deaf || echo pop' --neighbours-interval 1s";
+    let mast =
+        Machine::start(&hub, "mast", &format!("--name mast --join {} {radio}", hub.token("")), &Build::default());
+    hub.apply("{apiVersion: waveguide.dev/v1alpha1, kind: Topology, metadata: {name: t}, spec: {gateways: [pop], links: [{a: pop, b: mast}]}}");
+    let hears_pop = || hub.shows(&format!("{REPORTS}/mast"), "/observed/neighbours/alive/0", "pop");
+    hears_pop();
+    hub.release("2", "deaf");
+    hub.roll_out("strict", "v2", "targets: [mast]");
+    until("the hub names the links", || hub.waveguide("why mast").out.contains("none of its links is alive"));
+    hub.waveguide("rollout abort strict").ok();
+    hub.node_shows("mast", "revert/cause", "Withdrawn");
+    hears_pop();
+    hub.roll_out("lenient", "v2", "targets: [mast], images: {skipLinks: [{a: pop, b: mast}]}");
+    // The rollout ends a minute later, as the gate still holds the route for the dead link.
+    hub.shows(&format!("{ROLLOUTS}/lenient"), "/status/counts/done", 1);
+    assert_eq!(mast.boots(), "1 2 1 2");
+}
