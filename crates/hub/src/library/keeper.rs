@@ -118,15 +118,18 @@ impl Keeper {
     /// Removes a deleted Image's files, unless a rollout needs them. Says whether they are gone.
     async fn remove(&self, image: &Image) -> anyhow::Result<bool> {
         let (tables, library) = (&self.shared.tables, &self.shared.library);
-        let is_used =
-            || tables.rollouts.all().iter().any(|it| it.status.started_at.is_some() && it.uses_image(image.name()));
-        if is_used() || !tables.rollouts.is_whole() || !tables.images.is_whole() {
+        let is_used = |image: &Image| {
+            tables.rollouts.all().iter().any(|it| it.status.started_at.is_some() && it.uses_image(image.name()))
+        };
+        if is_used(image) || !tables.rollouts.is_whole() || !tables.images.is_whole() {
             return Ok(false);
         }
         let (_turn, Ok(shelf)) = (library.shelving.lock().await, library.shelf()) else { return Ok(true) };
         let digest_of = |it: &Image| it.status.file.as_ref().map_or(&it.spec.digest, |file| &file.digest).clone();
         let digest = digest_of(image);
-        let is_shared = tables.images.all().iter().any(|it| it.id() != image.id() && digest_of(it) == digest);
+        // Two that leave together must not each leave the file to the other.
+        let is_shared =
+            tables.images.all().iter().any(|it| digest_of(it) == digest && (!it.is_deleting() || is_used(it)));
         clear(&shelf, image, Some(&*digest).filter(|it| !is_shared && waveguide_api::names::digest(it).is_ok()))?;
         crash::point("hub-unshelved");
         Ok(true)

@@ -56,6 +56,11 @@ fn only_operators_add_and_only_agents_fetch() {
     let none = serde_json::Value::Null;
     assert!(matches!(hub.raw("GET", &format!("/agent/v1/images/{digest}.bin"), &none).0, 401 | 403));
     assert_eq!(hub.raw("PUT", "/library/v1/images/v2?size=4", &none).0, 403);
+    // A twin that is on its way out keeps no file.
+    hub.apply(&format!("{{apiVersion: waveguide.dev/v1alpha1, kind: Image, metadata: {{name: leaving, finalizers: [example.net/slow]}}, spec: {{digest: '{digest}', version: '2'}}}}"));
+    let leaving = "/apis/waveguide.dev/v1alpha1/images/leaving";
+    hub.shows(leaving, "/status/duplicateOf", "v2");
+    hub.call("DELETE", leaving, serde_json::json!({}), 200);
     hub.waveguide("image delete v2").says(0, "deleted");
     assert!(!stored.exists());
 }
