@@ -162,8 +162,7 @@ save_log() {
 }
 
 blame() {
-    waiting=$(readlink waiting)
-    if kill -0 "${waiting%% *}" 2>/dev/null; then echo "${waiting#* }"; else echo NoAgent; fi
+    if waiting=$(readlink waiting) && kill -0 "${waiting%% *}" 2>/dev/null; then echo "${waiting#* }"; else echo NoAgent; fi
 }
 
 fall() {

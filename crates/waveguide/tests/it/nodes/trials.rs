@@ -153,3 +153,23 @@ fn a_node_whose_links_stay_dead_is_acknowledged_only_if_they_are_skipped() {
     hub.shows(&format!("{ROLLOUTS}/lenient"), "/status/counts/done", 1);
     assert_eq!(mast.boots(), "1 2 1 2");
 }
+
+#[test]
+fn a_node_with_only_busybox_reverts_and_upgrades() {
+    if !has("busybox") {
+        return;
+    }
+    let hub = Hub::start(Store::Embedded);
+    // The machine's own boot needs cksum, which not every BusyBox has.
+    let setup = "mkdir bin; ln -s $(command -v cksum) bin; busybox --install -s bin".into();
+    let early_boot = "PATH=$MACHINE/bin".into();
+    let [node] = Machine::join(&hub, ["node"], &Build { setup, early_boot, ..Build::with("trial: 10s") });
+    hub.release("2", "no-agent");
+    hub.roll_out("bad", "v2", "");
+    says(&hub.ends("bad", "Halted"), "node", "Failed", "no agent was running on 2");
+    hub.waveguide("rollout abort bad").ok();
+    hub.release("3", "");
+    hub.roll_out("good", "v3", "");
+    hub.ends("good", "Complete");
+    assert_eq!(node.boots(), "1 2 1 3");
+}
