@@ -68,7 +68,7 @@ pub fn show_trial(report: &mut NodeReport, trial: &Trial, awaited: Option<&Verdi
 }
 
 impl Runtime<'_> {
-    /// Begins a grant's turn, and then its trial once the delay is over.
+    /// Begins a grant's turn, and then its trial once the delay is over and nobody holds the node.
     pub(super) async fn commit(&mut self, is_held: bool) {
         let (now, inbox) = (self.clock.now(), &self.progress.inbox);
         let beginning = inbox.beginning(&self.record.change.turn, is_held, now).zip(inbox.orders.grant.as_ref());
@@ -88,7 +88,8 @@ impl Runtime<'_> {
             self.record.reason = "its grant ended before its reboot".into();
             return;
         };
-        if now.since(self.record.change.began) < order.delay_seconds || self.changed_at.elapsed() < LAST_WORD {
+        let is_early = now.since(self.record.change.began) < order.delay_seconds;
+        if is_early || is_held || self.changed_at.elapsed() < LAST_WORD {
             return;
         }
         let terms = Terms {
@@ -127,7 +128,7 @@ impl Runtime<'_> {
                 let (health, error) = (self.health.borrow(), self.fetcher.link.error.lock().clone());
                 let health = health.as_ref().filter(|it| it.boot == trial.boot());
                 health.into_iter().for_each(|it| trial.note_health(&it.ran.output));
-                let order = grant.and_then(|it| it.commit.as_deref().filter(|order| !it.revoked || order.acknowledged));
+                let order = grant.filter(|it| !it.revoked).and_then(|it| it.commit.as_deref());
                 let silence = (!self.fetcher.is_connected.load(Ordering::Relaxed)).then_some(&*error);
                 let judged = judge(Evidence { order, fault: health.map(|it| &*it.ran.fault), silence });
                 self.awaited = judged.clone().err();

@@ -114,3 +114,32 @@ fn the_charts_hub_may_enrol_and_upgrade_a_node() {
     assert_eq!(node.boots(), "1 2");
     assert!(!hub.process.log().contains("forbidden"));
 }
+
+#[test]
+fn an_abort_ends_a_trial_that_the_hub_has_acknowledged() {
+    let hub = Hub::start(Store::Embedded);
+    // The agent runs on through the reboot, so the hub goes by the old image's health until the new one has answered.
+    let setup = "sed -i -e 's,^health: .*,health: test ! -e $MACHINE/slots/current/slow || sleep 25,' \
+                 -e 's,^reboot: .*,reboot: cat /proc/sys/kernel/random/uuid >$MACHINE/boot_id,' node.yaml";
+    let [node] = Machine::join(&hub, ["node"], &Build { setup: setup.into(), ..Build::default() });
+    hub.release("2", "slow");
+    hub.roll_out("up", "v2", "");
+    hub.shows(LEDGER, "/spec/grants/node/work/acknowledged", true);
+    hub.waveguide("rollout abort up").ok();
+    hub.node_shows("node", "revert/cause", "Withdrawn");
+    assert_eq!(node.read("slots/current/version"), "1");
+}
+
+#[test]
+fn a_hold_keeps_back_a_delayed_reboot() {
+    let hub = Hub::start(Store::Embedded);
+    let [held, free] = Machine::join(&hub, ["held", "free"], &Build::default());
+    hub.release("2", "");
+    hub.roll_out("up", "v2", "maxConcurrency: 2, images: {rebootDelay: 8s}");
+    hub.node_shows("held", "trial", "Rebooting");
+    held.agent("hold --reason climbing").ok();
+    hub.waits("free", "up", "Complete");
+    assert_eq!([held.boots(), free.boots()], ["1", "1 2"]);
+    held.agent("release").ok();
+    hub.ends("up", "Complete");
+}
