@@ -138,11 +138,18 @@ pub fn node_orders(
         let order = work.prepare.as_ref().filter(|_| is_open && !rollout.status.undoing)?;
         let PinnedStep { step, file, .. } = rollout.status.pinned.get(order.step)?;
         let image = scene.images.get(&Key::global(&step.image));
+        let mut file = file.clone()?;
+        // The image may have been signed since it was pinned.
+        let is_same =
+            |it: &&ImageFile| (&it.digest, &it.version, &it.boards) == (&file.digest, &file.version, &file.boards);
+        if let Some(latest) = image.and_then(|it| it.status.file.as_ref()).filter(is_same) {
+            file.signature.clone_from(&latest.signature);
+        }
         Some(PrepareOrder {
             id: order.id(rollout.id()),
             rollout: rollout.key().to_string(),
             image: step.image.clone(),
-            file: file.clone()?,
+            file,
             allow_downgrade: step.allow_downgrade,
             allow_wrong_board: step.allow_wrong_board,
             forgives: order.forgives,

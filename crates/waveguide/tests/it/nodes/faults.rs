@@ -103,6 +103,13 @@ fn an_unsigned_foreign_or_older_image_is_refused_unless_allowed() {
     hub.roll_out("lab", "bare", "targets: [trusting]");
     hub.ends("lab", "Complete");
     assert_eq!([node.boots(), trusting.boots()], ["1 4 0.9", "1 2"]);
+
+    hub.roll_out("late", "bare", "targets: [node]");
+    hub.ends("late", "Halted");
+    hub.sign(&bare, "--version 2");
+    hub.waveguide(&format!("image add {bare}")).ok();
+    hub.waveguide("rollout retry late").ok();
+    hub.ends("late", "Complete");
 }
 
 #[test]
