@@ -78,7 +78,13 @@ async fn judged(hub: &Hub, written: &Image) -> Result<Image> {
             ),
         }
         if image.status.received > 0 {
-            let bar = bar.get_or_insert_with(|| super::bar("Hub fetching", 0));
+            let bar = bar.get_or_insert_with(|| {
+                let bar = super::bar("Hub fetching", 0).with_position(image.status.received);
+                // What came before this look would count as having taken no time.
+                bar.tick();
+                bar.reset_eta();
+                bar
+            });
             bar.set_length(image.status.expected.max(image.status.received));
             bar.set_position(image.status.received);
         }

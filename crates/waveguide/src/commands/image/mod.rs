@@ -19,7 +19,7 @@ use crate::output;
 
 /// It shows only on a terminal.
 fn bar(label: &'static str, total: u64) -> ProgressBar {
-    let template = "{msg:12} [{bar:30}] {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left";
+    let template = "{msg:12} [{wide_bar}] {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left";
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
     let bar = ProgressBar::new(total).with_style(style.progress_chars("=> "));
     bar.with_message(label).with_finish(indicatif::ProgressFinish::AndClear)
