@@ -98,12 +98,18 @@ impl Field<'_> {
             State::Dropped => {
                 ("Skipped", "it left the selection before it was through, and is left as it was then".into())
             }
+            State::Undone { is_partly: false } if self.terrain.targets[id].is_node => {
+                ("RolledBack", "it went back to the image that it ran before".into())
+            }
             State::Undone { is_partly: false } => ("RolledBack", "what the rollout changed on it is restored".into()),
             State::Undone { is_partly: true } => ("RolledBack", format!("this could not be undone: {message}")),
             _ if phase.has_ended()
                 && work.is_none_or(|work| !matches!(work.state, WorkState::Unneeded | WorkState::Unplaced)) =>
             {
                 match work.is_some_and(|work| work.touched) {
+                    true if self.terrain.targets[id].is_node => {
+                        ("Interrupted", "the rollout ended before it was through; an image on trial is not kept".into())
+                    }
                     true => {
                         ("Interrupted", "the rollout ended before it was through, and it is left as it was then".into())
                     }
@@ -296,7 +302,8 @@ impl Field<'_> {
                     Health::Bad(why) if scene.world.presence(target) != Presence::Live => why,
                     _ => trial::doing(node),
                 };
-                Reason::OnTrial.because(format!("{step}: {why}{by}"))
+                let by = grant.deadline.map(|at| format!("; it fails when its trial runs out, or at {at}"));
+                Reason::OnTrial.because(format!("{step}: {why}{}", by.unwrap_or_default()))
             }
             _ if work.undoing => Reason::Undoing.because(format!("it is being restored{by}")),
             (Health::Bad(why), _) => Reason::Remediating.because(format!("{step}: {why}{by}")),
