@@ -90,7 +90,7 @@ fn targets(spec: &RolloutSpec, problems: &mut Problems) {
         (Some(labels), true) => selector(labels, "spec.selector", problems),
         (None, false) => {}
     }
-    for (field, list) in [("targets", &spec.targets), ("canaries", &spec.canaries)] {
+    for (field, list) in spec.name_lists() {
         for (index, name) in list.iter().enumerate() {
             problems.require(format!("spec.{field}[{index}]"), names::dns_label(name));
         }
@@ -142,9 +142,10 @@ fn stages(spec: &RolloutSpec, problems: &mut Problems) {
             problems.error(format!("{path}.name"), "is also an earlier stage's; rename one");
         }
         span(&stage.soak, &format!("{path}.soak"), problems);
-        match (&stage.percent, &stage.selector) {
-            (None, Some(labels)) => selector(labels, &format!("{path}.selector"), problems),
-            (Some(percent), None) => {
+        match (&stage.percent, &stage.selector, &stage.targets[..]) {
+            (None, None, [_, ..]) => {}
+            (None, Some(labels), []) => selector(labels, &format!("{path}.selector"), problems),
+            (Some(percent), None, []) => {
                 problems.require(format!("{path}.percent"), above_zero(percent.percentage()));
                 if let Ok(Share::Part(part @ 1..)) = percent.percentage()
                     && part <= std::mem::replace(&mut reached, part)
@@ -153,7 +154,7 @@ fn stages(spec: &RolloutSpec, problems: &mut Problems) {
                     problems.error(format!("{path}.percent"), message);
                 }
             }
-            _ => problems.error(path, "needs exactly one of percent and selector"),
+            _ => problems.error(path, "needs exactly one of percent, selector and targets"),
         }
     }
 }

@@ -317,8 +317,20 @@ impl Run<'_> {
         });
         let manual =
             field.rules.stages[first_stage..].iter().filter(|it| it.needs_approval && !stored.is_approved(&it.name));
+        let (first, later): (Vec<_>, Vec<_>) =
+            out.batches.iter().partition(|it| it.stage == field.rules.stages[0].name);
+        let cuts = |batches: &[&Batch]| batches.iter().any(|it| !it.cut_off.is_empty());
+        let is_blind = field.rules.has_images() && !cuts(&first) && cuts(&later);
+        let blind = first.iter().filter(|_| is_blind).flat_map(|it| &it.targets);
+        let is_foreign = |name: &&str| {
+            scene.world.node(name).is_some_and(|node| !field.rules.steps.iter().any(|step| step.suits(node)))
+        };
+        let foreign =
+            field.having(|it| it == State::Unplaced).into_iter().map(|id| field.terrain.name(id)).filter(is_foreign);
         for (names, text) in [
             (crate::some(untested), "these canaries test nothing, as they need no work"),
+            (crate::some(blind), "no target is behind these canaries, so they do not show that the image forwards"),
+            (crate::some(foreign), "no step's image is for the boards of"),
             (crate::some(manual.map(|stage| &stage.name)), "the times leave out the wait for approval of"),
             (crate::some(others), "the times leave out the wait for other rollouts"),
         ] {

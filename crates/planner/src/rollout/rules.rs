@@ -1,5 +1,6 @@
 //! A Rollout's spec, read once.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use waveguide_api::Object;
@@ -29,6 +30,7 @@ pub struct StepRule {
 pub enum Takes {
     Canaries,
     Selected(Selector),
+    Named(BTreeSet<String>),
     /// Of the targets that no stage selects, until this share of all has been changed.
     Share(Share),
 }
@@ -93,6 +95,7 @@ impl Rules {
             name: stage.name.clone(),
             takes: match (&stage.selector, stage.percent.as_ref().map(Amount::percentage)) {
                 (Some(selector), _) => Takes::Selected(selector.clone()),
+                _ if !stage.targets.is_empty() => Takes::Named(stage.targets.iter().cloned().collect()),
                 (_, percent) => Takes::Share(percent.and_then(Result::ok).unwrap_or(Share::Count(1))),
             },
             soak: seconds(&stage.soak).unwrap_or(0),

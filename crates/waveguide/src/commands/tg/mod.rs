@@ -1,5 +1,6 @@
 //! `tg upgrade`: Terragraph's commands, as Rollouts and Images. It keeps no state of its own.
 
+mod preview;
 mod requests;
 mod server;
 mod state;

@@ -134,8 +134,13 @@ pub async fn submit(
         };
         new.metadata = Rollout::at(&Key::new(hub.namespace(&None), format!("{}-{id}", kind(&new)))).metadata;
         new.metadata.labels = Some(Labels::from([(REQUEST_ID.into(), id.clone())]));
+        if kind(&new) == "commit" {
+            let is_flashing =
+                open.iter().any(|it| kind(it) == "prepare") || matches!(request, Request::FullUpgrade { .. });
+            new.spec.stages = super::preview::stages(hub, &new.spec, is_flashing).await?;
+        }
         if matches!(request, Request::Commit { dry_run: true, .. }) {
-            // As in Terragraph, the order is shown as if every node were flashed.
+            note!("As in Terragraph, the order is shown as if every node were flashed.");
             (new.spec.images.only, new.spec.after) = (None, Vec::new());
             return plan::of_draft(hub, new, &after).await;
         }

@@ -53,6 +53,9 @@ fn an_image_that_reaches_the_hub_but_forwards_nothing_reverts() {
     let hub = Hub::start_with(Store::Embedded, HUB_ADDRESS, "");
     let machines = network.machines(&hub, "trial: 15s");
     hub.release("2", "no-forward");
+    let plan = |fields| hub.waveguide_with("plan -f -", &image_rollout("up", "v2", fields));
+    plan("canaries: [east]").says(0, "they do not show that the image forwards: east");
+    plan("selector: {}, stages: [{name: s, targets: [eats]}]").says(2, "stages[0].targets[0]");
     hub.roll_out("up", "v2", "canaries: [ridge]");
     let status = hub.ends("up", "Halted");
     says(
@@ -66,6 +69,15 @@ fn an_image_that_reaches_the_hub_but_forwards_nothing_reverts() {
         assert_eq!(machine.boots(), if machine.name == "ridge" { "1 2 1" } else { "1" });
     }
     hub.is("peak", "Available");
+
+    // Terragraph's commit finds such a node by itself, so no node of the ring keeps the image.
+    for words in ["rollout abort up", "tg upgrade network commit"] {
+        hub.waveguide(words).ok();
+    }
+    hub.waveguide("tg upgrade state current_batch -r 1").ok();
+    let kept = Vec::from_iter(machines.iter().filter(|it| it.boots() == "1 2").map(|it| &it.name));
+    assert_eq!(kept, ["peak"]);
+    hub.node_shows("farm", "revert/cause", "NotAcknowledged");
 }
 
 #[test]

@@ -101,7 +101,7 @@ fn a_network_upgrades_over_http_and_then_over_bittorrent() {
     );
     street.tg("network commit --dry_run").says(0, "Batches: 3");
     assert_eq!(street.boots(), ["1"; 3]);
-    street.tg("network commit").ok();
+    street.tg("network commit").says(0, "RELEASE_M80 is flashed on cn-3, dn-2, pop-1-a");
     assert!(street.settle().contains("Current request: none"));
     assert_eq!((street.boots(), street.sent("bittorrent")), (vec!["1 RELEASE_M80".into(); 3], 0));
 
