@@ -33,6 +33,7 @@ pub fn plannable(rollout: &Rollout, problems: &mut Problems) {
         ("targets", spec.targets.len(), MAX_LISTED_CLUSTERS),
         ("steps", spec.steps.len(), MAX_STEPS),
         ("stages", spec.stages.len(), MAX_STAGES),
+        ("stages[*].targets", spec.stages.iter().map(|it| it.targets.len()).sum(), MAX_LISTED_CLUSTERS),
         ("canaries", spec.canaries.len(), MAX_CANARIES),
         ("healthChecks", spec.health_checks.len(), MAX_HEALTH_CHECKS),
     ] {
