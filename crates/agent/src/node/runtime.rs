@@ -90,9 +90,9 @@ impl Runtime<'_> {
                     (if is_downloading { self.fetcher.progress.lock().clone() } else { String::new() }, Instant::now());
             }
             let mut observed = Observed {
-                hold,
+                hold: hold.clone(),
                 neighbours: wires.local.borrow_and_update().neighbours.clone(),
-                ..self.observe(trial.as_ref())
+                ..self.observe(trial.as_ref(), !hold.is_empty())
             };
             let node = observed.node.get_or_insert_default();
             node.reason += &shown.0;
@@ -181,16 +181,19 @@ impl Runtime<'_> {
         Ok(())
     }
 
-    fn observe(&self, trial: Option<&Trial>) -> Observed {
+    fn observe(&self, trial: Option<&Trial>, is_held: bool) -> Observed {
         let (mut node, change) = (self.record.report(self.settings.board(&self.booted)), &self.record.change);
-        (node.fault, node.last_lapse) = match &*self.health.borrow() {
+        // An agent may run on through the reboot, and the hub must not acknowledge the old image's health.
+        let is_fresh = |health: &&Health| trial.is_none_or(|trial| health.boot == trial.boot());
+        (node.fault, node.last_lapse) = match self.health.borrow().as_ref().filter(is_fresh) {
             Some(health) => (health.fault.clone(), health.last_lapse),
             None => ("it has not answered yet".into(), None),
         };
         if let Some(trial) = trial {
             show_trial(&mut node, trial, self.awaited.as_ref());
         } else if self.record.is_changing() {
-            (node.trial, node.reason) = (Some(CommitState::Rebooting), "it is about to reboot".into());
+            let reason = if is_held { "a hold on the node keeps back its reboot" } else { "it is about to reboot" };
+            (node.trial, node.reason) = (Some(CommitState::Rebooting), reason.into());
         }
         let mut grant = self.progress.inbox.report(&change.turn, self.clock.now());
         if let Some(grant) = grant.as_mut().filter(|grant| !grant.unbegun) {
