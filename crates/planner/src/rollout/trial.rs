@@ -71,7 +71,11 @@ impl Step<'_> {
         let (is_stored, mut silent) = (self.work.roll_call > 0, Vec::new());
         for other in around {
             let (presence, Some(report)) = world.heard(terrain.name(other)) else { continue };
-            if !report.connection.connected && report.connection.since < grant.since {
+            // Times are in seconds. Within one, only a target's own reboot can end its connection.
+            let is_changing =
+                world.ledger.of(terrain.name(other)).is_some_and(|(it, _)| it.state == GrantState::Active);
+            let gone = report.connection.since;
+            if !report.connection.connected && (gone < grant.since || gone == grant.since && !is_changing) {
                 continue;
             } else if self.work.roll_call == 0 {
                 *watch.issued += 1;
