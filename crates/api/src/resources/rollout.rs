@@ -30,6 +30,11 @@ words! {
         Together,
     }
 
+    pub enum Pilot {
+        Leaf,
+        Relay,
+    }
+
     pub enum Approval {
         Automatic,
         Manual,
@@ -125,8 +130,8 @@ shapes! {
         pub percent: Option<Amount>,
         /// Instead: its targets, by label. No other stage takes them.
         pub selector: Option<Selector>,
-        /// Or by name.
-        pub targets: Vec<String>,
+        /// Or one target: a Relay is another's only way, and a Leaf is at the end of that branch.
+        pub pilot: Option<Pilot>,
         /// Unbroken health that its targets must show together, before the next stage.
         pub soak: Option<Span>,
         /// With Manual, it waits for `waveguide rollout approve` before it starts.
@@ -243,12 +248,6 @@ impl RolloutStatus {
 }
 
 impl RolloutSpec {
-    /// Every list of targets' names, with its path under `spec`.
-    pub fn name_lists(&self) -> impl Iterator<Item = (String, &Vec<String>)> {
-        let staged = self.stages.iter().enumerate().map(|(at, it)| (format!("stages[{at}].targets"), &it.targets));
-        [("targets".into(), &self.targets), ("canaries".into(), &self.canaries)].into_iter().chain(staged)
-    }
-
     /// A step's timeout and expected duration in seconds: its own, or else the rollout's.
     pub fn times_of(&self, step: &RolloutStep) -> (i64, Option<i64>) {
         let first = |spans: [&Option<Span>; 2]| spans.into_iter().flatten().find_map(|span| span.seconds().ok());

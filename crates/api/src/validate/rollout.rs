@@ -33,7 +33,6 @@ pub fn plannable(rollout: &Rollout, problems: &mut Problems) {
         ("targets", spec.targets.len(), MAX_LISTED_CLUSTERS),
         ("steps", spec.steps.len(), MAX_STEPS),
         ("stages", spec.stages.len(), MAX_STAGES),
-        ("stages[*].targets", spec.stages.iter().map(|it| it.targets.len()).sum(), MAX_LISTED_CLUSTERS),
         ("canaries", spec.canaries.len(), MAX_CANARIES),
         ("healthChecks", spec.health_checks.len(), MAX_HEALTH_CHECKS),
     ] {
@@ -91,7 +90,7 @@ fn targets(spec: &RolloutSpec, problems: &mut Problems) {
         (Some(labels), true) => selector(labels, "spec.selector", problems),
         (None, false) => {}
     }
-    for (field, list) in spec.name_lists() {
+    for (field, list) in [("targets", &spec.targets), ("canaries", &spec.canaries)] {
         for (index, name) in list.iter().enumerate() {
             problems.require(format!("spec.{field}[{index}]"), names::dns_label(name));
         }
@@ -143,10 +142,10 @@ fn stages(spec: &RolloutSpec, problems: &mut Problems) {
             problems.error(format!("{path}.name"), "is also an earlier stage's; rename one");
         }
         span(&stage.soak, &format!("{path}.soak"), problems);
-        match (&stage.percent, &stage.selector, &stage.targets[..]) {
-            (None, None, [_, ..]) => {}
-            (None, Some(labels), []) => selector(labels, &format!("{path}.selector"), problems),
-            (Some(percent), None, []) => {
+        match (&stage.percent, &stage.selector, stage.pilot) {
+            (None, None, Some(_)) => {}
+            (None, Some(labels), None) => selector(labels, &format!("{path}.selector"), problems),
+            (Some(percent), None, None) => {
                 problems.require(format!("{path}.percent"), above_zero(percent.percentage()));
                 if let Ok(Share::Part(part @ 1..)) = percent.percentage()
                     && part <= std::mem::replace(&mut reached, part)
@@ -155,7 +154,7 @@ fn stages(spec: &RolloutSpec, problems: &mut Problems) {
                     problems.error(format!("{path}.percent"), message);
                 }
             }
-            _ => problems.error(path, "needs exactly one of percent, selector and targets"),
+            _ => problems.error(path, "needs exactly one of percent, selector and pilot"),
         }
     }
 }

@@ -107,8 +107,9 @@ impl Field<'_> {
                 && work.is_none_or(|work| !matches!(work.state, WorkState::Unneeded | WorkState::Unplaced)) =>
             {
                 match work.is_some_and(|work| work.touched) {
-                    true if self.terrain.targets[id].is_node => {
-                        ("Interrupted", "the rollout ended before it was through; an image on trial is not kept".into())
+                    true if let Some(node) = scene.world.node(target) => {
+                        let running = node.running.title();
+                        ("Interrupted", format!("the rollout ended before it was through; it now runs {running}"))
                     }
                     true => {
                         ("Interrupted", "the rollout ended before it was through, and it is left as it was then".into())

@@ -55,6 +55,8 @@ pub struct Field<'a> {
     pub(super) quota: usize,
     /// The one whose turn it is, while the canaries run.
     pub(super) canary: Option<Id>,
+    /// The only one that the quota is for.
+    pub(super) pilot: Option<Id>,
     pub(super) groups: Groups,
     pub(crate) order: Arc<Order>,
     has_waivers: bool,
@@ -116,6 +118,7 @@ impl<'a> Field<'a> {
             stage: 0,
             quota: 0,
             canary: None,
+            pilot: None,
             groups: Groups::default(),
             order: Arc::default(),
             rollout,

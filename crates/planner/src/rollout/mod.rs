@@ -31,7 +31,6 @@ pub(crate) use groups::Party;
 pub use health::MAX_MESSAGE_BYTES;
 pub use health::{Aftercare, aftercare};
 pub use nodes::flashers;
-pub use pilots::{Pilots, pilots};
 pub use pin::{Objection, objections, pin, pin_all};
 pub use prepare::node_orders;
 pub use review::{Review, review};

@@ -1,31 +1,29 @@
-//! Which nodes to try an image on first.
+//! The one target that a pilot stage takes. It is chosen anew until it has started, as the fleet may change meanwhile.
 
-use std::collections::BTreeSet;
+use waveguide_api::resources::Pilot;
 
-use waveguide_api::Time;
+use super::Field;
+use super::roster::State;
+use crate::limits::{Block, Limits};
+use crate::terrain::Id;
 
-use crate::limits::{Ask, Limits, Waiver};
-use crate::{Presence, Survey, World};
-
-/// Only a node with a target behind it shows that an image still forwards.
-pub struct Pilots {
-    /// Behind the relay, and with nothing behind it. If the image does not boot, only this node is lost.
-    pub leaf: Option<String>,
-    pub relay: String,
-}
-
-/// The smallest branch of these nodes that the limits admit. A gateway is never its relay.
-pub fn pilots(nodes: &BTreeSet<&str>, world: &World, survey: &Survey, now: Time) -> Option<Pilots> {
-    let (terrain, mut limits) = (&survey.terrain, Limits::new(survey, world, [], now));
-    limits.is_timeless = true;
-    let is_live = |id: &usize| survey.sites[*id].presence == Presence::Live;
-    let mut able = BTreeSet::from_iter(nodes.iter().filter_map(|name| terrain.id(name)).filter(is_live));
-    able.retain(|&id| {
-        let ask = Ask { id, seconds: 0, waiver: Waiver::None, is_first_contact: false };
-        !terrain.is_gateway(id) && limits.check(ask).is_ok()
-    });
-    let branches = able.iter().map(|id| limits.affected(*id)).filter(|branch| branch[1..].iter().any(is_live));
-    let branch = branches.min_by_key(Vec::len)?;
-    let leaf = branch[1..].iter().find(|id| able.contains(id) && limits.affected(**id).len() == 1);
-    Some(Pilots { leaf: leaf.map(|id| terrain.name(*id).into()), relay: terrain.name(branch[0]).into() })
+impl Field<'_> {
+    /// `None` if there is no relay to choose. Of several, that with the fewest targets behind it.
+    pub(super) fn choose_pilot(&self, pilot: Pilot, limits: &mut Limits) -> Option<Id> {
+        let behind = |id: Id, limits: &mut Limits| limits.place(id).map_or(0, |(shape, at)| shape.behind(at).len());
+        // A limit that passes by itself is waited for.
+        let is_able = |id: Id, limits: &mut Limits| {
+            let ask = self.next_ask(id);
+            self.seats[id].state == State::Ready
+                && self.seats[id].reserved.is_none()
+                && !matches!(limits.check_step(ask), Err(Block::Hold(_) | Block::Fault(_)))
+                && limits.impossible(ask).is_none()
+        };
+        let others = (0..self.seats.len()).filter(|id| !self.terrain.is_gateway(*id));
+        let mut relays = Vec::from_iter(others.map(|id| (behind(id, limits), id)).filter(|(count, _)| *count > 0));
+        relays.sort_unstable();
+        let (_, relay) = relays.into_iter().find(|(_, id)| is_able(*id, limits))?;
+        let branch = if pilot == Pilot::Leaf { limits.affected(relay) } else { Vec::new() };
+        Some(branch.into_iter().find(|id| behind(*id, limits) == 0 && is_able(*id, limits)).unwrap_or(relay))
+    }
 }

@@ -103,7 +103,7 @@ pub fn objections(rollout: &Rollout, scene: &Scene, survey: &Survey) -> Vec<Obje
     let (terrain, rules, mut all) = (&survey.terrain, Rules::of(rollout, survey), Vec::new());
     let usher = Usher::new(rollout, &rules, scene, survey);
     let has_step = |id: usize| rules.steps.iter().any(|step| step.for_nodes == terrain.targets[id].is_node);
-    for (field, names) in rollout.spec.name_lists() {
+    for (field, names) in [("targets", &rollout.spec.targets), ("canaries", &rollout.spec.canaries)] {
         for (index, name) in names.iter().enumerate() {
             let message = match terrain.id(name) {
                 None => format!(

@@ -232,7 +232,6 @@ impl<'a> Usher<'a> {
         let takes = |stage: &super::rules::StageRule| match &stage.takes {
             Takes::Canaries => self.rollout.spec.canaries.contains(&target.name),
             Takes::Selected(selector) => self.labels(id).is_some_and(|labels| selector.matches(labels)),
-            Takes::Named(names) => names.contains(&target.name),
             Takes::Share(_) => false,
         };
         Seat { reserved: self.rules.stages.iter().position(takes).map(|stage| stage as u16), ..seat }

@@ -1,6 +1,5 @@
 //! A Rollout's spec, read once.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use waveguide_api::Object;
@@ -30,7 +29,6 @@ pub struct StepRule {
 pub enum Takes {
     Canaries,
     Selected(Selector),
-    Named(BTreeSet<String>),
     /// Of the targets that no stage selects, until this share of all has been changed.
     Share(Share),
 }
@@ -38,6 +36,7 @@ pub enum Takes {
 pub struct StageRule {
     pub name: String,
     pub takes: Takes,
+    pub pilot: Option<Pilot>,
     pub soak: i64,
     pub needs_approval: bool,
 }
@@ -90,14 +89,15 @@ impl Rules {
                 expected: expected.map(|it| it + delay).or((delay > 0).then_some(delay)),
             }
         };
-        let plain = |name: &str, takes| StageRule { name: name.into(), takes, soak: 0, needs_approval: false };
+        let plain =
+            |name: &str, takes| StageRule { name: name.into(), takes, pilot: None, soak: 0, needs_approval: false };
         let declared = spec.stages.iter().map(|stage| StageRule {
             name: stage.name.clone(),
             takes: match (&stage.selector, stage.percent.as_ref().map(Amount::percentage)) {
                 (Some(selector), _) => Takes::Selected(selector.clone()),
-                _ if !stage.targets.is_empty() => Takes::Named(stage.targets.iter().cloned().collect()),
                 (_, percent) => Takes::Share(percent.and_then(Result::ok).unwrap_or(Share::Count(1))),
             },
+            pilot: stage.pilot,
             soak: seconds(&stage.soak).unwrap_or(0),
             needs_approval: stage.approval == Some(Approval::Manual),
         });

@@ -35,6 +35,8 @@ impl Field<'_> {
             }
             _ => 0,
         };
+        let pilot = self.rules.stages[self.stage].pilot.filter(|_| self.quota > 0);
+        self.pilot = pilot.and_then(|pilot| self.choose_pilot(pilot, limits));
         let is_unfinished = |name: &&String| {
             let state = self.terrain.id(name).map(|id| self.seats[id].state);
             !matches!(state, Some(State::Done | State::Unneeded | State::Unplaced))
@@ -59,7 +61,7 @@ impl Field<'_> {
             _ if self.stage == 0 => self.canary == Some(id),
             _ if seat.started.is_some() => true,
             Some(stage) => stage <= self.stage,
-            None => self.quota > 0,
+            None => self.quota > 0 && self.pilot.is_none_or(|pilot| pilot == id),
         }
     }
 

@@ -15,7 +15,7 @@ pub fn run(state_dir: &Path, reason: Option<&str>) -> Result<()> {
     );
     let path = state_dir.join(HOLD_FILE);
     let done = match reason.map_or_else(|| std::fs::remove_file(&path), |reason| std::fs::write(&path, reason)) {
-        Ok(()) if reason.is_some() => "This target is on hold. A step that has begun still finishes.",
+        Ok(()) if reason.is_some() => "This target is on hold. A change that has begun still finishes.",
         Ok(()) => "The hold is lifted.",
         Err(error) if error.kind() == ErrorKind::NotFound && reason.is_none() => "There was no hold.",
         Err(error) => return Err(error).with_context(|| format!("cannot change {}", path.display())),

@@ -78,14 +78,15 @@ async fn judged(hub: &Hub, written: &Image) -> Result<Image> {
             ),
         }
         if image.status.received > 0 {
+            let total = image.status.expected.max(image.status.received);
             let bar = bar.get_or_insert_with(|| {
-                let bar = super::bar("Hub fetching", 0).with_position(image.status.received);
+                let bar = super::bar("Hub fetching", total).with_position(image.status.received);
                 // What came before this look would count as having taken no time.
                 bar.tick();
                 bar.reset_eta();
                 bar
             });
-            bar.set_length(image.status.expected.max(image.status.received));
+            bar.set_length(total);
             bar.set_position(image.status.received);
         }
         tokio::time::sleep(Duration::from_millis(100)).await;

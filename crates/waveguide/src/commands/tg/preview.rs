@@ -1,36 +1,27 @@
-//! What a commit is about to do: which nodes get which image, and which of them go first.
+//! What a commit is about to boot.
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use waveguide_api::Object;
 use waveguide_api::resources::*;
-use waveguide_api::{Key, Time};
-use waveguide_planner::rollout::pilots;
-use waveguide_planner::{Survey, some};
+use waveguide_planner::some;
 
-use super::translate;
-use crate::connect::Hub;
-use crate::view::View;
-
-/// Tells what is flashed, and gives the commit's stages. With `is_flashing`, an earlier request may flash any node yet.
-pub async fn stages(hub: &Hub, commit: &RolloutSpec, is_flashing: bool) -> Result<Vec<Stage>> {
-    let view = View::whole(hub).await?;
-    let scene = view.scene();
-    let nodes = Vec::from_iter(commit.targets.iter().filter_map(|name| Some((&**name, scene.world.node(name)?))));
-    let (mut due, mut boards) = (BTreeSet::new(), BTreeSet::new());
-    for file in commit.steps.iter().filter_map(|step| scene.images.get(&Key::global(&step.image))?.usable().ok()) {
-        let flashed = Vec::from_iter(nodes.iter().filter(|(_, node)| node.has_flashed(file)));
+/// `coming` are the steps of earlier requests, which may flash any of the nodes yet.
+pub fn tell(steps: &[RolloutStep], coming: &[RolloutStep], images: &[Image], nodes: &[(&str, &NodeReport)]) {
+    let (mut boards, mut is_mixed) = (BTreeSet::new(), false);
+    for image in steps.iter().filter_map(|step| images.iter().find(|it| it.name() == step.image)) {
+        let Ok(file) = image.usable() else { continue };
+        let flashed = Vec::from_iter(nodes.iter().filter(|(_, node)| node.has_flashed(file)).map(|(name, _)| name));
         if !flashed.is_empty() {
-            note!("{} is flashed on {}", file.version, some(flashed.iter().map(|(name, _)| name)));
+            note!("{} is flashed on {}", file.version, some(flashed));
         }
-        let is_coming = |node: &NodeReport| is_flashing && file.may_suit(&node.board) && !node.running.holds(file);
-        let takers = Vec::from_iter(nodes.iter().filter(|(_, node)| node.has_flashed(file) || is_coming(node)));
-        due.extend(takers.iter().map(|(name, _)| *name));
-        let own = BTreeSet::from_iter(takers.iter().map(|(_, node)| &node.board));
-        if !boards.is_disjoint(&own) {
-            note!("warning: nodes of one board may get different images; `-v VERSION` commits only one");
-        }
+        let is_coming = coming.iter().any(|it| it.image == image.name());
+        let takers = nodes.iter().filter(|(_, node)| node.has_flashed(file) || is_coming && file.may_suit(&node.board));
+        let own = BTreeSet::from_iter(takers.map(|(_, node)| &node.board));
+        is_mixed |= !boards.is_disjoint(&own);
         boards.extend(own);
     }
-    Ok(translate::stages(pilots(&due, &scene.world, &Survey::of(&scene), Time::now())))
+    if is_mixed {
+        note!("warning: nodes of one board may get different images; `-v VERSION` commits only one");
+    }
 }

@@ -9,7 +9,7 @@ use waveguide_api::resources::*;
 use waveguide_api::{Key, Labels, Object, Time};
 use waveguide_hub::rest;
 
-use super::translate;
+use super::{preview, translate};
 use crate::cli::Output;
 use crate::cli::tg::{Request, Swarm};
 use crate::commands::{node, plan, rollout};
@@ -108,7 +108,10 @@ pub async fn submit(
             let coming =
                 Vec::from_iter(open.iter().filter(|it| kind(it) == "prepare").flat_map(|it| it.spec.steps.clone()));
             let reported = Vec::from_iter(nodes.iter().filter_map(|node| report(node)));
-            let mut steps = translate::steps(&reported, &coming, &hub.all::<Image>().await?, batching);
+            let images = hub.all::<Image>().await?;
+            let mut steps = translate::steps(&reported, &coming, &images, batching);
+            let named = Vec::from_iter(nodes.iter().filter_map(|node| Some((node.name(), report(node)?))));
+            preview::tell(&steps, &coming, &images, &named);
             if *dry_run && steps.is_empty() {
                 steps.push(RolloutStep { image: "yet-to-be-prepared".into(), ..RolloutStep::default() });
             }
@@ -134,11 +137,6 @@ pub async fn submit(
         };
         new.metadata = Rollout::at(&Key::new(hub.namespace(&None), format!("{}-{id}", kind(&new)))).metadata;
         new.metadata.labels = Some(Labels::from([(REQUEST_ID.into(), id.clone())]));
-        if kind(&new) == "commit" {
-            let is_flashing =
-                open.iter().any(|it| kind(it) == "prepare") || matches!(request, Request::FullUpgrade { .. });
-            new.spec.stages = super::preview::stages(hub, &new.spec, is_flashing).await?;
-        }
         if matches!(request, Request::Commit { dry_run: true, .. }) {
             note!("As in Terragraph, the order is shown as if every node were flashed.");
             (new.spec.images.only, new.spec.after) = (None, Vec::new());

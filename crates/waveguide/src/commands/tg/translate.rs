@@ -7,7 +7,6 @@ use waveguide_api::amount::Amount;
 use waveguide_api::resources::*;
 use waveguide_api::time::Span;
 use waveguide_api::{Object, version};
-use waveguide_planner::rollout::Pilots;
 
 use crate::cli::tg::{Attempts, Batching, Rebooting, Swarm};
 use crate::commands::node::original_name;
@@ -107,19 +106,11 @@ pub fn links(names: &[String], nodes: &[ManagedNode]) -> Result<Vec<TopologyLink
     names.iter().map(link).collect()
 }
 
-/// Nodes go one by one at first, so that a bad image stops there. The last stage takes any one node, as the pilots may
-/// be offline by their turn.
-pub fn stages(pilots: Option<Pilots>) -> Vec<Stage> {
-    let named = pilots.into_iter().flat_map(|it| [("leaf", it.leaf), ("relay", Some(it.relay))]);
-    let named =
-        named.filter_map(|(name, node)| Some(Stage { name: name.into(), targets: vec![node?], ..Stage::default() }));
-    named
-        .chain([Stage { name: "one".into(), percent: Some(Amount::Text("0.01%".into())), ..Stage::default() }])
-        .collect()
-}
-
+/// Two nodes go first, so that an image stops there if it does not boot, or does not forward.
 pub fn commit(batching: &Batching, timeout: u32, rebooting: &Rebooting, skip_links: Vec<TopologyLink>) -> RolloutSpec {
+    let stage = |name: &str, pilot| Stage { name: name.into(), pilot: Some(pilot), ..Stage::default() };
     RolloutSpec {
+        stages: vec![stage("leaf", Pilot::Leaf), stage("relay", Pilot::Relay)],
         max_concurrency: batching.concurrency(),
         max_failures: all().filter(|_| rebooting.skip_failure),
         halt_on_gateway: !rebooting.skip_pop_failure,

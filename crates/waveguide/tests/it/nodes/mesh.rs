@@ -53,9 +53,8 @@ fn an_image_that_reaches_the_hub_but_forwards_nothing_reverts() {
     let hub = Hub::start_with(Store::Embedded, HUB_ADDRESS, "");
     let machines = network.machines(&hub, "trial: 15s");
     hub.release("2", "no-forward");
-    let plan = |fields| hub.waveguide_with("plan -f -", &image_rollout("up", "v2", fields));
-    plan("canaries: [east]").says(0, "they do not show that the image forwards: east");
-    plan("selector: {}, stages: [{name: s, targets: [eats]}]").says(2, "stages[0].targets[0]");
+    let blind = image_rollout("up", "v2", "canaries: [east]");
+    hub.waveguide_with("plan -f -", &blind).says(0, "they do not show that the image forwards: east");
     hub.roll_out("up", "v2", "canaries: [ridge]");
     let status = hub.ends("up", "Halted");
     says(

@@ -116,15 +116,15 @@ fn the_charts_hub_may_enrol_and_upgrade_a_node() {
 }
 
 #[test]
-fn an_abort_ends_a_trial_that_the_hub_has_acknowledged() {
+fn the_old_images_health_does_not_count_in_a_trial() {
     let hub = Hub::start(Store::Embedded);
-    // The agent runs on through the reboot, so the hub goes by the old image's health until the new one has answered.
+    // The agent runs on through the reboot.
     let setup = "sed -i -e 's,^health: .*,health: test ! -e $MACHINE/slots/current/slow || sleep 25,' \
                  -e 's,^reboot: .*,reboot: cat /proc/sys/kernel/random/uuid >$MACHINE/boot_id,' node.yaml";
     let [node] = Machine::join(&hub, ["node"], &Build { setup: setup.into(), ..Build::default() });
     hub.release("2", "slow");
     hub.roll_out("up", "v2", "");
-    hub.shows(LEDGER, "/spec/grants/node/work/acknowledged", true);
+    hub.shows(LEDGER, "/spec/grants/node/work/message", "its health command fails: it has not answered yet");
     hub.waveguide("rollout abort up").ok();
     hub.node_shows("node", "revert/cause", "Withdrawn");
     assert_eq!(node.read("slots/current/version"), "1");
@@ -140,6 +140,32 @@ fn a_hold_keeps_back_a_delayed_reboot() {
     held.agent("hold --reason climbing").ok();
     hub.waits("free", "up", "Complete");
     assert_eq!([held.boots(), free.boots()], ["1", "1 2"]);
+    hub.waveguide("why held").says(0, "a hold on the node keeps back its reboot");
     held.agent("release").ok();
     hub.ends("up", "Complete");
+}
+
+#[test]
+fn pilots_come_from_the_smallest_branch_that_can_go() {
+    let hub = Hub::start(Store::Embedded);
+    let [pop, a, a_end, b, b_end, c, c_end] = ["pop", "a", "a-end", "b", "b-end", "c", "c-end"];
+    let machines = Machine::join(&hub, [pop, a, a_end, b, b_end, c, c_end], &Build::default());
+    let links = [(pop, a), (a, a_end), (pop, b), (b, b_end), (pop, c), (c, c_end)];
+    let links = links.map(|(a, b)| format!("{{a: {a}, b: {b}}}")).join(", ");
+    hub.apply(&format!("{{apiVersion: waveguide.dev/v1alpha1, kind: Topology, metadata: {{name: t}}, spec: {{gateways: [pop], links: [{links}]}}}}"));
+    hub.release("2", "");
+    let stages =
+        "[{name: leaf, pilot: Leaf}, {name: relay, pilot: Relay}, {name: rest, percent: 100, approval: Manual}]";
+    hub.roll_out("up", "v2", &format!("stages: {stages}, skipUnreachable: true, images: {{approval: Manual}}"));
+    hub.reaches("up", "AwaitingCommit");
+    // Both come after the rollout has started.
+    let [_pop, _a, held, _b, lost, relay, leaf] = machines;
+    held.agent("hold --reason climbing").ok();
+    drop(lost);
+    hub.is(b_end, "Unreachable");
+    until("the hub knows of the hold", || hub.get(&format!("{REPORTS}/{a_end}")).to_string().contains("climbing"));
+    hub.waveguide("rollout commit up").ok();
+    hub.reaches("up", "AwaitingApproval");
+    assert_eq!(hub.get(&format!("{ROLLOUTS}/up"))["status"]["counts"]["done"], 2);
+    assert_eq!([leaf.boots(), relay.boots()], ["1 2"; 2]);
 }
