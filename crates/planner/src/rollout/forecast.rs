@@ -317,11 +317,14 @@ impl Run<'_> {
         });
         let manual =
             field.rules.stages[first_stage..].iter().filter(|it| it.needs_approval && !stored.is_approved(&it.name));
-        let (first, later): (Vec<_>, Vec<_>) =
-            out.batches.iter().partition(|it| it.stage == field.rules.stages[0].name);
-        let cuts = |batches: &[&Batch]| batches.iter().any(|it| !it.cut_off.is_empty());
-        let is_blind = field.rules.has_images() && !cuts(&first) && cuts(&later);
-        let blind = first.iter().filter(|_| is_blind).flat_map(|it| &it.targets);
+        let stages = &field.rules.stages;
+        let is_canary = |batch: &&Batch| batch.stage == stages[0].name;
+        let is_pilot = |batch: &&Batch| stages.iter().any(|it| it.name == batch.stage && it.pilot.is_some());
+        let (first, later) =
+            out.batches.split_at(out.batches.iter().take_while(|it| is_canary(it) || is_pilot(it)).count());
+        let cuts = |batches: &[Batch]| batches.iter().any(|it| !it.cut_off.is_empty());
+        let is_blind = field.rules.has_images() && !cuts(first) && cuts(later);
+        let blind = first.iter().filter(|it| is_blind && is_canary(it)).flat_map(|it| &it.targets);
         let is_foreign = |name: &&str| {
             scene.world.node(name).is_some_and(|node| !field.rules.steps.iter().any(|step| step.suits(node)))
         };

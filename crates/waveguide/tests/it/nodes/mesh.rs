@@ -55,6 +55,10 @@ fn an_image_that_reaches_the_hub_but_forwards_nothing_reverts() {
     hub.release("2", "no-forward");
     let blind = image_rollout("up", "v2", "canaries: [east]");
     hub.waveguide_with("plan -f -", &blind).says(0, "they do not show that the image forwards: east");
+    let stages = "stages: [{name: relay, pilot: Relay}, {name: rest, percent: 100}]";
+    let piloted = image_rollout("up", "v2", &format!("canaries: [east], {stages}"));
+    let plan = hub.waveguide_with("plan -f -", &piloted).says(0, "relay");
+    assert!(!format!("{plan:?}").contains("image forwards"), "{plan:#?}");
     hub.roll_out("up", "v2", "canaries: [ridge]");
     let status = hub.ends("up", "Halted");
     says(
