@@ -162,7 +162,11 @@ save_log() {
 }
 
 blame() {
-    if waiting=$(readlink waiting) && kill -0 "${waiting%% *}" 2>/dev/null; then echo "${waiting#* }"; else echo NoAgent; fi
+    if waiting=$(readlink waiting) && kill -0 "${waiting%% *}" 2>/dev/null; then
+        echo "${waiting#* }"
+    else
+        echo NoAgent
+    fi
 }
 
 fall() {

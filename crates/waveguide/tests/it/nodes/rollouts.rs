@@ -12,6 +12,8 @@ fn mixed_boards_prepare_commit_later_and_roll_back(store: Store) {
     let [z] = Machine::join(&hub, ["z"], &Build::with("board: other"));
     hub.release_with("puma", "2.1", "", "--board puma", 1000);
     hub.release_with("rev5", "2.2", "", "--board rev5", 1000);
+    hub.waveguide_with("plan -f -", &image_rollout("up", "puma", ""))
+        .says(0, "no step's image is for the boards of: y, z");
     hub.roll_out("up", "", "steps: [{image: puma}, {image: rev5}], images: {approval: Manual}");
     hub.reaches("up", "AwaitingCommit");
     hub.shows("/apis/waveguide.dev/v1alpha1/managednodes/y", "/status/nextVersion", "2.2");

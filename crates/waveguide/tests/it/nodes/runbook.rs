@@ -151,6 +151,20 @@ fn a_request_can_be_aborted_and_a_status_reset() {
 }
 
 #[test]
+fn a_commit_warns_of_two_images_for_one_board_and_can_take_one() {
+    let street = Street::start(TOPOLOGY);
+    for (node, version) in [("cn_3", "2"), ("DN-2", "3")] {
+        let (_server, url) = street.serve(version, "");
+        street.tg(&format!("node -n {node} prepare -i {url}")).ok();
+    }
+    street.settle();
+    street.tg("network commit --dry_run").says(0, "nodes of one board may get different images");
+    street.tg("network commit -v 2").says(0, "2 is flashed on cn-3");
+    street.settle();
+    assert_eq!(street.boots(), ["1 2", "1", "1"]);
+}
+
+#[test]
 fn a_failed_pop_halts_a_commit_unless_that_is_skipped_too() {
     let street =
         Street::start_with(&TOPOLOGY.replace(r#"false, "site_name": "B""#, r#"true, "site_name": "B""#), "trial: 2s");
