@@ -107,7 +107,8 @@ impl Sitting<'_> {
                 prepare: earlier.prepare,
                 ..Work::default()
             }));
-            if awaits.is_empty() {
+            // A node that goes by itself begins after a roll call.
+            if awaits.is_empty() && !(terrain.targets[id].is_node && party.members.len() == 1) {
                 begin(grant, seat.step.into(), field, party.start_by, now);
                 let deadline = grant.deadline;
                 self.wake_at(deadline.map(|last| last.plus(1)));

@@ -109,7 +109,11 @@ impl Field<'_> {
                 match work.is_some_and(|work| work.touched) {
                     true if let Some(node) = scene.world.node(target) => {
                         let running = node.running.title();
-                        ("Interrupted", format!("the rollout ended before it was through; it now runs {running}"))
+                        let state = match node.trial {
+                            Some(_) => format!("at its last report it was between slots, and ran {running}"),
+                            None => format!("it now runs {running}"),
+                        };
+                        ("Interrupted", format!("the rollout ended before it was through; {state}"))
                     }
                     true => {
                         ("Interrupted", "the rollout ended before it was through, and it is left as it was then".into())
@@ -292,6 +296,10 @@ impl Field<'_> {
         let health = doctor.at_step(&self.rules, target, &grant, heard);
         let is_confirmed = heard.answer.is_some_and(|answer| answer.commit == Some(CommitState::Confirmed));
         let wait: Wait = match (health, work.healthy_since) {
+            _ if grant.turn == 0 && work.awaits.is_empty() => Reason::Starting.because(match &*work.message {
+                "" => "it reboots after a roll call".into(),
+                silent => format!("it reboots once these have answered the hub: {silent}"),
+            }),
             _ if grant.turn == 0 => {
                 Reason::Group.because(format!("it starts once these have their grants: {}", crate::some(&work.awaits)))
             }
@@ -305,6 +313,9 @@ impl Field<'_> {
                 };
                 let by = grant.deadline.map(|at| format!("; it fails when its trial runs out, or at {at}"));
                 Reason::OnTrial.because(format!("{step}: {why}{}", by.unwrap_or_default()))
+            }
+            _ if let Some(node) = scene.world.node(target).filter(|it| work.undoing && it.trial.is_some()) => {
+                Reason::Undoing.because(format!("it is being restored: {}{by}", node.headline()))
             }
             _ if work.undoing => Reason::Undoing.because(format!("it is being restored{by}")),
             (Health::Bad(why), _) => Reason::Remediating.because(format!("{step}: {why}{by}")),

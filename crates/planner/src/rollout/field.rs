@@ -202,10 +202,7 @@ impl<'a> Field<'a> {
             _ if self.rules.fault.is_some() => Reason::Invalid,
             _ if self.is_stopped() => Reason::Halted,
             _ if super::follow::is_called_off(self.rollout) => Reason::Starting,
-            // A pause must not be in the way at three in the morning.
-            _ if self.rollout.is_paused() && !(self.is_undoing() && self.rollout.is_told(steer::EMERGENCY)) => {
-                Reason::Paused
-            }
+            _ if super::follow::is_paused(self.rollout) => Reason::Paused,
             _ if !self.unprepared.is_empty() => Reason::Preparing,
             _ if self.rollout.awaits_commit() => Reason::AwaitingCommit,
             _ if !self.is_approved(self.stage) => Reason::AwaitingApproval,

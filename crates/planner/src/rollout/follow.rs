@@ -8,9 +8,10 @@ use waveguide_api::{Object, Time, clip};
 
 use super::health::{Doctor, Health, MAX_MESSAGE_BYTES, complaint};
 use super::nodes::{self, NodeNeed};
+use super::roll_call::Watch;
 use super::roster::{Need, need};
 use super::rules::Rules;
-use super::trial::{self, Watch};
+use super::trial;
 use crate::gate::Heard;
 use crate::{Presence, Scene, ocm};
 
@@ -28,6 +29,11 @@ pub enum Next {
 /// Whether an operator has stopped the rollout, though its status may not say so yet.
 pub(super) fn is_called_off(rollout: &Rollout) -> bool {
     rollout.is_told(steer::ABORT) || rollout.is_told(steer::ROLLBACK) && !rollout.status.undoing
+}
+
+/// A pause must not be in the way at three in the morning.
+pub(super) fn is_paused(rollout: &Rollout) -> bool {
+    rollout.is_paused() && !(rollout.status.undoing && rollout.is_told(steer::EMERGENCY))
 }
 
 impl Doctor<'_> {
@@ -80,6 +86,11 @@ pub fn follow(
         || ocm::bar(rollout, scene).is_some()
     {
         return Next::End;
+    } else if grant.turn == 0 && work.awaits.is_empty() {
+        let Some(watch) = watch.filter(|_| !is_paused(rollout)) else { return Next::End };
+        let next = watch.muster(target, grant, &mut work, world);
+        grant.work = Some(work);
+        return next;
     } else if grant.turn == 0 {
         let lacks_order = |other: &String| {
             let theirs =

@@ -57,6 +57,8 @@ pub struct Forecast {
     pub left_out: BTreeMap<String, Cause>,
     /// How many need no work.
     pub unneeded: usize,
+    /// The canaries and pilots, if none of them shows that an image forwards.
+    pub blind: Vec<String>,
     pub warnings: Vec<String>,
 }
 
@@ -71,6 +73,8 @@ pub(crate) fn forecast_by_name(stored: &Rollout, scene: &Scene, survey: &Survey,
 }
 
 impl Forecast {
+    pub const BLIND: &str = "no target is behind those that go first, so they do not show that the image forwards";
+
     /// Adds what comes after it.
     pub(crate) fn append(&mut self, mut later: Self) {
         self.batches.append(&mut later.batches);
@@ -323,8 +327,9 @@ impl Run<'_> {
         let (first, later) =
             out.batches.split_at(out.batches.iter().take_while(|it| is_canary(it) || is_pilot(it)).count());
         let cuts = |batches: &[Batch]| batches.iter().any(|it| !it.cut_off.is_empty());
-        let is_blind = field.rules.has_images() && !cuts(first) && cuts(later);
-        let blind = first.iter().filter(|it| is_blind && is_canary(it)).flat_map(|it| &it.targets);
+        let forwards = |id: &Id| field.terrain.neighbours(*id).nth(1).is_some();
+        let is_blind = field.rules.has_images() && !cuts(first) && (cuts(later) || self.placed.iter().any(forwards));
+        out.blind = first.iter().filter(|_| is_blind).flat_map(|it| it.targets.clone()).collect();
         let is_foreign = |name: &&str| {
             scene.world.node(name).is_some_and(|node| !field.rules.steps.iter().any(|step| step.suits(node)))
         };
@@ -332,7 +337,7 @@ impl Run<'_> {
             field.having(|it| it == State::Unplaced).into_iter().map(|id| field.terrain.name(id)).filter(is_foreign);
         for (names, text) in [
             (crate::some(untested), "these canaries test nothing, as they need no work"),
-            (crate::some(blind), "no target is behind these canaries, so they do not show that the image forwards"),
+            (crate::some(&out.blind), Forecast::BLIND),
             (crate::some(foreign), "no step's image is for the boards of"),
             (crate::some(manual.map(|stage| &stage.name)), "the times leave out the wait for approval of"),
             (crate::some(others), "the times leave out the wait for other rollouts"),

@@ -8,21 +8,22 @@ use crate::limits::{Block, Limits};
 use crate::terrain::Id;
 
 impl Field<'_> {
-    /// `None` if there is no relay to choose. Of several, that with the fewest targets behind it.
+    /// `None` if there is no relay to choose. Of several, that with the fewest targets behind it. One that needs a
+    /// person is the last choice, as waiting for it is safer than going on untested.
     pub(super) fn choose_pilot(&self, pilot: Pilot, limits: &mut Limits) -> Option<Id> {
         let behind = |id: Id, limits: &mut Limits| limits.place(id).map_or(0, |(shape, at)| shape.behind(at).len());
+        let is_free = |id: Id| self.seats[id].state == State::Ready && self.seats[id].reserved.is_none();
         // A limit that passes by itself is waited for.
         let is_able = |id: Id, limits: &mut Limits| {
             let ask = self.next_ask(id);
-            self.seats[id].state == State::Ready
-                && self.seats[id].reserved.is_none()
+            is_free(id)
                 && !matches!(limits.check_step(ask), Err(Block::Hold(_) | Block::Fault(_)))
                 && limits.impossible(ask).is_none()
         };
-        let others = (0..self.seats.len()).filter(|id| !self.terrain.is_gateway(*id));
+        let others = (0..self.seats.len()).filter(|id| is_free(*id) && !self.terrain.is_gateway(*id));
         let mut relays = Vec::from_iter(others.map(|id| (behind(id, limits), id)).filter(|(count, _)| *count > 0));
         relays.sort_unstable();
-        let (_, relay) = relays.into_iter().find(|(_, id)| is_able(*id, limits))?;
+        let &(_, relay) = relays.iter().find(|(_, id)| is_able(*id, limits)).or(relays.first())?;
         let branch = if pilot == Pilot::Leaf { limits.affected(relay) } else { Vec::new() };
         Some(branch.into_iter().find(|id| behind(*id, limits) == 0 && is_able(*id, limits)).unwrap_or(relay))
     }

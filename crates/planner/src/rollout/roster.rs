@@ -189,19 +189,21 @@ impl<'a> Usher<'a> {
     pub fn seat(&self, id: Id, work: Option<&Work>) -> Seat {
         let (target, status) = (&self.survey.terrain.targets[id], &self.rollout.status);
         let touched = work.filter(|work| work.touched);
-        let started = touched.map(|work| self.rules.stage(&work.stage).unwrap_or(0) as u16);
+        let begun = work.filter(|work| work.touched || work.state == WorkState::Working);
+        let started = begun.map(|work| self.rules.stage(&work.stage).unwrap_or(0) as u16);
         let mut seat = Seat { started, ..Seat::default() };
         let is_failure = |work: &Work| {
             let retries = if work.is_outage { status.attempt() } else { status.retries };
             work.attempt >= retries && work.undoing == status.undoing
         };
         let need = match work.map(|work| (work.state, work)) {
+            _ if status.undoing && touched.is_none() => Err((State::Out, 0)),
             Some((WorkState::Working, work)) => Err((State::Busy, work.step)),
             Some((WorkState::RolledBack, work)) if work.message.is_empty() || work.attempt >= status.retries => {
                 Err((State::Undone { is_partly: !work.message.is_empty() }, 0))
             }
             Some((WorkState::Failed, work)) if is_failure(work) => Err((State::Failed, work.step)),
-            _ if status.undoing => touched.map(|_| Need::Step(0)).ok_or((State::Out, 0)),
+            _ if status.undoing => Ok(Need::Step(0)),
             // A standing rollout looks at a node again whenever that reports.
             _ if self.rollout.spec.standing && target.is_node && self.is_selected(id) => Err(self.node_state(id, work)),
             Some((WorkState::Done, _)) => Err((State::Done, 0)),

@@ -203,7 +203,8 @@ impl Summary<'_> {
             (Failed, ..) => ("CompletedWithFailures", format!("{tally}: {}", field.failed_names())),
             (Aborted, ..) => ("Aborted", tally),
             (RolledBack, ..) if counts.failed + counts.partly_undone + counts.skipped > 0 => {
-                let left = field.having(|state| matches!(state, State::Failed | State::Undone { is_partly: true }));
+                let is_left = |it| matches!(it, State::Failed | State::Deferred(_) | State::Undone { is_partly: true });
+                let left = field.having(is_left);
                 let left = if left.is_empty() { "targets that were deleted".into() } else { field.terrain.some(&left) };
                 ("RolledBackInPart", format!("{tally}; not all could be undone on {left}{earlier}"))
             }

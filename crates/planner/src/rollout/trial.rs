@@ -1,30 +1,14 @@
 //! A node's trial, as the hub sees it: when to acknowledge it, and what is to blame for a revert.
-//!
-//! A connection looks alive for a while after its path has died. So the targets around a node on trial count as back
-//! only once they have answered a roll call that began after it booted.
-
-use std::collections::BTreeMap;
 
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Time, clip};
 
 use super::follow::{Next, Step};
 use super::health::Health;
+use super::roll_call::Watch;
 use crate::limits::Limits;
 use crate::terrain::Id;
 use crate::{Presence, Scene};
-
-/// By target, the roll call that it must answer.
-pub type Calls = BTreeMap<String, u64>;
-
-/// What following a node takes beyond its own report.
-pub struct Watch<'a, 'l> {
-    /// With the stored ledger's grants.
-    pub limits: &'a mut Limits<'l>,
-    /// The ledger's count, which numbers roll calls too.
-    pub issued: &'a mut u64,
-    pub calls: &'a mut Calls,
-}
 
 impl Step<'_> {
     /// `None` once the node has confirmed the slot. `health` is what the rollout's own checks say.
@@ -64,31 +48,9 @@ impl Step<'_> {
 
     /// What is not back of those behind the node, its neighbours and its links.
     fn absentees(&mut self, id: Id, grant: &Grant, watch: &mut Watch) -> Option<String> {
-        let (world, terrain, limits) = (&self.scene.world, watch.limits.terrain, &mut *watch.limits);
-        // A neighbour has another way, but routes lead through the node again as soon as it is up.
-        let mut around = Vec::from_iter(terrain.neighbours(id).filter(|other| !limits.is_taken(*other)));
-        around.extend(limits.affected(id).into_iter().skip(1));
-        let (is_stored, mut silent) = (self.work.roll_call > 0, Vec::new());
-        for other in around {
-            let (presence, Some(report)) = world.heard(terrain.name(other)) else { continue };
-            // Times are in seconds. Within one, only a target's own reboot can end its connection.
-            let is_changing =
-                world.ledger.of(terrain.name(other)).is_some_and(|(it, _)| it.state == GrantState::Active);
-            let gone = report.connection.since;
-            if !report.connection.connected && (gone < grant.since || gone == grant.since && !is_changing) {
-                continue;
-            } else if self.work.roll_call == 0 {
-                *watch.issued += 1;
-                self.work.roll_call = *watch.issued;
-            }
-            // A number that is not stored yet may be given again.
-            if is_stored {
-                let call = watch.calls.entry(terrain.name(other).into()).or_default();
-                *call = self.work.roll_call.max(*call);
-            }
-            let is_connected = report.connection.connected && presence != Presence::Unknown;
-            silent.extend((!is_connected || report.connection.roll_call < self.work.roll_call).then_some(other));
-        }
+        let (world, terrain) = (&self.scene.world, watch.limits.terrain);
+        let around = watch.around(id, grant, world);
+        let silent = watch.call(around, self.work, world);
         if !silent.is_empty() {
             return Some(format!("these are not back since it booted: {}", terrain.some(&silent)));
         }

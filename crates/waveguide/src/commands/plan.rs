@@ -61,8 +61,16 @@ pub async fn run(server: &Server, flags: Plan) -> Result<bool> {
 }
 
 /// For a rollout that is not stored, once those of these names have ended.
-pub async fn of_draft(hub: &Hub, mut rollout: Rollout, after: &[String]) -> Result<bool> {
-    let (mut view, key, start) = (View::whole(hub).await?, rollout.key(), Time::now());
+pub async fn of_draft(hub: &Hub, rollout: Rollout, after: &[String]) -> Result<bool> {
+    let (title, start) = (format!("{} {}", Rollout::KIND, rollout.key()), Time::now());
+    let forecast = foresee(hub, rollout, after, start).await?;
+    crate::forecast::print(&title, &forecast, start, true, false);
+    Ok(is_feasible(&forecast))
+}
+
+/// Like [`of_draft`], but prints nothing.
+pub async fn foresee(hub: &Hub, mut rollout: Rollout, after: &[String], start: Time) -> Result<Forecast> {
+    let (mut view, key) = (View::whole(hub).await?, rollout.key());
     rollout.metadata.uid = Some(format!("planned {key}"));
     view.estate.rollouts.retain(|it, _| it.namespace != key.namespace || !after.contains(&it.name));
     view.estate.rollouts.insert(key.clone(), Arc::new(rollout));
@@ -70,8 +78,7 @@ pub async fn of_draft(hub: &Hub, mut rollout: Rollout, after: &[String]) -> Resu
         Draft { view, has_hub: true, sources: BTreeMap::new(), findings: Findings::default(), warnings: Vec::new() };
     let mut forecast = draft.forecast(Rollout::KIND, &key, start)?;
     forecast.warnings.splice(0..0, draft.warnings);
-    crate::forecast::print(&format!("{} {key}", Rollout::KIND), &forecast, start, true, false);
-    Ok(is_feasible(&forecast))
+    Ok(forecast)
 }
 
 fn is_feasible(forecast: &Forecast) -> bool {

@@ -2,9 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use waveguide_api::Object;
 use waveguide_api::resources::*;
+use waveguide_api::{Object, Time};
+use waveguide_planner::rollout::Forecast;
 use waveguide_planner::some;
+
+use crate::commands::plan;
+use crate::connect::Hub;
 
 /// `coming` are the steps of earlier requests, which may flash any of the nodes yet.
 pub fn tell(steps: &[RolloutStep], coming: &[RolloutStep], images: &[Image], nodes: &[(&str, &NodeReport)]) {
@@ -23,5 +27,21 @@ pub fn tell(steps: &[RolloutStep], coming: &[RolloutStep], images: &[Image], nod
     }
     if is_mixed {
         note!("warning: nodes of one board may get different images; `-v VERSION` commits only one");
+    }
+}
+
+/// Says so if the pilots will not stop an image that forwards nothing.
+pub async fn warn_of_order(hub: &Hub, commit: &Rollout) {
+    if commit.spec.max_failures.is_some() {
+        note!("warning: with --skip_failure it also carries on after a failure of the two nodes that try the image");
+    }
+    let mut draft = commit.clone();
+    let after = std::mem::take(&mut draft.spec.after);
+    // Earlier requests may flash any node yet.
+    draft.spec.images.only.take_if(|_| !after.is_empty());
+    match plan::foresee(hub, draft, &after, Time::now()).await {
+        Ok(forecast) if forecast.blind.is_empty() => {}
+        Ok(forecast) => note!("warning: {}: {}", Forecast::BLIND, some(&forecast.blind)),
+        Err(error) => note!("warning: its order cannot be planned: {error:#}"),
     }
 }

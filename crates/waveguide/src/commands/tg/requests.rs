@@ -142,6 +142,9 @@ pub async fn submit(
             (new.spec.images.only, new.spec.after) = (None, Vec::new());
             return plan::of_draft(hub, new, &after).await;
         }
+        if kind(&new) == "commit" {
+            preview::warn_of_order(hub, &new).await;
+        }
         rest::create_with_namespace(&hub.client, &new).await?;
         say!("Request {id}: a {} is queued. `waveguide rollout status {} --watch` follows it.", kind(&new), new.name());
         after.push(new.name().into());

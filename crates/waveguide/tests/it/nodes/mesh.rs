@@ -84,6 +84,45 @@ fn an_image_that_reaches_the_hub_but_forwards_nothing_reverts() {
 }
 
 #[test]
+fn an_image_that_forwards_nothing_strands_no_node_of_a_ring() {
+    if !is_isolated(VETH) {
+        return;
+    }
+    let network = Network::wire("pop", "pop-a a-b b-c c-d d-pop");
+    let hub = Hub::start_with(Store::Embedded, HUB_ADDRESS, "");
+    let machines = network.machines(&hub, "trial: 20s");
+    hub.release("2", "no-forward");
+    hub.roll_out("first", "v2", "targets: [b], images: {only: Prepare}");
+    hub.ends("first", "Complete");
+    hub.waveguide("tg upgrade network commit").says(0, "they do not show that the image forwards: b");
+    hub.waveguide("tg upgrade state current_batch -r 1").ok();
+    // Now d is the only way to its neighbour, which reboots at the same time.
+    hub.roll_out("next", "v2", "targets: [c, d], maxConcurrency: 2, maxFailures: 2, images: {rebootDelay: 4s}");
+    says(&hub.ends("next", "Failed"), "d", "Failed", "these are not back since it booted: c");
+    assert_eq!(Vec::from_iter(machines.iter().map(Machine::boots)), ["1", "1", "1 2", "1 2 1", "1 2 1"]);
+    hub.is("c", "Available");
+}
+
+#[test]
+fn a_node_that_has_just_died_is_not_rebooted_and_fails_no_other() {
+    if !is_isolated(VETH) {
+        return;
+    }
+    let network = Network::wire("pop", "pop-farm farm-peak");
+    let hub = Hub::start_with(Store::Embedded, HUB_ADDRESS, "");
+    let machines = network.machines(&hub, "trial: 15s");
+    hub.release("2", "");
+    hub.roll_out("up", "v2", "targets: [farm, peak], skipUnreachable: true, images: {approval: Manual}");
+    hub.reaches("up", "AwaitingCommit");
+    // Its connection looks alive for a while yet.
+    sh("ip netns exec peak ip address flush dev lo");
+    hub.waveguide("rollout commit up").ok();
+    until("the hub calls it", || hub.waveguide("why peak").out.contains("once these have answered the hub: peak"));
+    says(&hub.ends("up", "Complete"), "peak", "NotReached", "offline");
+    assert_eq!(Vec::from_iter(machines.iter().map(Machine::boots)), ["1", "1 2", "1"]);
+}
+
+#[test]
 fn a_revert_behind_a_gateway_without_power_is_blamed_on_that() {
     if !is_isolated(VETH) {
         return;

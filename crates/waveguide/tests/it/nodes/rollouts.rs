@@ -171,3 +171,27 @@ fn pilots_come_from_the_smallest_branch_that_can_go() {
     assert_eq!(hub.get(&format!("{ROLLOUTS}/up"))["status"]["counts"]["done"], 2);
     assert_eq!([leaf.boots(), relay.boots()], ["1 2"; 2]);
 }
+
+#[test]
+fn a_pilot_waits_for_the_only_branch_and_a_rollback_names_whom_it_missed() {
+    let hub = Hub::start(Store::Embedded);
+    let [_pop, other, relay, end] = Machine::join(&hub, ["pop", "other", "relay", "end"], &Build::default());
+    let links = "[{a: pop, b: other}, {a: pop, b: relay}, {a: relay, b: end}]";
+    hub.apply(&format!("{{apiVersion: waveguide.dev/v1alpha1, kind: Topology, metadata: {{name: t}}, spec: {{gateways: [pop], links: {links}}}}}"));
+    end.agent("hold --reason climbing").ok();
+    until("the hub knows of the hold", || hub.get(&format!("{REPORTS}/end")).to_string().contains("climbing"));
+    hub.release("2", "");
+    let stages = "stages: [{name: relay, pilot: Relay}]";
+    hub.roll_out("up", "v2", &format!("targets: [other, relay], {stages}, skipUnreachable: true"));
+    hub.waits("relay", "up", "Hold");
+    hub.waits("other", "up", "LaterStage");
+    end.agent("release").ok();
+    hub.ends("up", "Complete");
+
+    drop(other);
+    hub.is("other", "Unreachable");
+    hub.waveguide("rollout rollback up").ok();
+    let status = hub.ends("up", "RolledBack");
+    assert!(status.to_string().contains("not all could be undone on other"), "{status:#}");
+    assert_eq!(relay.boots(), "1 2 1");
+}
