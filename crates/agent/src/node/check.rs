@@ -161,7 +161,9 @@ pub async fn check(options: &Options, settings: &Path, mac_addresses: &[String])
         (0, _) => {
             all.add("keys", Error, Err(anyhow!("there are none, so every image is refused; list them under keys")))
         }
-        (count, _) => all.add("keys", Error, Ok(format!("it takes only images signed by one of its {count}"))),
+        (count, _) => {
+            all.add("keys", Error, Ok(format!("it takes only images signed with a listed key ({count} listed)")))
+        }
     }
     all.add("board", Warning, stated(settings.board(&booted), "none is set, so an image that lists boards is refused"));
     let version = settings.stated_version(&booted);
@@ -174,7 +176,7 @@ pub async fn check(options: &Options, settings: &Path, mac_addresses: &[String])
     all.add(
         "log",
         Warning,
-        run(&settings.log, PATIENCE).await.map(|log| format!("it prints {} lines", log.lines().count())),
+        run(&settings.log, PATIENCE).await.map(|log| format!("it works (lines: {})", log.lines().count())),
     );
     all.add("addresses", Warning, stated(&mac_addresses.join(", "), "it has no MAC address; give it --name"));
     all.add("hub", Error, hub(options, state_dir).await);

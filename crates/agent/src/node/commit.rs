@@ -50,7 +50,7 @@ pub fn show_trial(report: &mut NodeReport, trial: &Trial, awaited: Option<&Verdi
             RevertCause::Unhealthy => format!("its health command does not pass: {details}"),
             RevertCause::NoHub => format!("it has no link to the hub: {details}"),
             _ if details.is_empty() => "it waits for the hub to acknowledge it".into(),
-            _ => details.clone(),
+            _ => format!("the hub has not acknowledged it, and last said: {details}"),
         }),
         (Stage::OnTrial, _) => on_trial("it is not confirmed yet".into()),
         (Stage::Closing(Verdict::Keep) | Stage::Ended(Verdict::Keep), _) => {

@@ -75,9 +75,8 @@ pub fn progress(state_dir: &Path, elapsed: Duration, patience: Duration) -> Prog
         Some((_, "0")) => Progress::Ended(Ok(())),
         Some((output, status)) => {
             let fault = if output.contains("No space left") { Fault::NoSpace } else { Fault::CommandFailed };
-            Progress::Ended(
-                Err(fault.because(format!("the flash ended with status {status}: {}", shell::gist(output)))),
-            )
+            let said = Some(shell::gist(output)).filter(|it| !it.is_empty()).unwrap_or("it printed nothing".into());
+            Progress::Ended(Err(fault.because(format!("the flash ended with status {status}: {said}"))))
         }
     }
 }

@@ -152,6 +152,9 @@ pub async fn tell(hub: &Hub, rollout: Rollout, command: Command, format: &Output
         Err(_) => note!("warning: it is stored, but the hub has not acted on it yet"),
     }
     confirm(&key, &command, format);
+    if command == Command::Abort && rollout.spec.steps.iter().any(|step| !step.image.is_empty()) {
+        note!("A node that is still on trial goes back to its old image.");
+    }
     Ok(())
 }
 
