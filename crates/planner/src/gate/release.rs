@@ -7,11 +7,7 @@ use waveguide_api::resources::*;
 
 use super::Sitting;
 use crate::Presence;
-use crate::limits::Limits;
-
-/// How long a target's route stays held for its links, and the targets behind it, to come back. It is twice the
-/// agents' longest pause between tries. What is still away then counts as down by itself.
-const HEALING: i64 = 60;
+use crate::limits::{HEALING, Limits};
 
 pub(super) fn end(grant: &mut Grant, state: GrantState, now: Time) {
     grant.state = state;

@@ -15,6 +15,7 @@ use crate::route::{Gaps, Shape, Snag};
 use crate::survey::{Site, Survey};
 use crate::terrain::{Fit, Id, Terrain};
 use crate::{Presence, Reason, Verdict, World};
+pub(crate) use routes::HEALING;
 
 /// Which limits an operator has let a target pass. None passes a route or a hold.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

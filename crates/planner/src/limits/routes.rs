@@ -16,6 +16,9 @@ use crate::route::{Gaps, Network, Outage, ROOT, Shape};
 use crate::terrain::Id;
 
 const REMEMBERED_SHAPES: usize = 3;
+/// How long a target's route stays held for its links, and the targets behind it, to come back. It is twice the
+/// agents' longest pause between tries. What is still away then counts as down by itself.
+pub(crate) const HEALING: i64 = 60;
 
 #[derive(Default)]
 pub(super) struct Net {

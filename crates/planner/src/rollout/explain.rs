@@ -38,6 +38,7 @@ impl Hindrance {
             Self::Refused(Refusal::Locked(_)) => Reason::HeldByRollout,
             Self::Refused(Refusal::Grouped(_)) => Reason::Group,
             Self::Refused(Refusal::FarFirst(_)) => Reason::FarFirst,
+            Self::Refused(Refusal::Returning(..)) => Reason::Route,
             Self::Refused(Refusal::Concurrency) => Reason::Concurrency,
         }
     }
@@ -107,6 +108,9 @@ impl Field<'_> {
                 && work.is_none_or(|work| !matches!(work.state, WorkState::Unneeded | WorkState::Unplaced)) =>
             {
                 match work.is_some_and(|work| work.touched) {
+                    true if phase == RolloutPhase::RolledBack => {
+                        ("Interrupted", "the rollback did not reach it; `waveguide rollout retry` tries again".into())
+                    }
                     true if let Some(node) = scene.world.node(target) => {
                         let running = node.running.title();
                         let state = match node.trial {
@@ -243,6 +247,12 @@ impl Field<'_> {
             }
             Hindrance::Refused(Refusal::FarFirst(other)) => {
                 (vec![other], format!("{} hangs behind it, and goes first", terrain.name(other)))
+            }
+            Hindrance::Refused(Refusal::Returning(other, until)) => {
+                let other = terrain.name(other);
+                let message =
+                    format!("{other}, next to it, is offline and may be about to return; it has until {until}");
+                return Cause { clears_at: Some(until), ..hindrance.reason().because(message).into() };
             }
             Hindrance::Refused(Refusal::Concurrency) => {
                 let busy = self.having(|state| state == State::Busy);

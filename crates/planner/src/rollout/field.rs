@@ -7,6 +7,7 @@ use waveguide_api::{Object, Time};
 
 use super::groups::{Groups, Party};
 use super::order::Order;
+use super::roll_call::returning;
 use super::roster::{Roster, Seat, State, Usher};
 use super::rules::Rules;
 use crate::gate::MAX_GRANTS;
@@ -25,12 +26,18 @@ pub enum Refusal {
     Grouped(Id),
     /// This target behind it goes first.
     FarFirst(Id),
+    /// This neighbour of a node may be about to come back, and is awaited until then.
+    Returning(Id, Time),
     Concurrency,
 }
 
 impl Refusal {
     pub fn opens(self) -> Option<Time> {
-        if let Self::Limit(block) = self { block.opens() } else { None }
+        match self {
+            Self::Limit(block) => block.opens(),
+            Self::Returning(_, until) => Some(until),
+            _ => None,
+        }
     }
 }
 
@@ -241,7 +248,14 @@ impl<'a> Field<'a> {
                 return Err(Refusal::FarFirst(other));
             }
         }
-        if members.len() > self.room() { Err(Refusal::Concurrency) } else { Ok(Party { members, start_by }) }
+        if members.len() > self.room() {
+            return Err(Refusal::Concurrency);
+        }
+        let nodes = members.iter().filter(|id| self.terrain.targets[**id].is_node && !self.is_undoing());
+        match nodes.filter_map(|id| returning(*id, limits)).max() {
+            Some((until, other)) => Err(Refusal::Returning(other, until)),
+            None => Ok(Party { members, start_by }),
+        }
     }
 
     pub(super) fn party_ask(&self, members: &[Id]) -> Ask {

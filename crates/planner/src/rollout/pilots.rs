@@ -3,6 +3,7 @@
 use waveguide_api::resources::Pilot;
 
 use super::Field;
+use super::roll_call::lost_neighbours;
 use super::roster::State;
 use crate::limits::{Block, Limits};
 use crate::terrain::Id;
@@ -25,6 +26,8 @@ impl Field<'_> {
         relays.sort_unstable();
         let &(_, relay) = relays.iter().find(|(_, id)| is_able(*id, limits)).or(relays.first())?;
         let branch = if pilot == Pilot::Leaf { limits.affected(relay) } else { Vec::new() };
-        Some(branch.into_iter().find(|id| behind(*id, limits) == 0 && is_able(*id, limits)).unwrap_or(relay))
+        // A leaf keeps an image that forwards nothing, so none may depend on it, not even one that is offline.
+        let is_leaf = |id: Id, limits: &mut Limits| behind(id, limits) == 0 && lost_neighbours(id, limits).count() == 0;
+        Some(branch.into_iter().find(|id| is_leaf(*id, limits) && is_able(*id, limits)).unwrap_or(relay))
     }
 }

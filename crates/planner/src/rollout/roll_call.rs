@@ -5,10 +5,11 @@
 
 use std::collections::BTreeMap;
 
+use waveguide_api::Time;
 use waveguide_api::resources::*;
 
 use super::follow::Next;
-use crate::limits::Limits;
+use crate::limits::{HEALING, Limits};
 use crate::terrain::Id;
 use crate::{Presence, World};
 
@@ -26,6 +27,19 @@ pub struct Watch<'a, 'l> {
 
 fn is_changing(world: &World, target: &str) -> bool {
     world.ledger.of(target).is_some_and(|(grant, _)| grant.state == GrantState::Active)
+}
+
+/// The node's neighbours that have joined and are offline.
+pub(super) fn lost_neighbours(id: Id, limits: &Limits) -> impl Iterator<Item = Id> {
+    limits.terrain.neighbours(id).filter(|other| limits.survey.sites[*other].presence == Presence::Offline)
+}
+
+/// A lost neighbour that has not had time to come back, and when it will have had it. The node's trial would not await
+/// that neighbour, so an image that forwards nothing would be kept, and strand it.
+pub(super) fn returning(id: Id, limits: &Limits) -> Option<(Time, Id)> {
+    let sites = &limits.survey.sites;
+    let ends = lost_neighbours(id, limits).map(|other| (sites[other].since.max(sites[id].since).plus(HEALING), other));
+    ends.max().filter(|(end, _)| limits.now < *end)
 }
 
 impl Watch<'_, '_> {

@@ -172,12 +172,41 @@ fn pilots_come_from_the_smallest_branch_that_can_go() {
     assert_eq!([leaf.boots(), relay.boots()], ["1 2"; 2]);
 }
 
+/// Linked machines behind `pop`. One with the file `dark` gets nowhere in its boot.
+fn linked<const N: usize>(hub: &Hub, names: [&str; N], links: &str) -> [Machine; N] {
+    let build = Build { early_boot: "while [ -e dark ]; do sleep 0.1; done".into(), ..Build::default() };
+    let machines = Machine::join(hub, names, &build);
+    hub.apply(&format!("{{apiVersion: waveguide.dev/v1alpha1, kind: Topology, metadata: {{name: t}}, spec: {{gateways: [pop], links: [{links}]}}}}"));
+    machines
+}
+
+fn darken(hub: &Hub, machine: &Machine) {
+    ["dark", "reboot"].iter().for_each(|file| machine.touch(file));
+    hub.is(&machine.name, "Unreachable");
+}
+
+#[test]
+fn a_node_whose_neighbour_was_just_lost_is_no_leaf_and_waits_for_it() {
+    let hub = Hub::start(Store::Embedded);
+    let links = "{a: pop, b: relay}, {a: relay, b: farm}, {a: farm, b: peak}";
+    let [_pop, _relay, farm, peak] = linked(&hub, ["pop", "relay", "farm", "peak"], links);
+    hub.release("2", "");
+    darken(&hub, &peak);
+    let piloted = image_rollout("up", "v2", "targets: [relay, farm], stages: [{name: leaf, pilot: Leaf}]");
+    assert_eq!(hub.waveguide_with("plan -f - -o json", &piloted).json(0)["batches"][0][0], "relay");
+
+    hub.roll_out("up", "v2", "targets: [farm]");
+    until("it waits", || hub.waveguide("why farm").out.contains("peak, next to it, is offline"));
+    assert_eq!(farm.boots(), "1");
+    std::fs::remove_file(peak.file("dark")).unwrap();
+    hub.ends("up", "Complete");
+}
+
 #[test]
 fn a_pilot_waits_for_the_only_branch_and_a_rollback_names_whom_it_missed() {
     let hub = Hub::start(Store::Embedded);
-    let [_pop, other, relay, end] = Machine::join(&hub, ["pop", "other", "relay", "end"], &Build::default());
-    let links = "[{a: pop, b: other}, {a: pop, b: relay}, {a: relay, b: end}]";
-    hub.apply(&format!("{{apiVersion: waveguide.dev/v1alpha1, kind: Topology, metadata: {{name: t}}, spec: {{gateways: [pop], links: {links}}}}}"));
+    let links = "{a: pop, b: other}, {a: pop, b: relay}, {a: relay, b: end}";
+    let [_pop, other, relay, end] = linked(&hub, ["pop", "other", "relay", "end"], links);
     end.agent("hold --reason climbing").ok();
     until("the hub knows of the hold", || hub.get(&format!("{REPORTS}/end")).to_string().contains("climbing"));
     hub.release("2", "");
@@ -188,10 +217,16 @@ fn a_pilot_waits_for_the_only_branch_and_a_rollback_names_whom_it_missed() {
     end.agent("release").ok();
     hub.ends("up", "Complete");
 
-    drop(other);
-    hub.is("other", "Unreachable");
+    darken(&hub, &other);
     hub.waveguide("rollout rollback up").ok();
     let status = hub.ends("up", "RolledBack");
     assert!(status.to_string().contains("not all could be undone on other"), "{status:#}");
     assert_eq!(relay.boots(), "1 2 1");
+    says(&status, "other", "Interrupted", "the rollback did not reach it");
+
+    std::fs::remove_file(other.file("dark")).unwrap();
+    hub.is("other", "Available");
+    hub.waveguide("rollout retry up").ok();
+    says(&hub.ends("up", "RolledBack"), "other", "RolledBack", "the image that it ran before");
+    assert_eq!(other.boots(), "1 2 2 1");
 }
