@@ -11,7 +11,7 @@ use super::health::{Doctor, Health};
 use super::nodes::{self, NodeNeed};
 use super::roster::{State, Usher};
 use super::{Field, pin_all, prepare, trial};
-use crate::limits::Limits;
+use crate::limits::{HEALING, Limits};
 use crate::terrain::Id;
 use crate::{Cause, Presence, Reason, Scene, Survey, Wait, gate};
 
@@ -175,6 +175,7 @@ impl Field<'_> {
     fn why_preparing(&self, id: Id, scene: &Scene) -> String {
         let (target, seat) = (self.terrain.name(id), self.seats[id]);
         let order = nodes::preparation(work(self.rollout, scene, target), seat.step.into());
+        let is_held = scene.world.ledger.of(target).is_some_and(|(_, holder)| holder.rollout.uid == self.rollout.id());
         match (seat.state, order, scene.world.node(target)) {
             (State::Unsure(Reason::Preparing), Some(order), Some(node))
                 if node.request == order.id(self.rollout.id()) =>
@@ -182,6 +183,9 @@ impl Field<'_> {
                 prepare::progress(node)
             }
             (State::Unsure(Reason::Preparing), Some(_), _) => "it has been told to prepare".into(),
+            (State::Unsure(Reason::Preparing), None, _) if is_held => {
+                format!("it waits up to {HEALING}s for its links and the targets behind it to be back from its reboot")
+            }
             (State::Unsure(Reason::Preparing), None, _) => {
                 format!("it waits for its turn to prepare; {} may at once", self.rules.preparing.limit(self.total))
             }
@@ -269,7 +273,7 @@ impl Field<'_> {
         Cause { used_by, clears_at, ..hindrance.reason().because(message).into() }
     }
 
-    fn plainly(&self, reason: Reason, id: Id, scene: &Scene, now: Time) -> String {
+    pub(super) fn plainly(&self, reason: Reason, id: Id, scene: &Scene, now: Time) -> String {
         let (stage, target) = (&self.rules.stages[self.stage].name, self.terrain.name(id));
         match reason {
             Reason::Offline => format!("{}; it is caught up when it is back", gate::silence(&scene.world, target, now)),

@@ -131,7 +131,7 @@ fn look_ahead(stored: &Rollout, scene: &Scene, survey: &Survey, now: Time, by_na
     };
     let first_stage = run.field.stage;
     run.stages(scene, survey);
-    run.conclude(scene, stored, first_stage, others)
+    run.conclude(scene, stored, first_stage, others, now)
 }
 
 struct Run<'a> {
@@ -302,12 +302,23 @@ impl Run<'_> {
         Err(if next.is_some() { stint.party.members } else { Vec::new() })
     }
 
-    fn conclude(mut self, scene: &Scene, stored: &Rollout, first_stage: usize, others: BTreeSet<String>) -> Forecast {
+    fn conclude(
+        mut self,
+        scene: &Scene,
+        stored: &Rollout,
+        first_stage: usize,
+        others: BTreeSet<String>,
+        now: Time,
+    ) -> Forecast {
         let (field, out) = (&self.field, &mut self.out);
         for id in field.having(State::is_waiting) {
             let cause = match field.hindrance(id, &mut self.limits) {
                 Hindrance::Plain(Reason::LaterStage) => {
                     Reason::LaterStage.because("an earlier stage cannot end").into()
+                }
+                // Its silence is as old as it is now, not as at the plan's end.
+                Hindrance::Plain(Reason::Offline) => {
+                    Reason::Offline.because(field.plainly(Reason::Offline, id, scene, now)).into()
                 }
                 _ => field.cause(id, scene, &mut self.limits),
             };

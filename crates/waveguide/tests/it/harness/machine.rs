@@ -265,7 +265,8 @@ keys: [{}]
 impl Drop for Machine {
     fn drop(&mut self) {
         self.is_off.store(true, Ordering::Relaxed);
-        self.supervisor.take().map(|supervisor| supervisor.join());
+        let has_failed = self.supervisor.take().is_some_and(|supervisor| supervisor.join().is_err());
+        assert!(!has_failed || std::thread::panicking(), "the supervisor of {} has failed", self.name);
         if std::thread::panicking() {
             let log = self.read("agent.log");
             let lines = Vec::from_iter(log.lines().map(|line| waveguide_api::clip(line, 250)));

@@ -115,7 +115,7 @@ fn a_node_that_has_just_died_is_not_rebooted_and_fails_no_other() {
     hub.roll_out("up", "v2", "targets: [farm, peak], skipUnreachable: true, images: {approval: Manual}");
     hub.reaches("up", "AwaitingCommit");
     // Its connection looks alive for a while yet.
-    sh("ip netns exec peak ip address flush dev lo");
+    sh("ip netns exec peak ip rule add blackhole priority 1");
     hub.waveguide("rollout commit up").ok();
     until("the hub calls it", || hub.waveguide("why peak").out.contains("once these have answered the hub: peak"));
     says(&hub.ends("up", "Complete"), "peak", "NotReached", "offline");

@@ -188,12 +188,16 @@ fn darken(hub: &Hub, machine: &Machine) {
 #[test]
 fn a_node_whose_neighbour_was_just_lost_is_no_leaf_and_waits_for_it() {
     let hub = Hub::start(Store::Embedded);
-    let links = "{a: pop, b: relay}, {a: relay, b: farm}, {a: farm, b: peak}";
-    let [_pop, _relay, farm, peak] = linked(&hub, ["pop", "relay", "farm", "peak"], links);
+    let links = "{a: pop, b: relay}, {a: relay, b: farm}, {a: farm, b: peak}, {a: pop, b: tower}, {a: tower, b: villa}";
+    let [_pop, _relay, _tower, _villa, farm, peak] =
+        linked(&hub, ["pop", "relay", "tower", "villa", "farm", "peak"], links);
     hub.release("2", "");
     darken(&hub, &peak);
-    let piloted = image_rollout("up", "v2", "targets: [relay, farm], stages: [{name: leaf, pilot: Leaf}]");
-    assert_eq!(hub.waveguide_with("plan -f - -o json", &piloted).json(0)["batches"][0][0], "relay");
+    for (targets, pilot) in [("relay, farm", "relay"), ("relay, farm, tower, villa", "villa")] {
+        let piloted =
+            image_rollout("up", "v2", &format!("targets: [{targets}], stages: [{{name: leaf, pilot: Leaf}}]"));
+        assert_eq!(hub.waveguide_with("plan -f - -o json", &piloted).json(0)["batches"][0][0], pilot);
+    }
 
     hub.roll_out("up", "v2", "targets: [farm]");
     until("it waits", || hub.waveguide("why farm").out.contains("peak, next to it, is offline"));
