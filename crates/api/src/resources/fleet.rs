@@ -147,4 +147,8 @@ impl Grants {
         let grant = self.grants.get(target)?;
         Some((grant, self.holders.get(&grant.holder)?))
     }
+    /// A target's grant, if the rollout of this UID holds it.
+    pub fn held_by(&self, target: &str, uid: &str) -> Option<&Grant> {
+        self.of(target).filter(|(_, holder)| holder.rollout.uid == uid).map(|(grant, _)| grant)
+    }
 }

@@ -46,8 +46,8 @@ impl Hindrance {
 
 /// The latest that a rollout did on a target.
 pub(super) fn work<'a>(rollout: &Rollout, scene: &Scene<'a>, target: &str) -> Option<&'a Work> {
-    let own = scene.world.ledger.of(target).filter(|(_, holder)| holder.rollout.uid == rollout.id());
-    own.and_then(|(grant, _)| grant.work.as_deref()).or_else(|| scene.estate.outcome(target, rollout.id()))
+    let own = scene.world.ledger.held_by(target, rollout.id());
+    own.and_then(|grant| grant.work.as_deref()).or_else(|| scene.estate.outcome(target, rollout.id()))
 }
 
 /// Every target of the rollout, or only the one that is named.
@@ -175,7 +175,7 @@ impl Field<'_> {
     fn why_preparing(&self, id: Id, scene: &Scene) -> String {
         let (target, seat) = (self.terrain.name(id), self.seats[id]);
         let order = nodes::preparation(work(self.rollout, scene, target), seat.step.into());
-        let is_held = scene.world.ledger.of(target).is_some_and(|(_, holder)| holder.rollout.uid == self.rollout.id());
+        let is_held = scene.world.ledger.held_by(target, self.rollout.id()).is_some();
         match (seat.state, order, scene.world.node(target)) {
             (State::Unsure(Reason::Preparing), Some(order), Some(node))
                 if node.request == order.id(self.rollout.id()) =>

@@ -26,7 +26,7 @@ impl Run<'_> {
         let (mut queue, mut busy) = (Vec::new(), 0);
         for id in (0..self.field.seats.len()).filter(|id| terrain.targets[*id].is_node) {
             let (seat, target) = (self.field.seats[id], terrain.name(id));
-            if scene.world.ledger.of(target).is_some_and(|(_, holder)| holder.rollout.uid == rollout.id()) {
+            if scene.world.ledger.held_by(target, rollout.id()).is_some() {
                 continue;
             }
             let (work, Some(node)) = (scene.outcome(target, rollout.id()), scene.world.node(target)) else { continue };

@@ -209,7 +209,7 @@ impl Run<'_> {
                 continue;
             }
             let target = self.field.terrain.name(id);
-            if seat.is_news && ledger.of(target).is_none_or(|(_, holder)| holder.rollout.uid != rollout.id()) {
+            if seat.is_news && ledger.held_by(target, rollout.id()).is_none() {
                 let state = if seat.state == State::Unneeded { WorkState::Unneeded } else { WorkState::Unplaced };
                 self.record(target, Work { state, ..Work::default() });
             } else if seat.state == State::Busy && !rollout.spec.health_checks.is_empty() && !rollout.status.undoing {

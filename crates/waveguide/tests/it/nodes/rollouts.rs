@@ -151,10 +151,9 @@ fn a_hold_keeps_back_a_delayed_reboot() {
 fn pilots_come_from_the_smallest_branch_that_can_go() {
     let hub = Hub::start(Store::Embedded);
     let [pop, a, a_end, b, b_end, c, c_end] = ["pop", "a", "a-end", "b", "b-end", "c", "c-end"];
-    let machines = Machine::join(&hub, [pop, a, a_end, b, b_end, c, c_end], &Build::default());
     let links = [(pop, a), (a, a_end), (pop, b), (b, b_end), (pop, c), (c, c_end)];
     let links = links.map(|(a, b)| format!("{{a: {a}, b: {b}}}")).join(", ");
-    hub.apply(&format!("{{apiVersion: waveguide.dev/v1alpha1, kind: Topology, metadata: {{name: t}}, spec: {{gateways: [pop], links: [{links}]}}}}"));
+    let machines = linked(&hub, [pop, a, a_end, b, b_end, c, c_end], &links);
     hub.release("2", "");
     let stages =
         "[{name: leaf, pilot: Leaf}, {name: relay, pilot: Relay}, {name: rest, percent: 100, approval: Manual}]";
