@@ -13,7 +13,7 @@ pub struct Reading {
     local: Time,
 }
 
-/// It lags the hub by less than a second plus the network's delay, and never leads it while connected.
+/// It lags the hub by the network's delay, and never leads it while connected.
 pub struct HubClock(Mutex<(Time, Instant)>);
 
 impl HubClock {
@@ -21,8 +21,14 @@ impl HubClock {
         Self(Mutex::new((last.hub.plus(Time::now().since(last.local).max(0)), Instant::now())))
     }
 
-    pub fn set(&self, hub: Time) {
-        *self.0.lock() = (hub, Instant::now());
+    pub fn set(&self, hub: Time, millis: u32) {
+        let now = Instant::now();
+        *self.0.lock() = (hub, now.checked_sub(Duration::from_millis(millis.min(999).into())).unwrap_or(now));
+    }
+
+    pub fn until(&self, time: Time) -> Duration {
+        let (hub, at) = *self.0.lock();
+        Duration::from_secs(time.since(hub).max(0) as u64).saturating_sub(at.elapsed())
     }
 
     pub fn now(&self) -> Time {
@@ -36,9 +42,6 @@ impl HubClock {
 
     /// May end early; look at the clock afterwards.
     pub async fn sleep_until(&self, time: Option<Time>) {
-        let (hub, at) = *self.0.lock();
-        let seconds = time.map_or(i64::MAX, |time| time.since(hub)).max(0) as u64;
-        tokio::time::sleep(Duration::from_secs(seconds).saturating_sub(at.elapsed()).min(Duration::from_secs(3600)))
-            .await;
+        tokio::time::sleep(time.map_or(Duration::MAX, |time| self.until(time)).min(Duration::from_secs(3600))).await;
     }
 }

@@ -16,6 +16,9 @@ pub struct Inbox {
     pub orders: Orders,
     /// By hash, all that the orders name.
     pub content: BTreeMap<String, Arc<PolicyCopy>>,
+    /// By hash, a node's configs and tables of actions. One that is not granted is only compared, and never stored.
+    #[serde(skip)]
+    pub documents: BTreeMap<String, Arc<str>>,
 }
 
 /// Names a grant's latest step.
@@ -31,9 +34,15 @@ impl Inbox {
                 Ok((hash.clone(), arrived.get(hash).or(self.content.get(hash)).ok_or(name)?.clone()))
             });
             self.content = content.collect::<Result<_, String>>()?;
+            let named = orders.documents();
+            self.documents.retain(|hash, _| named.contains(&hash));
             self.orders = orders;
         }
         Ok(())
+    }
+
+    pub fn wanted_config(&self) -> Option<&WantedConfig> {
+        self.orders.node.as_ref()?.config.as_ref()
     }
 
     pub fn assigned(&self) -> Vec<Assigned> {

@@ -115,6 +115,7 @@ pub static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| {
             text("Upgrade", ".status.upgradeStatus"),
             text("Next version", ".status.nextVersion"),
             text("Details", ".status.message"),
+            text("Config", ".status.config"),
             Column { wide: true, ..text("Board", ".status.board") },
         ]),
         kind::<Image>(Declared, &[], &[
@@ -142,6 +143,14 @@ pub static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| {
             SOUND,
             AGE,
             PROBLEM,
+        ]),
+        kind::<ConfigStrategy>(Declared, &["strategy"], &[text("Concurrency", ".spec.maxConcurrency"), AGE]),
+        kind::<NodeConfig>(Confidential, &["layer", "layers"], &[
+            text("Layer", ".spec.layer"),
+            number("Revision", ".status.revision"),
+            text("Valid", r#".status.conditions[?(@.type=="Valid")].status"#),
+            AGE,
+            text("Details", r#".status.conditions[?(@.type=="Valid")].message"#),
         ]),
         kind::<ManagedClusterSet>(Declared, &["mclset", "mclsets"], &[
             text("Empty", r#".status.conditions[?(@.type=="ClusterSetEmpty")].status"#),
@@ -200,6 +209,7 @@ pub static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| {
             text("Target", ".spec.name"),
             AGE,
         ]),
+        kind::<ConfigHistory>(Confidential, &[], &[number("Revision", ".revisions[0].number"), AGE]),
         kind::<Credential>(Administrative, &[], &[text("Role", ".spec.role"), text("Expires", ".spec.expiresAt"), AGE]),
         kind::<Event>(Internal, &["ev"], &[
             AGE,

@@ -39,6 +39,28 @@ shapes! {
         pub reserve: String,
         /// For other nodes to connect to. 0 takes any.
         pub torrent_port: u16,
+        /// Without this, the agent keeps no config.
+        pub config: Option<ConfigSettings>,
+    }
+
+    #[schemars(extend("required" = ["file"]))]
+    pub struct ConfigSettings {
+        /// The node's config, as JSON.
+        pub file: String,
+        /// By action, a shell command.
+        pub actions: crate::Labels,
+        /// The folder with the image's own `base_versions` and `config_metadata.json`.
+        pub bases: String,
+        /// The firmware's version.
+        pub firmware: String,
+        /// Or a file that states it.
+        pub firmware_file: String,
+        /// How long a new config has to be confirmed. The default is that for an image.
+        pub trial: Option<Span>,
+        /// How long it must have been in effect before that.
+        pub settle: Option<Span>,
+        /// How long each command may take.
+        pub action_timeout: Option<Span>,
     }
 
     pub struct SlotSettings {

@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Time;
-use crate::resources::{Observed, Orders, PolicyCopy};
+use crate::resources::{Observed, Opaque, Orders, PolicyCopy};
 
 /// The versions that this build speaks.
 pub const VERSIONS: &[u32] = &[1];
@@ -107,6 +107,10 @@ pub enum FromAgent {
     Report {
         observed: Observed,
     },
+    /// The answer to [`FromHub::AskBases`]: `base`, `hardware` and `metadata`.
+    Bases {
+        files: Opaque,
+    },
     #[serde(other)]
     Unknown,
 }
@@ -120,6 +124,9 @@ pub struct Envelope<B = FromHub> {
     pub sequence: u64,
     /// The hub's clock. Grant times are on that clock, whatever the agent's own says.
     pub now: Time,
+    /// The milliseconds past that second, for what several nodes do at one instant.
+    #[serde(default, skip_serializing_if = "crate::meta::is_default")]
+    pub millis: u32,
     pub body: B,
 }
 
@@ -139,6 +146,14 @@ pub enum FromHub {
     Orders {
         orders: Orders,
     },
+    /// A node's config or a table of actions, as canonical JSON. Sent after the orders that name it, once the node's
+    /// report shows that it needs it. The agent keeps it in memory only.
+    Document {
+        hash: String,
+        text: String,
+    },
+    /// The hub has no layers for the node's hardware, and asks for those in its image.
+    AskBases,
     /// Sent when the set of hubs changes.
     Peers {
         /// Where the hubs are.

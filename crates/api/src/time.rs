@@ -19,6 +19,12 @@ impl Time {
         Self(since_1970().as_secs() as i64)
     }
 
+    /// With the milliseconds past that second.
+    pub fn now_exactly() -> (Self, u32) {
+        let now = since_1970();
+        (Self(now.as_secs() as i64), now.subsec_millis())
+    }
+
     pub fn plus(self, seconds: i64) -> Self {
         Self(self.0.saturating_add(seconds).clamp(0, Self::LAST))
     }

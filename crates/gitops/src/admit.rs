@@ -82,6 +82,8 @@ pub fn all_with<'a>(sources: &'a [Source], terms: &Terms, excuse: impl Fn(&mut P
         admitted.problems.extend((!problems.0.is_empty()).then_some((source, problems)));
     }
     admitted.items = items.into_values().collect();
+    // The network layer is what makes nodes managed, so it follows the others in case the writes are cut short.
+    admitted.items.sort_by_key(|it| (place(it.kind, &Key::default()).0, it.checked["spec"]["layer"] == "Network"));
     admitted
 }
 

@@ -38,7 +38,7 @@ pub enum Write {
 
 /// Credentials and the hub's own objects never come from Git.
 pub fn is_synced(kind: &Kind) -> bool {
-    kind.class == Class::Declared || kind.is::<Secret>()
+    kind.class == Class::Declared || kind.is::<Secret>() || kind.is::<NodeConfig>()
 }
 
 pub fn is_rollout(kind: &Kind) -> bool {

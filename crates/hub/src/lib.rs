@@ -72,6 +72,7 @@ pub struct Options {
 struct Shared {
     tables: Tables,
     contents: content::Contents,
+    configs: gateway::Configs,
     git: git::Git,
     library: library::Library,
     seats: Arc<gateway::Seats>,
@@ -100,6 +101,7 @@ impl Shared {
         tables.set_drained(false);
         Ok(Self {
             contents: content::Contents::new(client.clone(), tables.contents.clone()),
+            configs: gateway::Configs::default(),
             git: git::Git::default(),
             library: library::Library::default(),
             tables,

@@ -27,6 +27,9 @@ pub fn trim(object: &mut impl Object) {
                 template.history.iter_mut().for_each(|entry| cut(&mut entry.message));
             }
         }
+    } else if let Some(history) = object.downcast_mut::<ConfigHistory>() {
+        history.revisions.truncate(1);
+        history.revisions.iter_mut().for_each(|latest| latest.spec = None);
     } else if let Some(site) = object.downcast_mut::<ClusterInstance>() {
         site.spec.nodes.clear();
         site.metadata

@@ -10,6 +10,7 @@ pub mod assignment;
 pub mod batch;
 pub mod cgu;
 mod clock;
+pub mod config;
 pub mod gate;
 pub mod limits;
 pub mod ocm;

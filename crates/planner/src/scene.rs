@@ -17,6 +17,10 @@ pub struct Estate {
     pub windows: Objects<MaintenanceWindow>,
     pub rollouts: Objects<Rollout>,
     pub assignments: Objects<Assignment>,
+    /// By node, the config that it should have. Its Assignment has a copy.
+    pub configs: BTreeMap<String, WantedConfig>,
+    /// The state of the layers that gave those. Only a hub knows it.
+    pub config_revision: Option<String>,
     /// The only part that is not stored. Without an answer, health is unknown.
     pub probes: BTreeMap<ProbeKey, Probe>,
     /// Some of these objects could not be read. What is missing may be a limit, so nothing is admitted.

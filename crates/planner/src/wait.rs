@@ -54,8 +54,12 @@ pub enum Reason {
     Preparing,
     /// It is prepared, and the rollout has yet to be told to commit.
     AwaitingCommit,
-    /// It is rebooting, or its new image is not confirmed yet.
+    /// It is rebooting, or its new image or config is not confirmed yet.
     OnTrial,
+    /// Its config is kept back.
+    Withheld,
+    /// A newer edit has taken the rollout's place.
+    Superseded,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

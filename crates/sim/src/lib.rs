@@ -1,4 +1,4 @@
-//! Two kinds of simulation. Here, clusters that are sets of objects in memory behind real agents, each with a TLS
+//! Two kinds of simulation. Here, clusters and nodes in memory behind real agents, each with a TLS
 //! connection of its own. In [`simulator`], the planner and a model of a fleet on a virtual clock, under faults.
 
 pub mod simulator;
@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::Value;
 use tokio::task::JoinSet;
+pub use waveguide_agent::node::simulated::Model;
 use waveguide_agent::{Options, Site};
 use waveguide_api::resources::{ClusterClaim, ClusterFacts};
 use waveguide_policy::{ApiError, Cluster, Failure, MemoryCluster, Read, Resource};
@@ -38,6 +39,21 @@ pub async fn run(fleet: Vec<Simulated>, shared: Options) -> Result<()> {
         let options = Options { name: Some(name.clone()), state_dir, ..shared.clone() };
         agents.spawn(async move { waveguide_agent::run(options, Running { spec }).await.context(name) });
     }
+    finish(agents).await
+}
+
+/// Likewise for nodes, by name.
+pub async fn run_nodes(fleet: Vec<(String, Model)>, shared: Options) -> Result<()> {
+    let mut agents = JoinSet::new();
+    for (name, model) in fleet {
+        let state_dir = shared.state_dir.as_ref().map(|folder| folder.join(&name));
+        let options = Options { name: Some(name.clone()), state_dir, ..shared.clone() };
+        agents.spawn(async move { waveguide_agent::node::simulated::run(options, model).await.context(name) });
+    }
+    finish(agents).await
+}
+
+async fn finish(mut agents: JoinSet<Result<()>>) -> Result<()> {
     while let Some(ended) = agents.join_next().await {
         match ended? {
             Err(error) if !agents.is_empty() => tracing::error!("{error:#}"),

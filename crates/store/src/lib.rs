@@ -8,6 +8,7 @@ mod collect;
 mod db;
 mod error;
 mod form;
+mod layers;
 mod memory;
 mod packed;
 mod rules;

@@ -11,6 +11,7 @@ mod context;
 mod files;
 mod forecast;
 mod import;
+mod layers;
 mod merge;
 mod preview;
 mod progress;

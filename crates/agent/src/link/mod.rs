@@ -43,6 +43,7 @@ pub struct NodeLink {
     pub dialer: parking_lot::Mutex<Option<Arc<Dialer>>>,
     /// Why the last try failed.
     pub error: parking_lot::Mutex<String>,
+    pub bases: session::Bases,
 }
 
 fn reason(error: &anyhow::Error) -> Option<RefusalReason> {
@@ -139,7 +140,8 @@ impl<'a> Link<'a> {
         inbox: watch::Sender<Inbox>,
         mut outbox: watch::Receiver<Option<Arc<[u8]>>>,
     ) -> Result<()> {
-        let news = session::News { is_connected: self.options.is_connected.clone(), ..Default::default() };
+        let bases = self.node.map(|node| node.bases.clone()).unwrap_or_default();
+        let news = session::News { is_connected: self.options.is_connected.clone(), bases, ..Default::default() };
         let (mut backoff, mut peers) = (Backoff::default(), news.peers.subscribe());
         loop {
             let began = Instant::now();

@@ -23,12 +23,16 @@ use crate::grant::Inbox;
 /// The hub keeps a buffer as large as the largest frame that a connection has carried.
 const FRAME_BYTES: usize = 4000;
 
+/// The message with which a node answers [`FromHub::AskBases`].
+pub type Bases = Arc<parking_lot::Mutex<Option<Arc<[u8]>>>>;
+
 /// What a connection tells the rest of the link.
 #[derive(Default)]
 pub struct News {
     pub is_connected: Arc<AtomicBool>,
     /// The hubs' addresses.
     pub peers: watch::Sender<Vec<String>>,
+    pub bases: Bases,
 }
 
 struct Session<'a> {
@@ -63,7 +67,8 @@ pub async fn run(
         sequence: 0,
         arrived: inbox.borrow().content.clone(),
     };
-    let hello = FromAgent::Hello { versions: VERSIONS.into(), content: session.arrived.keys().cloned().collect() };
+    let content = session.arrived.keys().chain(inbox.borrow().documents.keys()).cloned().collect();
+    let hello = FromAgent::Hello { versions: VERSIONS.into(), content };
     session.send(&mut socket, &serde_json::to_vec(&hello)?).await?;
     outbox.mark_changed();
     let mut heard = Instant::now();
@@ -74,7 +79,12 @@ pub async fn run(
             message = socket.next() => {
                 heard = Instant::now();
                 if let Message::Text(text) = message.context("the hub hung up")?.context("the connection broke")? {
-                    session.receive(serde_json::from_str(&text).context("cannot read the hub's message")?)?;
+                    let envelope: Envelope = serde_json::from_str(&text).context("cannot read the hub's message")?;
+                    let answer = (envelope.body == FromHub::AskBases).then(|| news.bases.lock().clone()).flatten();
+                    session.receive(envelope)?;
+                    if let Some(answer) = answer {
+                        session.send(&mut socket, &answer).await?;
+                    }
                 }
             }
             Ok(()) = outbox.changed(), if is_welcome => {
@@ -103,7 +113,7 @@ impl Session<'_> {
         sent.context("the hub is not reading")?.context("the connection broke")
     }
 
-    fn receive(&mut self, Envelope { epoch, sequence, now, body }: Envelope) -> Result<()> {
+    fn receive(&mut self, Envelope { epoch, sequence, now, millis, body }: Envelope) -> Result<()> {
         let newest = self.inbox.borrow().epoch;
         ensure!(
             epoch >= newest,
@@ -115,7 +125,7 @@ impl Session<'_> {
             return Ok(());
         }
         self.sequence = sequence;
-        self.clock.set(now);
+        self.clock.set(now, millis);
         match body {
             FromHub::Welcome { version, lease_seconds } => {
                 negotiate(&[version])?;
@@ -136,7 +146,11 @@ impl Session<'_> {
                 accepted.map_err(|policy| anyhow!("the hub did not send the policy {policy}"))?;
             }
             FromHub::Refused { refusal } => bail!(refusal),
-            FromHub::Unknown => {}
+            FromHub::Document { hash, text } => {
+                ensure!(waveguide_nodeconfig::tree::hash_of_text(&text) == hash, "the hub sent a damaged config");
+                self.inbox.send_modify(|inbox| _ = inbox.documents.insert(hash, text.into()));
+            }
+            FromHub::AskBases | FromHub::Unknown => {}
         }
         Ok(())
     }
@@ -164,7 +178,7 @@ mod tests {
         };
         let orders = Orders { stamp: Stamp { epoch: 2, sequence: 9 }, ..Orders::default() };
         for body in [FromHub::Orders { orders }, FromHub::Refused { refusal: RefusalReason::Revoked.because("") }] {
-            let error = session.receive(Envelope { epoch: 2, sequence: 1, now: Time(0), body }).unwrap_err();
+            let error = session.receive(Envelope { epoch: 2, sequence: 1, now: Time(0), millis: 0, body }).unwrap_err();
             assert!(error.to_string().starts_with("the hub is stale"));
         }
         assert_eq!(inbox.borrow().orders, Orders::default());

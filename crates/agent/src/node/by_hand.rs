@@ -9,9 +9,10 @@ use waveguide_api::Time;
 use waveguide_api::resources::{NodeReport, RevertCause};
 
 use super::commit::show_trial;
+use super::config::read_file;
 use super::record::{Record, Role};
 use super::settings::Settings;
-use super::trial::{Stage, Terms, Trial, Verdict};
+use super::trial::{Carried, Stage, Terms, Trial, Verdict};
 use super::{flash, live};
 use crate::clock::HubClock;
 use crate::local;
@@ -123,8 +124,11 @@ pub async fn revert(state_dir: &Path, reason: &str) -> Result<String> {
             ensure!(!record.is_changing(), "a rollout is about to reboot this node; abort it first");
             let old = record.spare.filter(|_| record.role == Role::Previous);
             let old = old.context("the other slot does not hold what ran before, so there is nothing to go back to")?;
+            let settings = Settings::read(&record.settings)?;
+            let config = settings.config.as_ref().zip(Trial::last_config(state_dir, &old.slot));
+            let config = config.map(|(own, old)| read_file(&own.file).map(|new| Carried { old, new })).transpose()?;
             let terms = Terms { old, new: record.running, began: now(state_dir)?, ..Terms::default() };
-            Trial::begin(state_dir, &Settings::read(&record.settings)?, terms, Some(verdict))?
+            Trial::begin(state_dir, &settings, terms, Some(verdict), config)?
         }
     };
     trial.ensure_watchdog()?;

@@ -73,6 +73,15 @@ fn state_folder(settings: &Settings, state_dir: &Path, booted: &Booted) -> Resul
     Ok(format!("{} has room for an image of {}", state_dir.display(), bytes(space::free(existing)? - settings.reserve)))
 }
 
+fn config_file(settings: &Settings, file: &Path, booted: &Booted) -> Result<String> {
+    let folder = file.ancestors().skip(1).find(|it| it.exists()).unwrap_or(file);
+    tempfile::tempfile_in(folder).map_err(|error| anyhow!("cannot write in {}: {error}", folder.display()))?;
+    let is_shared = settings.slots.check_state_dir(folder, booted).is_ok();
+    anyhow::ensure!(is_shared, "{} is inside a slot; both slots must see the same file", file.display());
+    let text = super::config::read_file(file).map_err(|error| anyhow!("cannot read {}: {error}", file.display()))?;
+    Ok(format!("{} {}", file.display(), if text.is_some() { "can be read and replaced" } else { "can be created" }))
+}
+
 fn persistence(settings: &Settings, state_dir: &Path) -> Result<String> {
     const TMPFS: u64 = 0x0102_1994;
     let existing = state_dir.ancestors().find(|it| it.exists()).unwrap_or(state_dir);
@@ -147,8 +156,9 @@ pub async fn check(options: &Options, settings: &Path, mac_addresses: &[String])
     all.add("state", Error, state_folder(settings, state_dir, &booted));
     all.add("persistence", Warning, persistence(settings, state_dir));
     let tar = if matches!(settings.slots.back_end, BackEnd::Folders(_)) { "tar" } else { "" };
+    let copying = if settings.config.is_some() { "cmp cp mkdir" } else { "" };
     let lookup = format!(
-        "for it in {WATCHDOG_NEEDS} {tar}; do command -v $it >/dev/null || ! echo there is no $it || exit; done"
+        "for it in {WATCHDOG_NEEDS} {tar} {copying}; do command -v $it >/dev/null || ! echo there is no $it || exit; done"
     );
     all.add("programs", Error, run(&lookup, PATIENCE).await.map(|_| "all that the watchdog needs is there".into()));
     all.add(
@@ -178,6 +188,29 @@ pub async fn check(options: &Options, settings: &Path, mac_addresses: &[String])
         Warning,
         run(&settings.log, PATIENCE).await.map(|log| format!("it works (lines: {})", log.lines().count())),
     );
+    if let Some(config) = &settings.config {
+        all.add("config", Error, config_file(settings, &config.target(), &booted));
+        for (action, command) in &config.actions {
+            all.add(
+                "action",
+                Error,
+                inspect(command)
+                    .await
+                    .map(|found| format!("{action}: {found}"))
+                    .map_err(|why| anyhow!("{action}: {why}")),
+            );
+        }
+        if let Some(folder) = &config.bases {
+            let found = Vec::from_iter(
+                super::config::own_bases(folder, &version, settings.board(&booted)).into_iter().map(|(part, _)| part),
+            );
+            all.add(
+                "bases",
+                Warning,
+                stated(&found.join(", "), format!("{} has nothing for this version", folder.display())),
+            );
+        }
+    }
     all.add("addresses", Warning, stated(&mac_addresses.join(", "), "it has no MAC address; give it --name"));
     all.add("hub", Error, hub(options, state_dir).await);
     Ok(all.0)

@@ -92,6 +92,7 @@ impl Runtime<'_> {
         if is_early || is_held || self.changed_at.elapsed() < LAST_WORD {
             return;
         }
+        let Ok(config) = self.carried(&new, grant.undo) else { return };
         let terms = Terms {
             grant: grant.id.clone(),
             turn: self.record.change.turn.clone(),
@@ -103,7 +104,8 @@ impl Runtime<'_> {
             retries: order.retries,
             ..Terms::default()
         };
-        let begun = self.save().await.and_then(|()| Ok(Trial::begin(self.state_dir, self.settings, terms, None)?));
+        let begun =
+            self.save().await.and_then(|()| Ok(Trial::begin(self.state_dir, self.settings, terms, None, config)?));
         match begun {
             Ok(trial) => tracing::info!(slot = trial.terms.new.slot, "rebooting into the other slot"),
             Err(failure) => self.record.fail_change(failure),

@@ -3,6 +3,8 @@
 pub mod by_hand;
 pub mod check;
 mod commit;
+mod config;
+mod configured;
 mod fetch;
 mod flash;
 mod health;
@@ -12,6 +14,7 @@ mod record;
 mod runtime;
 mod settings;
 mod shell;
+pub mod simulated;
 mod slots;
 mod trial;
 mod vet;
@@ -92,6 +95,7 @@ pub async fn run(options: Options, settings: &Path, mac_addresses: Vec<String>) 
             boot: String::new(),
             booted: Default::default(),
             job: Default::default(),
+            config: None,
             awaited: None,
             changed_at: Instant::now(),
             outage_at: Instant::now() + settings.trial / 2,

@@ -47,6 +47,8 @@ pub struct Runtime<'a> {
     pub boot: String,
     pub booted: Booted,
     pub job: Job<'a>,
+    /// Present if its settings name a config file.
+    pub config: Option<super::configured::Configured<'a>>,
     /// During a trial, the verdict that is due if time runs out.
     pub awaited: Option<Verdict>,
     /// When the latest turn began.
@@ -70,6 +72,7 @@ impl Runtime<'_> {
         if self.record.token_id != self.progress.token_id {
             (self.record.token_id, self.record.change) = (self.progress.token_id.clone(), Default::default());
         }
+        self.open_config()?;
         loop {
             has_heard |= wires.received.has_changed().unwrap_or(false);
             let inbox = wires.received.borrow_and_update().clone();
@@ -79,11 +82,15 @@ impl Runtime<'_> {
                 crash::point("ordered");
             }
             let hold = local::hold(Some(self.state_dir));
-            let trouble =
-                Box::pin(self.step(has_heard || started.elapsed() > FIRST_WORD, !hold.is_empty())).await.err();
+            let trusts_orders = has_heard || started.elapsed() > FIRST_WORD;
+            let trouble = Box::pin(self.step(trusts_orders, !hold.is_empty())).await.err();
             let trouble = trouble.or(self.save().await.context("its state cannot be stored").err());
 
             let trial = Trial::find(self.state_dir)?.filter(|it| it.terms.id != self.record.concluded);
+            if let Some(config) = &mut self.config {
+                let may_begin = trusts_orders && trial.is_none() && !self.record.is_changing();
+                Box::pin(config.keeper.step(&self.progress.inbox, may_begin, !hold.is_empty())).await;
+            }
             let is_downloading = self.record.status == UpgradeStatus::DownloadingImage;
             if shown.1.elapsed() >= PROGRESS_INTERVAL || shown.0.is_empty() || !is_downloading {
                 shown =
@@ -94,6 +101,7 @@ impl Runtime<'_> {
                 neighbours: wires.local.borrow_and_update().neighbours.clone(),
                 ..self.observe(trial.as_ref(), !hold.is_empty())
             };
+            self.observe_config(&mut observed);
             let node = observed.node.get_or_insert_default();
             node.reason += &shown.0;
             node.fault = trouble.map_or(std::mem::take(&mut node.fault), |error| format!("{error:#}"));
@@ -108,6 +116,7 @@ impl Runtime<'_> {
 
             let is_busy = trial.is_some()
                 || self.record.is_changing()
+                || self.is_configuring()
                 || is_downloading
                 || self.record.status == UpgradeStatus::FlashingImage;
             self.fetcher

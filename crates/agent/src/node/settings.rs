@@ -44,6 +44,7 @@ pub struct Settings {
     pub reboot_timeout: Duration,
     pub reserve: u64,
     pub torrent_port: u16,
+    pub config: Option<super::config::Settings>,
 }
 
 fn read_bytes(path: &Path) -> Result<Vec<u8>> {
@@ -152,6 +153,9 @@ impl Settings {
             boot_id_file: beside(&stated.boot_id_file, KERNEL_BOOT_ID),
             version_file: beside(&stated.version_file, "/etc/os-release"),
             torrent_port: stated.torrent_port,
+            config: stated
+                .config
+                .map(|it| super::config::Settings::complete(it, trial, |name| beside(name, ""), problems)),
             trial,
             health_interval,
             flash_timeout,
@@ -165,6 +169,15 @@ impl Settings {
     pub fn stated_version(&self, booted: &Booted) -> String {
         let own = version_in(&read_text(&self.version_file).unwrap_or_default());
         if own.is_empty() { booted.version.clone() } else { own }
+    }
+
+    /// Empty if it is not known.
+    pub fn firmware(&self) -> String {
+        let Some(config) = &self.config else { return String::new() };
+        config
+            .firmware_file
+            .as_ref()
+            .map_or(config.firmware.clone(), |file| first_line(&read_text(file).unwrap_or_default()))
     }
 
     /// Empty if it is not known.

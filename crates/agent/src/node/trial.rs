@@ -39,6 +39,14 @@ pub struct Terms {
     pub retries: u32,
     pub first_boot: String,
     pub boot_id_file: PathBuf,
+    /// Each slot has a config of its own.
+    pub carries_config: bool,
+}
+
+/// The config of each slot. `None` is no file.
+pub struct Carried {
+    pub old: Option<String>,
+    pub new: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -115,12 +123,25 @@ impl Trial {
     }
 
     /// It appears whole or not at all. With a verdict, the node runs the new slot already.
-    pub fn begin(state_dir: &Path, settings: &Settings, terms: Terms, verdict: Option<Verdict>) -> io::Result<Self> {
+    pub fn begin(
+        state_dir: &Path,
+        settings: &Settings,
+        terms: Terms,
+        verdict: Option<Verdict>,
+        config: Option<Carried>,
+    ) -> io::Result<Self> {
         let (first_boot, boot_id_file) = (boot_id(&settings.boot_id_file), settings.boot_id_file.clone());
         if first_boot.is_empty() {
             return Err(io::Error::other(format!("{} holds no boot id", boot_id_file.display())));
         }
-        let terms = Terms { id: format!("{:x}", fastrand::u64(..)), first_boot, boot_id_file, ..terms };
+        let terms = Terms {
+            id: format!("{:x}", fastrand::u64(..)),
+            first_boot,
+            boot_id_file,
+            carries_config: config.is_some(),
+            ..terms
+        };
+        let config = settings.config.as_ref().zip(config);
         let commands = &settings.slots.commands;
         let variables = [
             ("OLD", &terms.old.slot),
@@ -137,12 +158,18 @@ impl Trial {
             ("REBOOT", &settings.reboot),
             ("LOG", &settings.log),
             ("HEALTH", &settings.health),
+            ("CONFIG", &config.as_ref().map(|(own, _)| own.target().to_string_lossy().into()).unwrap_or_default()),
         ]
         .map(|(name, value)| format!("{name}={}\n", quote(value)));
         install_watchdog(state_dir)?;
         let draft = tempfile::Builder::new().prefix(".trial").tempdir_in(state_dir)?;
         write_durably(&draft.path().join("settings"), &variables.concat())?;
         write_durably(&draft.path().join("terms.json"), &serde_json::to_string(&terms)?)?;
+        if let Some((own, Carried { old, new })) = config {
+            for (name, text) in [("config.old", old), ("config.new", new)] {
+                text.iter().try_for_each(|text| own.write_like(&draft.path().join(name), text))?;
+            }
+        }
         symlink(if verdict.is_some() { "new" } else { "old" }, draft.path().join(format!("on.{}", terms.first_boot)))?;
         symlink(uptime().to_string(), draft.path().join(format!("since.{}", terms.first_boot)))?;
         if let Some(verdict) = verdict {
@@ -153,6 +180,14 @@ impl Trial {
         fs::rename(&draft, &folder)?;
         _ = File::open(state_dir).and_then(|it| it.sync_all());
         Ok(Self { folder, terms })
+    }
+
+    /// The config that a slot had in the last trial, if that carried one.
+    pub fn last_config(state_dir: &Path, slot: &str) -> Option<Option<String>> {
+        let folder = state_dir.join(LAST);
+        let terms: Terms = serde_json::from_slice(&fs::read(folder.join("terms.json")).ok()?).ok()?;
+        let name = if terms.old.slot == slot { "config.old" } else { "config.new" };
+        super::config::read_file(&folder.join(name)).ok().filter(|_| terms.carries_config)
     }
 
     fn link(&self, name: &str) -> Option<String> {

@@ -11,7 +11,9 @@
 #   verdict      Keep, or the cause of a revert, or Failed. Whoever makes it first decides
 #   kept, undone the verdict is carried out
 #   unsure       though the old slot could not be made the permanent one again
+#   late         the boot in which the old slot came up with the new config, and was rebooted for that
 #   leader.BOOT  the process id of the watchdog that acts. Any others stand by, and any may be killed
+# If the trial carries a config, CONFIG is its path, and config.old and config.new are what each slot is to find there.
 
 cd "$(dirname "$0")/trial" 2>/dev/null || exit 0
 # shellcheck source=/dev/null
@@ -101,6 +103,23 @@ leads() {
     [ "$(mark "leader.$boot" $$)" = $$ ] || [ ! -w . ]
 }
 
+# has SIDE, put SIDE. A side without a copy has no config file.
+has() {
+    if [ -z "${CONFIG:-}" ]; then
+        return 0
+    elif [ -f "config.$1" ]; then
+        cmp -s "config.$1" "$CONFIG"
+    else
+        [ ! -e "$CONFIG" ]
+    fi
+}
+
+put() {
+    has "$1" && return
+    [ -f "config.$1" ] || { rm -f "$CONFIG"; return; }
+    mkdir -p "$(dirname "$CONFIG")" && cp -p "config.$1" "$CONFIG.draft" && run 60 '' sync && mv "$CONFIG.draft" "$CONFIG"
+} 2>/dev/null
+
 fail() { say "$(mark verdict "Failed $1")"; }
 
 # In the boot that began the trial.
@@ -110,6 +129,8 @@ leave() {
     elif asked=$(readlink asked); then
         [ $(($(now) - asked)) -le "$REBOOT_TIMEOUT" ] ||
             fail "it had not rebooted after ${REBOOT_TIMEOUT}s: $BOOT_ID_FILE is unchanged"
+    elif ! put new; then
+        fail "its config cannot be written to $CONFIG"
     elif ! run 60 "$NEW" "$TRY"; then
         tries=$((tries + 1))
         [ "$tries" -le "$RETRIES" ] || fail "the slot $NEW cannot be chosen: $(printed)"
@@ -135,6 +156,7 @@ give_up() {
     if again=$(readlink again); then
         [ $(($(now) - again)) -le "$REBOOT_TIMEOUT" ] || come_back
     elif [ -L asked ] && run 60 "$OLD" "$FALL" && ln -s "$(now)" again 2>/dev/null; then
+        put old
         run 60 '' sync
         run "$REBOOT_TIMEOUT" "$OLD" "$REBOOT" || [ $? -ge 128 ] || come_back
     else
@@ -149,6 +171,15 @@ come_back() {
         say "cannot keep $OLD: $(printed)"
         if [ "$left" = 0 ]; then ln -s yes unsure 2>/dev/null; else sleep 2; fi
     done
+    # The boot loader fell back by itself, so this boot's services may have read the new slot's config.
+    if ! has old && put old && [ "$boot" != "$FIRST_BOOT" ] && ln -s "$boot" late 2>/dev/null; then
+        say "rebooting with the config of $OLD"
+        run 60 '' sync
+        last=$(($(now) + REBOOT_TIMEOUT))
+        run "$REBOOT_TIMEOUT" "$OLD" "$REBOOT" || [ $? -ge 128 ] || last=0
+        while [ "$(now)" -le "$last" ] && [ "$(boot_id)" = "$boot" ]; do sleep 1; done
+    fi
+    has old || say "cannot write the config of $OLD"
     run 60 '' sync
     until ln -s yes undone 2>/dev/null || [ -L undone ] || [ ! -f settings ]; do sleep 5; done
 }
@@ -178,6 +209,7 @@ fall() {
         run 10 "$NEW" "$HEALTH"
         tail -c 4096 "$out" >health.log
     fi
+    put old || say "cannot write the config of $OLD"
     # If this fails, the reboot still ends a one-time boot.
     run 60 "$OLD" "$FALL" || say "cannot choose $OLD: $(printed)"
     run 60 '' sync

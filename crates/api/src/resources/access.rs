@@ -26,7 +26,7 @@ resource! {
 words! {
     #[serde(rename_all = "lowercase")]
     pub enum Role {
-        /// Reads everything but Secrets, join tokens and credentials.
+        /// Reads everything but Secrets, nodes' config layers, join tokens and credentials.
         Viewer,
         /// Also changes what users declare, and makes join tokens.
         Operator,

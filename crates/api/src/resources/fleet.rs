@@ -62,7 +62,7 @@ shapes! {
         pub steps: Vec<String>,
         /// For a Rollout, the content that it pinned for each step.
         pub pins: Vec<AssignedPolicy>,
-        /// For a Rollout with image steps, the digest of each step, and the terms of every reboot.
+        /// For a Rollout that changes nodes, the digest of each step's image, and the terms of every reboot.
         pub commit: Option<CommitOrder>,
     }
 

@@ -1,6 +1,6 @@
 //! Nodes: the kind, what a node's agent is told about images, and what it reports of its slots.
 
-use super::{ImageFile, Transport, WAVEGUIDE_GROUP};
+use super::{ConfigReport, ImageFile, Transport, WAVEGUIDE_GROUP, WantedConfig};
 use crate::{Object, Time};
 
 /// On a node: the address by which it is recognised when it joins.
@@ -89,6 +89,10 @@ shapes! {
         pub next_version: String,
         /// Its progress, failure, trial or revert, in words.
         pub message: String,
+        /// Where its config stands, such as InStep or Drifted. Empty if its agent keeps none.
+        pub config: String,
+        /// That, in words.
+        pub config_message: String,
     }
 
     pub struct NodeOrders {
@@ -98,6 +102,8 @@ shapes! {
         pub reset: String,
         /// Its annotation waveguide.dev/retry-rejected.
         pub forgives: Option<Time>,
+        /// Present if its agent keeps a config.
+        pub config: Option<WantedConfig>,
     }
 
     pub struct PrepareOrder {
@@ -183,6 +189,8 @@ shapes! {
         pub revert: Option<Revert>,
         /// The images that it does not boot again until someone retries them.
         pub rejected: Vec<Rejection>,
+        /// Present if its settings name a config file.
+        pub config: Option<ConfigReport>,
     }
 
     pub struct SlotContent {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{AssignedPolicy, ImageFile, ImageOptions, WAVEGUIDE_GROUP, steer};
+use super::{AssignedPolicy, ConfigStep, ImageFile, ImageOptions, WAVEGUIDE_GROUP, steer};
 use crate::amount::Amount;
 use crate::selector::Selector;
 use crate::time::Span;
@@ -106,6 +106,8 @@ shapes! {
         pub allow_downgrade: bool,
         /// Lets a node take an image that does not list its board.
         pub allow_wrong_board: bool,
+        /// Brings managed nodes' configs in step with the NodeConfigs.
+        pub config: Option<ConfigStep>,
         /// A version for clusters. Only `waveguide plan` takes it yet.
         pub cluster_version: Option<WantedVersion>,
         /// Replaces the rollout's own for this step.
@@ -187,6 +189,8 @@ shapes! {
         pub step_seconds: Vec<i64>,
         /// Whether a rollback has begun. That is final.
         pub undoing: bool,
+        /// A newer edit of the NodeConfigs has taken its place.
+        pub superseded: bool,
         /// The last `retry` that was acted on.
         pub retries: u32,
         /// The last `retry --outages` that was acted on.
@@ -263,6 +267,18 @@ impl Rollout {
     /// The headline's reason while it waits for `spec.after`.
     pub const QUEUED: &str = "Queued";
 
+    /// The stage of one node with which the hub begins the rollout of an edit.
+    pub const CANARY_STAGE: &str = "canary";
+
+    pub fn config_step(&self) -> Option<&ConfigStep> {
+        self.spec.steps.first()?.config.as_ref()
+    }
+
+    /// Whether its nodes change their configs at one instant.
+    pub fn is_joint(&self) -> bool {
+        self.config_step().is_some_and(|step| step.together)
+    }
+
     pub fn phase(&self) -> RolloutPhase {
         self.status.phase.unwrap_or(RolloutPhase::Preparing)
     }
@@ -284,9 +300,11 @@ impl Rollout {
         self.is_told(&format!("{}{stage}", steer::APPROVE))
     }
 
-    /// Whether it has yet to be told that its nodes may reboot.
+    /// Whether it has yet to be told that its nodes may reboot, or apply what is staged.
     pub fn awaits_commit(&self) -> bool {
-        self.spec.images.approval == Some(Approval::Manual) && !self.is_told(steer::COMMIT) && !self.status.undoing
+        (self.spec.images.approval == Some(Approval::Manual) || self.is_joint())
+            && !self.is_told(steer::COMMIT)
+            && !self.status.undoing
     }
 
     /// Whether the Image must stay for it.

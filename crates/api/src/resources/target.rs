@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Action, ClusterClaim, CommitOrder, CommitState, Compliance, ManagedNode, Named, NodeOrders, NodeReport,
-    PolicyTemplate, Reference, WAVEGUIDE_GROUP, Work,
+    Action, ClusterClaim, CommitOrder, CommitState, Compliance, ConfigOrder, ManagedNode, Named, NodeOrders,
+    NodeReport, PolicyTemplate, Reference, WAVEGUIDE_GROUP, Work,
 };
 use crate::{Labels, Object, Time};
 
@@ -144,6 +144,8 @@ shapes! {
         pub current: String,
         /// Present for a node.
         pub commit: Option<Box<CommitOrder>>,
+        /// Present for a config step.
+        pub config: Option<Box<ConfigOrder>>,
     }
 
     pub struct PolicyCopy {
@@ -240,7 +242,7 @@ shapes! {
         pub unbegun: bool,
         /// Present once an order to undo has been carried out: what could not be undone.
         pub left: Option<Vec<String>>,
-        /// For a node, how far it is with this turn's reboot.
+        /// For a node, how far it is with this turn's reboot or config.
         pub commit: Option<CommitState>,
     }
 
@@ -346,6 +348,15 @@ shapes! {
         pub change: Option<Change>,
         /// The paths that differ, without their values.
         pub changed_fields: Vec<String>,
+    }
+}
+
+impl Orders {
+    /// The hashes of the documents that a node keeps.
+    pub fn documents(&self) -> Vec<&String> {
+        let wanted =
+            self.node.iter().flat_map(|node| &node.config).flat_map(|it| [&it.hash, &it.actions, &it.next_hash]);
+        wanted.chain(self.grant.iter().flat_map(|grant| &grant.config).map(|order| &order.hash)).collect()
     }
 }
 

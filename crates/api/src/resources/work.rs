@@ -1,5 +1,6 @@
 //! One target's part in one Rollout. It lives in the target's grant while there is one, and then in its Assignment.
 
+use super::ConfigWork;
 use crate::Time;
 
 words! {
@@ -60,6 +61,8 @@ shapes! {
         pub acknowledged: bool,
         /// It reverted while the hub, or the way to it, was away.
         pub is_outage: bool,
+        /// Present for a config step.
+        pub config: Option<Box<ConfigWork>>,
     }
 
     pub struct Preparation {

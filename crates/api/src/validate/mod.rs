@@ -1,5 +1,6 @@
 //! Checks on objects, shared by the embedded store, the command line and the controllers.
 
+mod config;
 mod conform;
 mod gitops;
 mod image;
@@ -10,6 +11,7 @@ mod rules;
 
 use std::fmt;
 
+pub use config::MAX_LAYER_BYTES;
 pub use conform::conform;
 pub use image::{MAX_SIGNATURE_BYTES, image_boards, image_text};
 pub use policy::{configuration_policy, object_templates, template_use};

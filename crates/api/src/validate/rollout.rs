@@ -44,6 +44,7 @@ pub fn plannable(rollout: &Rollout, problems: &mut Problems) {
     steps(spec, problems);
     stages(spec, problems);
     super::image::rollout(spec, problems);
+    super::config::rollout(spec, problems);
     for (index, name) in spec.after.iter().enumerate() {
         let is_other = if *name == rollout.name() { Err("is this rollout itself; remove it".into()) } else { Ok(()) };
         problems.require(format!("spec.after[{index}]"), names::dns_subdomain(name).and(is_other));
@@ -124,9 +125,10 @@ fn steps(spec: &RolloutSpec, problems: &mut Problems) {
             );
             problems.warn(&path, message);
         }
-        let kinds = [!step.policy.is_empty(), !step.image.is_empty(), step.cluster_version.is_some()];
+        let kinds =
+            [!step.policy.is_empty(), !step.image.is_empty(), step.config.is_some(), step.cluster_version.is_some()];
         if kinds.into_iter().filter(|is_set| *is_set).count() != 1 {
-            problems.error(path, "needs exactly one of policy, image and clusterVersion");
+            problems.error(path, "needs exactly one of policy, image, config and clusterVersion");
         } else if !step.policy.is_empty() {
             problems.require(format!("{path}.policy"), step.policy.splitn(2, '/').try_for_each(names::dns_subdomain));
         }

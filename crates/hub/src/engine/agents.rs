@@ -16,6 +16,7 @@ use crate::{bootstrap, crew};
 #[derive(Default)]
 pub struct Agents {
     pub(super) binder: Binder,
+    pub(super) configs: super::configs::Configs,
     pub(super) sites: sites::Sites,
     pub(super) publisher: publish::Publisher,
     /// Of the last orders given in this term.
@@ -40,6 +41,9 @@ impl Backend for Agents {
     }
 
     fn follow(engine: &mut Engine<Self>, changes: &mut Changes) -> BTreeSet<String> {
+        let configured = engine.follow_configs(changes);
+        changes.targets.extend(configured.iter().cloned());
+        changes.nodes.extend(configured);
         let Engine { back, view, shared, ledger, .. } = engine;
         if back.hubs != ledger.spec.hubs {
             back.hubs.clone_from(&ledger.spec.hubs);
@@ -55,6 +59,9 @@ impl Backend for Agents {
         changes.nodes.extend(changes.targets.iter().filter(is_unassigned).cloned());
         back.sites.note(changes, view);
         back.publisher.note(changes.any || !moved.is_empty(), &changes.targets);
+        if changes.rollouts {
+            back.publisher.note(false, &back.configs.keeper.due);
+        }
         moved
     }
 
@@ -71,6 +78,7 @@ impl Backend for Agents {
             tables.bindings.refresh(),
             tables.nodes.refresh(),
             tables.images.refresh(),
+            tables.configs.refresh_with(store),
             tables.topologies.refresh(),
             tables.budgets.refresh(),
             tables.windows.refresh(),
@@ -102,10 +110,12 @@ impl Backend for Agents {
         engine.meet_sites().await?;
         engine.run_upgrades().await?;
         engine.look()?;
+        engine.start_config_rollout().await;
         engine.take_answers();
         engine.admit().await;
         engine.review_rollouts().await?;
         engine.assign().await;
+        engine.record_layers().await;
         engine.publish();
         engine.back.binder.wake().into_iter().for_each(|wake| engine.wake_in(wake.from_now()));
         let rendering = engine.back.binder.renderer.is_busy().then_some(Duration::ZERO);

@@ -15,7 +15,7 @@ use waveguide_planner::Presence;
 use super::agents::Agents;
 use super::statuses::Statuses;
 use super::summaries::{Job, status_jobs};
-use super::{Engine, RETRY, health, written};
+use super::{Backend, Engine, RETRY, health, written};
 use crate::Shared;
 
 const PAUSE: Duration = Duration::from_millis(100);
@@ -84,8 +84,13 @@ impl Engine<Agents> {
     fn node_job(&self, node: &Arc<ManagedNode>) -> Option<Job> {
         let (presence, report) = (self.world().presence(node.name()), self.view.reports.get(&node.key()));
         let assignment = self.view.estate.assignments.get(&node.key()).map(|it| &**it);
-        let (status, node, shared) =
+        let (mut status, node, shared) =
             (health::node_status(node, report.map(|it| &**it), assignment), node.clone(), self.shared.clone());
+        if let Some(config) =
+            waveguide_planner::config::standing(node.name(), &self.back.scene(&self.view, &self.ledger))
+        {
+            (status.config, status.config_message) = (config.state.into(), config.message);
+        }
         let is_due = status != node.status && presence != Presence::Unknown;
         is_due.then(|| async move { shared.tables.nodes.save_status(&node, &status).await.map(drop) }.boxed())
     }

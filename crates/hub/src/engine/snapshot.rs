@@ -26,6 +26,8 @@ pub struct Snapshot {
     pub bindings: Objects<PlacementBinding>,
     pub upgrades: Objects<ClusterGroupUpgrade>,
     pub sources: Objects<GitSource>,
+    pub configs: Objects<NodeConfig>,
+    pub strategies: Objects<ConfigStrategy>,
     sites: Objects<ClusterInstance>,
     /// The keys of the sites, by the cluster that they register.
     site_keys: BTreeSet<(String, Key)>,
@@ -49,6 +51,12 @@ pub struct Changes {
     pub placers: BTreeSet<Key>,
     pub policies: bool,
     pub upgrades: BTreeSet<Key>,
+    /// The NodeConfigs that were edited, and the names of those whose object or history changed in any way.
+    pub configs: BTreeSet<Key>,
+    pub layers: BTreeSet<String>,
+    pub strategy: bool,
+    /// A Rollout has come, gone or ended.
+    pub rollouts: bool,
     /// The policies that changed in any way. On an OCM hub, their statuses hold the verdicts.
     pub roots: Vec<Key>,
     /// A limit has changed, or what limits know of a target.
@@ -142,7 +150,16 @@ impl Snapshot {
         new.terrain |= !new.declared(&tables.budgets, &mut estate.budgets).is_empty();
         new.terrain |= !new.declared(&tables.windows, &mut estate.windows).is_empty();
         let basis = basis_of_node_orders(estate);
+        let ends = |estate: &Estate| Vec::from_iter(estate.rollouts.values().map(|it| it.phase().has_ended()));
+        let ended = ends(estate);
         new.take(&tables.rollouts, &mut estate.rollouts);
+        new.rollouts = ended != ends(estate);
+        for (key, is_declared) in new.take(&tables.configs, &mut self.configs) {
+            new.layers.insert(key.name.clone());
+            new.configs.extend(is_declared.then_some(key));
+        }
+        new.layers.extend(tables.histories.drain().into_iter().map(|(key, _)| key.name));
+        new.strategy = !new.declared(&tables.strategies, &mut self.strategies).is_empty();
         new.take(&tables.images, &mut estate.images);
         if !tables.are_current() {
             estate.deaf_at = Some(waveguide_api::Time::now());
@@ -150,7 +167,8 @@ impl Snapshot {
         estate.is_partial = !(tables.topologies.is_whole()
             && tables.budgets.is_whole()
             && tables.windows.is_whole()
-            && tables.rollouts.is_whole());
+            && tables.rollouts.is_whole()
+            && (!tables.configs.is_served() || tables.configs.is_whole() && tables.strategies.is_whole()));
         if basis != basis_of_node_orders(estate) {
             new.nodes.extend(estate.nodes.keys().map(|key| key.name.clone()));
         }

@@ -55,6 +55,10 @@ impl Clerk {
         Self { bearer, address, bell, lease, epoch, unsaved: None, roll_call: 0, inherited: None, is_recorded: false }
     }
 
+    pub fn name(&self) -> &str {
+        &self.bearer.name
+    }
+
     /// Stores the latest report, if it can. An error ends the connection.
     pub async fn file(&mut self, shared: &Shared) -> Result<Target> {
         let _turn = shared.seats.turn(&self.bearer.name).await;

@@ -1,6 +1,7 @@
 //! The agents' side of the hub. An agent reaches only its own Assignment and its own TargetReport.
 
 mod clerk;
+mod configs;
 mod enrol;
 mod enrol_node;
 mod identity;
@@ -18,6 +19,7 @@ use waveguide_api::protocol::{Refusal, RefusalReason};
 use crate::server::Peer;
 use crate::{Shared, rest};
 pub use clerk::admit;
+pub use configs::Configs;
 pub use enrol::{join, renew};
 pub use enrol_node::join_node;
 pub use seats::Seats;

@@ -13,9 +13,9 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_tungstenite::tungstenite::{self, Message, Utf8Bytes};
-use waveguide_api::Time;
 use waveguide_api::protocol::*;
 use waveguide_api::resources::*;
+use waveguide_api::{Key, Object, Time};
 
 use super::clerk::{Clerk, admit, read};
 use super::refuse;
@@ -46,6 +46,9 @@ struct Session {
     sequence: u64,
     /// The content that the agent holds.
     content: BTreeSet<String>,
+    /// Likewise a node's documents, and whether it has been asked for its own files.
+    documents: BTreeSet<String>,
+    is_asked: bool,
     sent: Option<Stamp>,
     /// The hubs that the agent was last told of.
     peers: Arc<Members>,
@@ -77,6 +80,8 @@ pub async fn connect(
             clerk: Clerk::new(bearer, peer.address.ip(), bell, lease, shared.epoch()),
             sequence: 0,
             content,
+            documents: BTreeSet::new(),
+            is_asked: false,
             sent: None,
             peers: Arc::default(),
             pinged: Instant::now(),
@@ -102,6 +107,7 @@ impl Session {
             bail!(RefusalReason::BadRequest.because("the first message must be a hello"));
         };
         self.content = content.into_iter().collect();
+        self.documents.clone_from(&self.content);
         self.send(FromHub::Welcome { version: negotiate(&versions)?, lease_seconds: self.clerk.lease.as_secs() })
             .await?;
         let (mut heard, mut allowance) = (Instant::now(), Instant::now());
@@ -115,11 +121,8 @@ impl Session {
                     if matches!(&message, Some(Ok(Message::Pong(number))) if **number == self.called.to_be_bytes()) {
                         self.clerk.roll_call = self.called;
                     }
-                    if let Some(text) = text(message)?
-                        && (text.starts_with(r#"{"type":"report","#) || matches!(read(&text)?, FromAgent::Report { .. }))
-                    {
-                        self.shared.metrics.reports.inc();
-                        self.clerk.unsaved = Some(text);
+                    if let Some(text) = text(message)? {
+                        self.receive(text).await?;
                     }
                     allowance = allowance.max(heard) + MESSAGE_INTERVAL;
                     if allowance > heard + MESSAGE_INTERVAL * BURST {
@@ -135,6 +138,22 @@ impl Session {
                 self.ping().await?;
             }
         }
+    }
+
+    async fn receive(&mut self, text: Utf8Bytes) -> Result<()> {
+        if !text.starts_with(r#"{"type":"report","#) {
+            match read(&text)? {
+                FromAgent::Report { .. } => {}
+                FromAgent::Bases { files } if std::mem::take(&mut self.is_asked) => {
+                    Box::pin(super::configs::file_bases(&self.shared.tables, self.clerk.name(), files)).await;
+                    return Ok(());
+                }
+                _ => return Ok(()),
+            }
+        }
+        self.shared.metrics.reports.inc();
+        self.clerk.unsaved = Some(text);
+        Ok(())
     }
 
     async fn ping(&mut self) -> Result<()> {
@@ -168,7 +187,7 @@ impl Session {
             }
         };
         let Some(assignment) = target.assignment(&shared.tables) else { return Ok(self.clerk.unsaved.is_none()) };
-        let delivered = self.deliver(&assignment.spec).await?;
+        let delivered = self.deliver(&assignment.spec).await? && Box::pin(self.supply(&assignment.spec)).await?;
         let is_answered = assignment.roll_call <= target.report.connection.roll_call;
         if !is_answered && assignment.roll_call > self.called {
             self.called = assignment.roll_call;
@@ -197,10 +216,40 @@ impl Session {
         Ok(true)
     }
 
+    /// Sends a node the documents that its orders name, as far as its report shows a need for them.
+    async fn supply(&mut self, orders: &Orders) -> Result<bool> {
+        let (shared, named) = (self.shared.clone(), orders.documents());
+        self.documents.retain(|hash| named.contains(&hash));
+        let wanted = orders.node.as_ref().and_then(|node| node.config.as_ref());
+        let report = wanted.and_then(|_| shared.tables.reports.get(&Key::global(self.clerk.name())));
+        let Some((wanted, report)) = wanted.zip(report) else { return Ok(true) };
+        let Some((node, config)) = report.observed.node.as_ref().and_then(|it| Some((it, it.config.as_ref()?))) else {
+            return Ok(true);
+        };
+        if wanted.withheld == Some(Withheld::UnknownHardware)
+            && shared.configs.may_ask(&shared.tables, report.name(), node)
+        {
+            self.is_asked = true;
+            self.send(FromHub::AskBases).await?;
+        }
+        for hash in wanted.documents(config) {
+            if !self.documents.contains(hash) {
+                let Some(text) = shared.configs.document(&shared.tables, &report, wanted, hash) else {
+                    return Ok(false);
+                };
+                self.send(FromHub::Document { hash: hash.clone(), text }).await?;
+                shared.metrics.config_deliveries.inc_by(u64::from(*hash != wanted.actions));
+                self.documents.insert(hash.clone());
+            }
+        }
+        Ok(true)
+    }
+
     async fn send(&mut self, body: impl Serialize) -> Result<()> {
         self.sequence += 1;
+        let (now, millis) = Time::now_exactly();
         let json =
-            serde_json::to_vec(&Envelope { epoch: self.clerk.epoch, sequence: self.sequence, now: Time::now(), body })?;
+            serde_json::to_vec(&Envelope { epoch: self.clerk.epoch, sequence: self.sequence, now, millis, body })?;
         Ok(timeout(self.clerk.lease, socket::send(&mut self.socket, &json)).await??)
     }
 }

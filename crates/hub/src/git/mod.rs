@@ -1,6 +1,7 @@
 //! Follows each GitSource in a task of its own, so that a slow server holds up neither the engine nor another source.
 
 mod desired;
+mod layers;
 mod prune;
 mod sync;
 

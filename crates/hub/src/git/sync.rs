@@ -284,6 +284,12 @@ impl Sync<'_> {
             }
         }
         drop(listed);
+        let removed = held.keys().filter(|(kind, _)| *kind == NodeConfig::KIND);
+        errors.extend(super::layers::errors(
+            &self.shared.tables,
+            desired,
+            &Vec::from_iter(removed.map(|(_, key)| &*key.name)),
+        ));
         if !errors.is_empty() {
             return Err(Halt { reason: "BuildFailed", errors });
         }

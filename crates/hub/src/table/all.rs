@@ -84,6 +84,9 @@ tables! {
     upgrades: ClusterGroupUpgrade, for_agents: false, on_ocm: needed();
     nodes: ManagedNode, for_agents: true, on_ocm: optional();
     images: Image, for_agents: false, on_ocm: None;
+    configs: NodeConfig, for_agents: false, on_ocm: None;
+    histories: ConfigHistory, for_agents: false, on_ocm: None;
+    strategies: ConfigStrategy, for_agents: false, on_ocm: None;
     topologies: Topology, for_agents: false, on_ocm: optional();
     budgets: DisruptionBudget, for_agents: false, on_ocm: optional();
     windows: MaintenanceWindow, for_agents: false, on_ocm: optional();

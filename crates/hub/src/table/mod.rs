@@ -40,6 +40,7 @@ struct State<T> {
     changed: BTreeSet<Key>,
     /// Whether anyone asks what has changed.
     is_drained: bool,
+    changes: u64,
 }
 
 fn revision(meta: &ObjectMeta) -> u64 {
@@ -53,6 +54,11 @@ impl<T: Object> Table<T> {
 
     pub fn all(&self) -> Vec<Arc<T>> {
         self.state.lock().objects.values().cloned().collect()
+    }
+
+    /// Rises with every change.
+    pub fn changes(&self) -> u64 {
+        self.state.lock().changes
     }
 
     /// Whether it can list the kind, and read every object of it.
@@ -87,6 +93,7 @@ impl<T: Object> Table<T> {
             None => state.objects.remove(&key),
         };
         state.unreadable.remove(&key);
+        state.changes += 1;
         (self.on_change)(&key);
         if state.is_drained {
             state.changed.insert(key);

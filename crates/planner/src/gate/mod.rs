@@ -176,7 +176,7 @@ impl Sitting<'_> {
         let target = self.survey.terrain.name(ask.id);
         self.out
             .waived
-            .extend((ask.waiver != Waiver::None).then(|| (holder.rollout.clone(), target.into(), ask.waiver)));
+            .extend((ask.waiver > Waiver::Quiet).then(|| (holder.rollout.clone(), target.into(), ask.waiver)));
     }
 }
 
@@ -260,6 +260,21 @@ pub fn order(ledger: &Grants, target: &str) -> Option<GrantOrder> {
             .and_then(|step| holder.steps.get(*step).cloned())
             .unwrap_or_default(),
         commit: commit_order(grant, holder).map(Box::new),
+        config: grant.work.as_deref().and_then(config_order).map(Box::new),
+    })
+}
+
+fn config_order(work: &Work) -> Option<ConfigOrder> {
+    let own = work.config.as_ref()?;
+    Some(ConfigOrder {
+        hash: own.hash.clone(),
+        quiet: own.quiet,
+        together: own.members > 0,
+        at: own.at,
+        extra_seconds: work.slack,
+        acknowledged: work.acknowledged,
+        awaits: work.message.clone(),
+        called_off: own.is_called_off,
     })
 }
 

@@ -22,7 +22,11 @@ impl Sitting<'_> {
     pub(super) fn follow_rollout(&mut self, rollout: &Rollout, key: &str) -> Steps {
         let (rules, now, mut steps, mut wakes) = (Rules::of(rollout, self.survey), self.now, Steps::new(), Vec::new());
         let (Grants { grants, issued, .. }, world) = (&mut self.out.ledger, &self.scene.world);
-        let has_trials = rules.has_images() && !key.is_empty();
+        let has_trials = rules.has_nodes() && !key.is_empty();
+        let given_up = rollout.is_joint().then(|| rollout::settle_jointly(grants, key, world, now));
+        for target in given_up.into_iter().flatten() {
+            grants.get_mut(&target).into_iter().for_each(|grant| release::end(grant, GrantState::Revoked, now));
+        }
         let mut limits = has_trials.then(|| Limits::new(self.survey, world, &world.ledger.grants, now));
         let mut watch = limits.as_mut().map(|limits| Watch { limits, issued, calls: &mut self.out.calls });
         for (target, grant) in grants.iter_mut().filter(|(_, it)| it.holder == key && it.state == GrantState::Active) {
@@ -89,9 +93,13 @@ impl Sitting<'_> {
         if !standing.is_empty() {
             return field.reserve(&party);
         }
-        for (&id, awaits) in party.members.iter().zip(party.awaited(limits)) {
+        let is_joint = field.rollout.is_joint();
+        let awaited = if is_joint { vec![Vec::new(); party.members.len()] } else { party.awaited(limits) };
+        for (&id, awaits) in party.members.iter().zip(awaited) {
+            let head = if is_joint { party.top_of(id, limits).unwrap_or(id) } else { head };
             let (seat, status) = (field.seats[id], &field.rollout.status);
             let earlier = self.scene.outcome(terrain.name(id), field.rollout.id()).cloned().unwrap_or_default();
+            let config = field.config_work(id, &party.members, &earlier, self.scene);
             let grant = self.issue(holder, id, limits);
             grant.work = Some(Box::new(Work {
                 step: seat.step.into(),
@@ -101,14 +109,19 @@ impl Sitting<'_> {
                 touched: earlier.touched,
                 since: Some(now),
                 head: if id == head { String::new() } else { terrain.name(head).into() },
-                slack: if id == head { 0 } else { field.rules.longest(field.seats[head].step.into(), status.undoing) },
+                slack: if id == head || is_joint {
+                    0
+                } else {
+                    field.rules.longest(field.seats[head].step.into(), status.undoing)
+                },
                 awaits: awaits.iter().map(|id| terrain.name(*id).into()).collect(),
                 took: earlier.took,
                 prepare: earlier.prepare,
+                config,
                 ..Work::default()
             }));
-            // A node that goes by itself begins after a roll call.
-            if awaits.is_empty() && !(terrain.targets[id].is_node && party.members.len() == 1) {
+            // A node that goes by itself, or at one instant with others, begins after a roll call.
+            if awaits.is_empty() && !is_joint && !(terrain.targets[id].is_node && party.members.len() == 1) {
                 begin(grant, seat.step.into(), field, party.start_by, now);
                 let deadline = grant.deadline;
                 self.wake_at(deadline.map(|last| last.plus(1)));

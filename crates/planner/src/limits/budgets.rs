@@ -59,7 +59,7 @@ impl Limits<'_> {
 
     /// A limit that can never be met comes before one that is only in use.
     pub(super) fn check_budgets(&mut self, waiver: Waiver, affected: &[Id]) -> Result<(), Block> {
-        if self.terrain.budgets.is_empty() || waiver == Waiver::All {
+        if self.terrain.budgets.is_empty() || matches!(waiver, Waiver::All | Waiver::Quiet) {
             return Ok(());
         }
         self.tally();

@@ -22,6 +22,8 @@ pub(crate) use routes::HEALING;
 pub enum Waiver {
     #[default]
     None,
+    /// Budgets and windows, but no freeze. A change that restarts nothing has it without an operator.
+    Quiet,
     /// The budgets and windows that could never admit it.
     Impossible,
     /// All budgets, windows and freezes.

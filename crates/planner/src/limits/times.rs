@@ -48,6 +48,10 @@ impl Limits<'_> {
         }
         let calendars = self.calendars_behind(ask.id);
         let freezes = || calendars.iter().filter_map(|index| self.terrain.calendars[*index].freeze_at(self.now));
+        if ask.waiver == Waiver::Quiet {
+            let end = freezes().map(|freeze| freeze.span.end).max();
+            return end.map_or(Ok(None), |opens| Err(Block::Closed { opens, is_frozen: true }));
+        }
         let near = |calendars: &[usize], seconds| self.fit(calendars, seconds).filter(|fit| !fit.is_remote);
         let mut fit = near(&calendars, ask.seconds);
         if fit.is_none() && ask.waiver == Waiver::Impossible {

@@ -38,6 +38,8 @@ pub fn bar(rollout: &Rollout, scene: &Scene) -> Option<String> {
         "A Rollout needs the kinds Ledger and Assignment too; apply `waveguide crds --ocm`".into()
     } else if rollout.spec.steps.iter().any(|step| !step.image.is_empty()) {
         "An image step is not supported on an OCM hub, where no node has an agent; remove it".into()
+    } else if rollout.config_step().is_some() {
+        "A config step is not supported on an OCM hub, where no node has an agent; remove it".into()
     } else if rollout.spec.on_failure == Some(OnFailure::Rollback) {
         format!("spec.onFailure: Rollback {unrecorded}; remove it")
     } else if rollout.is_told(steer::ROLLBACK) {

@@ -90,7 +90,14 @@ impl Field<'_> {
         let (target, phase) = (self.terrain.name(id), self.rollout.phase());
         let work = work(self.rollout, scene, target);
         let message = work.map(|work| work.message.clone()).unwrap_or_default();
+        let is_config = self.rollout.config_step().is_some();
         let (word, text) = match self.seats[id].state {
+            State::Done if is_config => ("Complete", "it took its config, and was healthy".into()),
+            State::Unneeded if is_config => ("Complete", "its config needed no change".into()),
+            State::Dropped if is_config => ("Skipped", "its change was called off".into()),
+            State::Undone { is_partly: false } if is_config => {
+                ("RolledBack", "it went back to its earlier config".into())
+            }
             State::Done if work.is_some_and(|work| !work.touched) => {
                 ("Complete", "its spare slot has the image".into())
             }
@@ -111,7 +118,7 @@ impl Field<'_> {
                     true if phase == RolloutPhase::RolledBack => {
                         ("Interrupted", "the rollback did not reach it; `waveguide rollout retry` tries again".into())
                     }
-                    true if let Some(node) = scene.world.node(target) => {
+                    true if let Some(node) = scene.world.node(target).filter(|_| !is_config) => {
                         let running = node.running.title();
                         let state = match node.trial {
                             Some(_) => format!("at its last report it was between slots, and ran {running}"),
@@ -144,7 +151,7 @@ impl Field<'_> {
                 }
                 None => {
                     let mut cause = self.cause(id, scene, limits);
-                    if work.is_some_and(|work| work.touched) && !self.is_undoing() {
+                    if work.is_some_and(|work| work.touched) && !self.is_undoing() && !is_config {
                         let (step, steps) = (self.seats[id].step + 1, self.rules.steps.len());
                         cause.wait.message += &format!(". It is part-way, at step {step} of {steps}");
                     }
@@ -241,6 +248,12 @@ impl Field<'_> {
                     }),
                 )
             }
+            Hindrance::Refused(Refusal::Unsure(other, reason @ (Reason::Offline | Reason::Withheld))) => {
+                (vec![], format!("{} is not ready: {}", who(other), self.plainly(reason, other, scene, limits.now)))
+            }
+            Hindrance::Refused(Refusal::Unsure(other, _)) if self.rollout.config_step().is_some() => {
+                (vec![], format!("{} has not compared its config yet", who(other)))
+            }
             Hindrance::Refused(Refusal::Unsure(other, _)) => {
                 (vec![], format!("{} has not judged the pinned revision yet", who(other)))
             }
@@ -284,6 +297,11 @@ impl Field<'_> {
             Reason::Paused if self.rollout.spec.paused => "spec.paused is true".into(),
             Reason::Paused => "the rollout is paused; `waveguide rollout resume` carries on".into(),
             Reason::AwaitingApproval => format!("the stage {stage} needs approval"),
+            Reason::Withheld => self.why_withheld(target, scene),
+            Reason::Superseded => "a newer edit takes this rollout's place".into(),
+            Reason::AwaitingCommit if self.rollout.is_joint() => {
+                "its edits are staged; `waveguide rollout commit` applies them".into()
+            }
             Reason::AwaitingCommit => "it is prepared; `waveguide rollout commit` lets it reboot".into(),
             Reason::LaterStage if self.stage == 0 => "the canaries go first, one by one".into(),
             Reason::LaterStage => match self.rollout.status.soaking_since {
@@ -301,7 +319,12 @@ impl Field<'_> {
         let grant = scene.world.ledger.grants.get(target).cloned().unwrap_or_default();
         let work = grant.work.clone().unwrap_or_default();
         let policy = self.rules.steps.get(work.step).and_then(|step| Key::from_dotted(&step.policy.as_ref()?.name));
-        let image = self.rollout.status.pinned.get(work.step).map(|pinned| Key::global(&pinned.step.image));
+        let image = self
+            .rollout
+            .status
+            .pinned
+            .get(work.step)
+            .map(|pinned| Key::global(if work.config.is_some() { "its config" } else { &pinned.step.image }));
         let step =
             format!("step {} of {}, {}", work.step + 1, self.rules.steps.len(), policy.or(image).unwrap_or_default());
         let by = grant.deadline.map(|deadline| format!("; it fails at {deadline}")).unwrap_or_default();
@@ -311,8 +334,8 @@ impl Field<'_> {
         let is_confirmed = heard.answer.is_some_and(|answer| answer.commit == Some(CommitState::Confirmed));
         let wait: Wait = match (health, work.healthy_since) {
             _ if grant.turn == 0 && work.awaits.is_empty() => Reason::Starting.because(match &*work.message {
-                "" => "it reboots after a roll call".into(),
-                silent => format!("it reboots once these have answered the hub: {silent}"),
+                "" => "it begins after a roll call".into(),
+                silent => format!("it begins once these have answered the hub: {silent}"),
             }),
             _ if grant.turn == 0 => {
                 Reason::Group.because(format!("it starts once these have their grants: {}", crate::some(&work.awaits)))

@@ -47,7 +47,7 @@ pub struct Field<'a> {
     pub(super) terrain: &'a Terrain,
     pub(crate) seats: Vec<Seat>,
     /// The targets with a grant that does not yield.
-    locked: Vec<bool>,
+    pub(super) locked: Vec<bool>,
     pub(crate) stage: usize,
     pub(super) total: usize,
     pub(super) busy: usize,
@@ -70,6 +70,7 @@ pub struct Field<'a> {
     /// Why an OCM hub cannot carry on with it.
     pub(super) barred: Option<String>,
     pub(super) is_on_ocm: bool,
+    is_superseded: bool,
 }
 
 impl<'a> Field<'a> {
@@ -107,7 +108,11 @@ impl<'a> Field<'a> {
         let gateways = (0..seats.len())
             .take_while(|_| rollout.spec.halt_on_gateway && failed > 0)
             .filter(|id| terrain.is_gateway(*id));
-        let mut canaries = rollout.spec.canaries.iter().filter_map(|name| terrain.id(name)).chain(gateways);
+        let own_stage = rules.stage(Rollout::CANARY_STAGE).filter(|_| rollout.config_step().is_some() && failed > 0);
+        let chosen = (0..seats.len()).take_while(|_| own_stage.is_some());
+        let chosen = chosen.filter(|id| seats[*id].started.map(usize::from) == own_stage);
+        let mut canaries =
+            rollout.spec.canaries.iter().filter_map(|name| terrain.id(name)).chain(chosen).chain(gateways);
         let is_unprepared = |id: &Id| {
             terrain.targets[*id].is_node && matches!(seats[*id].state, State::Unsure(_)) && seats[*id].started.is_none()
         };
@@ -122,6 +127,7 @@ impl<'a> Field<'a> {
             has_waivers: keys.any(|key| key.starts_with(steer::OVERRIDE) || key.starts_with(steer::FORCE)),
             barred: ocm::bar(rollout, scene).filter(|_| rollout.status.started_at.is_some()),
             is_on_ocm: scene.ocm.is_some(),
+            is_superseded: scene.supersedes(rollout),
             stage: 0,
             quota: 0,
             canary: None,
@@ -142,7 +148,7 @@ impl<'a> Field<'a> {
     pub(crate) fn holder(&self) -> Holder {
         let pins = Vec::from_iter(self.rollout.status.pinned.iter().map(|step| step.policy.clone()));
         let digests = self.rules.steps.iter().map(|step| step.file.as_ref().map(|it| it.digest.clone()));
-        let commit = self.rules.has_images().then(|| CommitOrder {
+        let commit = self.rules.has_nodes().then(|| CommitOrder {
             digests: digests.map(Option::unwrap_or_default).collect(),
             delay_seconds: self.rules.reboot_delay,
             retries: self.rollout.spec.images.retries,
@@ -182,6 +188,7 @@ impl<'a> Field<'a> {
             true => Waiver::of(self.rollout, self.terrain.name(id), self.is_undoing()),
             false => Waiver::None,
         };
+        let waiver = if self.seats[id].is_quiet && waiver != Waiver::All { Waiver::Quiet } else { waiver };
         Ask { id, seconds: self.expected(step).unwrap_or(0), waiver, is_first_contact: false }
     }
 
@@ -207,6 +214,7 @@ impl<'a> Field<'a> {
     pub(crate) fn obstacle(&self) -> Option<Reason> {
         Some(match self.rollout.phase() {
             _ if self.rules.fault.is_some() => Reason::Invalid,
+            _ if self.is_superseded => Reason::Superseded,
             _ if self.is_stopped() => Reason::Halted,
             _ if super::follow::is_called_off(self.rollout) => Reason::Starting,
             _ if super::follow::is_paused(self.rollout) => Reason::Paused,
@@ -232,6 +240,9 @@ impl<'a> Field<'a> {
 
     /// The targets that would start with this one, if they may now.
     pub fn offer(&self, id: Id, limits: &mut Limits) -> Result<Party, Refusal> {
+        if self.rollout.is_joint() {
+            return self.offer_jointly(id, limits);
+        }
         let members = self.party(id).map_err(Refusal::Grouped)?;
         for &member in &members {
             match self.seats[member].state {
@@ -260,7 +271,11 @@ impl<'a> Field<'a> {
 
     pub(super) fn party_ask(&self, members: &[Id]) -> Ask {
         let seconds = members.iter().map(|id| self.expected(self.seats[*id].step.into()).unwrap_or(0)).max();
-        Ask { seconds: seconds.unwrap_or(0), ..self.next_ask(members[0]) }
+        let mut ask = Ask { seconds: seconds.unwrap_or(0), ..self.next_ask(members[0]) };
+        if ask.waiver == Waiver::Quiet && members.iter().any(|id| !self.seats[*id].is_quiet) {
+            ask.waiver = Waiver::of(self.rollout, self.terrain.name(ask.id), false);
+        }
+        ask
     }
 
     pub fn start(&mut self, party: &Party, limits: &mut Limits) {

@@ -68,7 +68,7 @@ impl Doctor<'_> {
     }
 }
 
-/// `watch` is present for a rollout with image steps.
+/// `watch` is present for a rollout that changes nodes.
 pub fn follow(
     rollout: &Rollout,
     rules: &Rules,
@@ -83,6 +83,7 @@ pub fn follow(
     if is_called_off(rollout)
         || work.undoing != rollout.status.undoing
         || heard.is_declined(grant, now)
+        || super::configs::is_outdated(rollout, scene, target, &work, heard, grant.turn)
         || ocm::bar(rollout, scene).is_some()
     {
         return Next::End;

@@ -3,12 +3,14 @@
 //! A Rollout's own status holds only what is true of all its targets: the phase, the stage and the pinned steps. A
 //! target's progress is in its grant, and afterwards in its Assignment. A `Field` puts the three together.
 
+mod configs;
 mod explain;
 mod field;
 mod follow;
 mod forecast;
 mod groups;
 mod health;
+mod joint;
 mod nodes;
 mod order;
 mod pilots;
@@ -31,6 +33,7 @@ pub use forecast::{Batch, Forecast, forecast};
 pub(crate) use groups::Party;
 pub use health::MAX_MESSAGE_BYTES;
 pub use health::{Aftercare, aftercare};
+pub(crate) use joint::settle as settle_jointly;
 pub use nodes::flashers;
 pub use pin::{Objection, objections, pin, pin_all};
 pub use prepare::node_orders;

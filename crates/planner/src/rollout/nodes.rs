@@ -141,10 +141,12 @@ impl<'a> Usher<'a> {
                         && preparation(work, step).is_some_and(|order| is_prepared(node, order, self.rollout, file))
                 };
                 // Only a plan has a connected node without a report, or a step without a file.
-                if node.zip(file.as_ref()).is_none_or(is_ready) {
-                    State::Ready
-                } else {
+                if !node.zip(file.as_ref()).is_none_or(is_ready) {
                     State::Unsure(Reason::Preparing)
+                } else if super::configs::holds_image(self.scene, self.survey.terrain.name(id)).is_some() {
+                    State::Deferred(Reason::Withheld)
+                } else {
+                    State::Ready
                 }
             }
         };

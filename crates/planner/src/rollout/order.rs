@@ -44,6 +44,10 @@ impl Order {
 impl Field<'_> {
     /// Keeps the order that it found before, unless the graph or the stage has changed, or many targets are new.
     pub fn find_order(&mut self, survey: &Survey, world: &World, now: Time) {
+        if self.rollout.is_joint() {
+            self.order = Arc::new(Order::by_name(self.seats.len()));
+            return;
+        }
         let (basis, due) = (
             (self.terrain.signature, self.stage, self.is_undoing()),
             (0..self.seats.len()).filter(|id| self.is_due(*id)),

@@ -126,7 +126,7 @@ pub fn objections(rollout: &Rollout, scene: &Scene, survey: &Survey) -> Vec<Obje
             None => ("spec.selector", "matches no target"),
             Some(_) => (
                 "spec.steps",
-                "none is for these targets: policy and clusterVersion are for clusters, and image is for nodes",
+                "none is for these targets: policy and clusterVersion are for clusters, and image and config are for nodes",
             ),
         };
         all.push(Objection { path: path.into(), reason: "NoTargets", message: message.into() });

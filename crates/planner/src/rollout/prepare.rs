@@ -170,5 +170,6 @@ pub fn node_orders(
         prepare: orders.min_by_key(|(rank, _)| *rank).map(|(_, order)| order),
         reset: node.annotation(RESET).unwrap_or_default().into(),
         forgives: node.annotation(FORGIVE).and_then(Time::parse),
+        config: scene.configs.get(node.name()).cloned(),
     }
 }

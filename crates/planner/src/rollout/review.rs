@@ -39,6 +39,9 @@ pub fn review(stored: &Rollout, scene: &Scene, survey: &mut Survey, now: Time, t
         return out;
     }
     survey.update(scene);
+    if !draft.phase().has_ended() && scene.supersedes(&draft) {
+        give_way(&mut draft, scene, now);
+    }
     let mut note = Note::None;
     if draft.phase() == Preparing {
         note = prepare(&mut draft, scene, survey, now);
@@ -53,7 +56,16 @@ pub fn review(stored: &Rollout, scene: &Scene, survey: &mut Survey, now: Time, t
     }
 
     let decisive = |it: &RolloutStatus| {
-        (it.phase, it.stage.clone(), it.soaking_since, it.lapsed_since, it.undoing, it.attempt(), it.resumes)
+        (
+            it.phase,
+            it.stage.clone(),
+            it.soaking_since,
+            it.lapsed_since,
+            it.undoing,
+            it.attempt(),
+            it.resumes,
+            it.superseded,
+        )
     };
     out.is_decisive = decisive(&draft.status) != decisive(&stored.status);
     if out.is_decisive || thorough {
@@ -96,6 +108,19 @@ fn obey(rollout: &mut Rollout, scene: &Scene, now: Time) {
     }
     status.resumes = status.resumes.max(resumes);
     set_phase(status, next, now);
+}
+
+/// It lets the nodes that are on trial finish: ending their grants would only restart them once more.
+fn give_way(rollout: &mut Rollout, scene: &Scene, now: Time) {
+    let is_open = |(target, grant): (&String, &Grant)| {
+        scene.world.ledger.held_by(target, rollout.id()).is_some()
+            && grant.work.as_deref() != scene.outcome(target, rollout.id())
+    };
+    let is_busy = scene.world.ledger.grants.iter().any(is_open);
+    rollout.status.superseded = true;
+    if !is_busy {
+        set_phase(&mut rollout.status, Aborted, now);
+    }
 }
 
 fn turn_back(status: &mut RolloutStatus) {
@@ -172,7 +197,12 @@ impl Run<'_> {
         } else if self.field.has_failed() {
             self.status.phase = Some(Halted);
         }
-        while !self.field.is_stopped() && !self.scene.is_partial && self.field.is_stage_over() {
+        let is_open = !self.scene.supersedes(rollout) && !(rollout.is_joint() && rollout.awaits_commit());
+        while (is_open || rollout.is_joint() && self.field.stage == 0)
+            && !self.field.is_stopped()
+            && !self.scene.is_partial
+            && self.field.is_stage_over()
+        {
             if !self.field.is_approved(self.field.stage) && self.field.has_work() {
                 return Note::None;
             } else if let Some(note) = self.soak(limits) {
@@ -294,7 +324,7 @@ impl Run<'_> {
         let (field, undoing) = (&self.field, self.status.undoing);
         if !self.out.outcomes.is_empty()
             || gate::is_winding_down(&self.scene.world, field.rollout.id())
-            || (field.total == 0 || field.rollout.spec.standing) && !undoing
+            || (field.total == 0 && field.rollout.config_step().is_none() || field.rollout.spec.standing) && !undoing
         {
             return;
         }

@@ -43,6 +43,8 @@ pub struct Seat {
     pub started: Option<u16>,
     /// Its state has not been written to its Assignment yet.
     pub is_news: bool,
+    /// Its change restarts nothing.
+    pub is_quiet: bool,
 }
 
 impl State {
@@ -204,6 +206,10 @@ impl<'a> Usher<'a> {
             }
             Some((WorkState::Failed, work)) if is_failure(work) => Err((State::Failed, work.step)),
             _ if status.undoing => Ok(Need::Step(0)),
+            // A node may drift again after it was put right.
+            _ if self.rollout.config_step().is_some() && target.is_node && self.is_selected(id) => {
+                Err((self.config_state(id, work), 0))
+            }
             // A standing rollout looks at a node again whenever that reports.
             _ if self.rollout.spec.standing && target.is_node && self.is_selected(id) => Err(self.node_state(id, work)),
             Some((WorkState::Done, _)) => Err((State::Done, 0)),
@@ -225,6 +231,11 @@ impl<'a> Usher<'a> {
         };
         let (state, step) = need.map_or_else(|settled| settled, |need| self.state(id, need));
         (seat.state, seat.step) = (state, step as u16);
+        seat.is_quiet = match work.filter(|_| state == State::Busy) {
+            _ if self.rollout.config_step().is_none() || status.undoing => false,
+            Some(work) => work.config.as_ref().is_some_and(|it| it.quiet),
+            None => super::configs::is_quiet(self.scene, &target.name),
+        };
         seat.is_news = match state {
             State::Out => return Seat::default(),
             State::Unneeded => work.is_none_or(|work| work.state != WorkState::Unneeded),

@@ -18,6 +18,7 @@ pub struct StepRule {
     /// `None` for a step that only a plan takes, or whose policy a plan does not know.
     pub policy: Option<AssignedPolicy>,
     pub for_nodes: bool,
+    pub is_config: bool,
     /// `None` for an image that a plan does not know.
     pub file: Option<ImageFile>,
     pub allows_downgrade: bool,
@@ -77,11 +78,12 @@ impl Rules {
         let step = |PinnedStep { step, policy, file }: &PinnedStep| {
             let (policy, (timeout, expected)) =
                 (Some(policy.clone()).filter(|it| !it.name.is_empty()), spec.times_of(step));
-            let (for_nodes, file) = (!step.image.is_empty(), file.clone());
+            let (for_nodes, file) = (!step.image.is_empty() || step.config.is_some(), file.clone());
             let delay = if for_nodes { reboot_delay } else { 0 };
             StepRule {
                 policy,
                 for_nodes,
+                is_config: step.config.is_some(),
                 file,
                 allows_downgrade: step.allow_downgrade,
                 allows_wrong_board: step.allow_wrong_board,
@@ -106,7 +108,7 @@ impl Rules {
         Self {
             steps: rollout.status.pinned.iter().map(step).collect(),
             stages: [first].into_iter().chain(declared).chain([last]).collect(),
-            concurrency: share(&spec.max_concurrency, 1),
+            concurrency: share(&spec.max_concurrency, if rollout.is_joint() { usize::MAX } else { 1 }),
             failures: share(&spec.max_failures, 0),
             soak: seconds(&spec.soak).unwrap_or(0),
             preparing: share(&spec.images.max_concurrency, DEFAULT_PREPARING),
@@ -117,6 +119,10 @@ impl Rules {
     }
 
     pub fn has_images(&self) -> bool {
+        self.steps.iter().any(|step| step.for_nodes && !step.is_config)
+    }
+
+    pub fn has_nodes(&self) -> bool {
         self.steps.iter().any(|step| step.for_nodes)
     }
 

@@ -45,7 +45,8 @@ impl Field<'_> {
             _ if let Some(why) = &self.barred => why.clone(),
             Some(id) => {
                 let name = self.terrain.name(id);
-                let is_canary = self.rollout.spec.canaries.iter().any(|it| it == name);
+                let is_canary =
+                    self.rollout.config_step().is_some() || self.rollout.spec.canaries.iter().any(|it| it == name);
                 format!("The {} {name} failed", if is_canary { "canary" } else { "gateway" })
             }
             None if self.failures > most => format!("{} failed, and maxFailures allows {most}", self.failed_names()),
@@ -201,7 +202,11 @@ impl Summary<'_> {
             (Complete, ..) if counts.skipped > 0 => ("CompletedWithSkips", tally),
             (Complete, ..) => ("Completed", tally),
             (Failed, ..) => ("CompletedWithFailures", format!("{tally}: {}", field.failed_names())),
+            (Aborted, ..) if status.superseded => ("Superseded", format!("A newer edit took its place. {tally}")),
             (Aborted, ..) => ("Aborted", tally),
+            (_, _, Some(Reason::Superseded)) => {
+                ("Superseded", format!("A newer edit takes its place once its nodes are through. {tally}"))
+            }
             (RolledBack, ..) if counts.failed + counts.partly_undone + counts.skipped > 0 => {
                 let is_left = |it| matches!(it, State::Failed | State::Deferred(_) | State::Undone { is_partly: true });
                 let left = field.having(is_left);
@@ -218,6 +223,12 @@ impl Summary<'_> {
                     format!("{} reverted in an outage, and `retry --outages` tries only those again", counts.outages);
                 ("Halted", format!("{}; retry, roll back or abort. {advice}. {tally}", field.failure()))
             }
+            (Halted, ..) if field.rollout.is_joint() => {
+                ("Halted", format!("{}; retry, or run `waveguide config unstage {name}`. {tally}", field.failure()))
+            }
+            (Halted, ..) if field.rollout.config_step().is_some() => {
+                ("Halted", format!("{}; undo or mend the edit, or retry. {tally}", field.failure()))
+            }
             (Halted, ..) => ("Halted", format!("{}; retry, roll back or abort. {tally}", field.failure())),
             (_, Note::Objection(reason, message), _) => (reason, message.clone()),
             (_, Note::TurnedBack(cause), _) => ("RollingBack", format!("{cause}; rolling back")),
@@ -226,6 +237,10 @@ impl Summary<'_> {
             (_, _, Some(Reason::Preparing)) => {
                 ("PreparingImages", format!("Preparing {}. {tally}", field.terrain.some(&field.unprepared)))
             }
+            (_, _, Some(Reason::AwaitingCommit)) if field.rollout.is_joint() => (
+                "AwaitingCommit",
+                format!("Edits of its nodes are staged: run `waveguide rollout commit {name}`. {tally}"),
+            ),
             (_, _, Some(Reason::AwaitingCommit)) if field.has_ready() => (
                 "AwaitingCommit",
                 format!("Every reachable node is prepared: run `waveguide rollout commit {name}`. {tally}"),
@@ -254,7 +269,7 @@ impl Summary<'_> {
             {
                 ("Standing", format!("It stands by for further nodes; abort ends it. {tally}"))
             }
-            _ if field.total == 0 && !status.undoing => {
+            _ if field.total == 0 && !status.undoing && field.rollout.config_step().is_none() => {
                 ("NoTargets", "No target is selected any more; abort ends the wait".into())
             }
             _ if is_only_deferred => {

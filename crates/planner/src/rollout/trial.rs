@@ -11,11 +11,21 @@ use crate::terrain::Id;
 use crate::{Presence, Scene};
 
 impl Step<'_> {
-    /// `None` once the node has confirmed the slot. `health` is what the rollout's own checks say.
+    /// `None` once the node has confirmed the slot or the config. `health` is what the rollout's own checks say.
     pub(super) fn trial(&mut self, grant: &Grant, health: &Health, watch: &mut Watch) -> Option<Next> {
         let (node, id) = (self.scene.world.node(self.target), watch.limits.terrain.id(self.target));
         let Some((node, id)) = node.zip(id) else { return Some(self.wait_or_fail("it is silent")) };
+        if let Some(next) = self.config_failure(grant, node) {
+            return Some(next);
+        }
+        let joint = self.work.config.as_deref().filter(|it| it.members > 0).cloned();
+        if let Some(own) = self.work.config.as_mut() {
+            own.is_ready = false;
+        }
         let awaited = match self.heard.answer.and_then(|answer| answer.commit) {
+            Some(CommitState::Confirmed) if joint.as_ref().is_some_and(|it| !it.is_kept) => {
+                "not all that change with it have confirmed".into()
+            }
             Some(CommitState::Confirmed) => return None,
             Some(CommitState::Reverted) => {
                 let revert = node.revert.clone().unwrap_or_default();
@@ -35,6 +45,10 @@ impl Step<'_> {
                 (Some(why), _) => why,
                 (None, Health::Bad(why) | Health::Failing(why)) => why.clone(),
                 (None, Health::Unknown) => "its health checks have not answered".into(),
+                (None, Health::Good { .. }) if joint.is_some() => {
+                    self.work.config.iter_mut().for_each(|own| own.is_ready = true);
+                    "not all that change with it are well".into()
+                }
                 (None, Health::Good { .. }) => {
                     self.work.acknowledged = true;
                     String::new()
@@ -52,7 +66,8 @@ impl Step<'_> {
         let around = watch.around(id, grant, world);
         let silent = watch.call(around, self.work, world);
         if !silent.is_empty() {
-            return Some(format!("these are not back since it booted: {}", terrain.some(&silent)));
+            let since = if self.work.config.is_some() { "changed" } else { "booted" };
+            return Some(format!("these are not back since it {since}: {}", terrain.some(&silent)));
         }
         let alive = world.observed(self.target)?.neighbours.as_ref()?.alive.as_ref()?;
         let counts_as_alive = |other: Id| {
@@ -70,7 +85,11 @@ impl Step<'_> {
 
 /// What a node with a grant is doing.
 pub(super) fn doing(node: &NodeReport) -> String {
-    if node.trial.is_some() { node.headline() } else { "it has not begun its reboot".into() }
+    match node.config.as_ref().filter(|config| !config.doing.is_empty()) {
+        _ if node.trial.is_some() => node.headline(),
+        Some(config) => config.doing.clone(),
+        None => "it has not begun its change".into(),
+    }
 }
 
 /// The revert in words, and whether an outage caused it. `awaited` is what the hub last held against the trial.

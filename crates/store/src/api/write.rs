@@ -4,7 +4,7 @@ use axum::response::Response;
 use http::{HeaderValue, StatusCode, header};
 use serde_json::{Value, json};
 use waveguide_api::kinds::{Class, Kind};
-use waveguide_api::resources::{Credential, Namespace};
+use waveguide_api::resources::{CHECKED_TOGETHER, Credential, Namespace, NodeConfig};
 use waveguide_api::validate::{Problems, Severity, admit, shape};
 use waveguide_api::yaml::MAX_DEPTH;
 use waveguide_api::{Key, Time, clip};
@@ -62,7 +62,14 @@ impl Store {
                 Some(stored) if form == Form::Shallow && !call.to_status && !stored.deleting => stored.stub(),
                 Some(stored) => form.read(&stored.packed.json()).unwrap_or_default(),
             };
-            let (object, problems) = propose(caller, call, &key, &verb, &old)?;
+            let (object, mut problems) = propose(caller, call, &key, &verb, &old)?;
+            let is_checked = matches!(caller, Caller::Hub) || call.text(CHECKED_TOGETHER.0) == CHECKED_TOGETHER.1;
+            if kind.is::<NodeConfig>() && !is_checked && object["spec"] != old["spec"] {
+                self.check_layer(&object, &mut problems);
+                if problems.first_error().is_some() {
+                    return Err(Error::invalid(kind, clip(&key.name, 253), &problems));
+                }
+            }
             if matches!((caller, &verb), (Caller::User { .. }, Verb::Update(_) | Verb::Patch(_))) {
                 attempt.changed = rules::changed_paths(&old, &object);
             }

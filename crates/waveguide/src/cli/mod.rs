@@ -1,12 +1,14 @@
 //! The commands and their flags. Doc comments are the help text.
 
 mod agents;
+mod config;
 mod gitops;
 mod hub;
 mod images;
 mod nodes;
 mod rollouts;
 pub mod tg;
+pub mod tg_config;
 mod values;
 
 use std::path::PathBuf;
@@ -18,6 +20,7 @@ use waveguide_api::selector::Selector;
 use waveguide_api::time::parse_duration;
 
 pub use agents::*;
+pub use config::*;
 pub use gitops::*;
 pub use hub::*;
 pub use images::*;
@@ -72,13 +75,16 @@ pub enum Command {
     /// Keep the library of nodes' images, and sign them
     #[command(subcommand)]
     Image(Image),
-    /// Approve a node, or let it try an image again
+    /// Approve a node, or let it try an image or a config again
     #[command(subcommand)]
     Node(Node),
+    /// Show and edit the layers of nodes' configuration
+    #[command(subcommand)]
+    Config(Config),
     /// Terragraph's commands. They also run if this program is called tg
     #[command(subcommand)]
     Tg(tg::Tg),
-    /// Run simulated clusters against a hub
+    /// Run simulated clusters or nodes against a hub
     Sim(Sim),
     /// Print what a kustomization or a generator builds, with no hub
     Build(Build),
@@ -225,18 +231,28 @@ pub struct Sim {
     pub clusters: Option<u32>,
     #[command(flatten)]
     pub files: Files,
-    #[arg(long, hide = true)]
+    /// How many nodes to simulate; or give their ManagedNodes with -f. They take configs, and no images
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
     pub nodes: Option<u32>,
-    /// With --clusters, they are named PREFIX-1, PREFIX-2 and so on
+    /// The software version that the nodes report
+    #[arg(long, value_name = "VERSION", default_value = "1")]
+    pub node_version: String,
+    /// Their firmware's version
+    #[arg(long, value_name = "VERSION", default_value = "", hide_default_value = true)]
+    pub firmware: String,
+    /// Their board
+    #[arg(long, default_value = "simulated")]
+    pub board: String,
+    /// With --clusters or --nodes, they are named PREFIX-1, PREFIX-2 and so on
     #[arg(long, default_value = "sim", value_parser = label, conflicts_with = "paths")]
     pub prefix: String,
-    /// How long each write to a cluster takes
+    /// How long each write to a cluster takes, and each action of a node
     #[arg(long, value_name = "TIME", default_value = "0", value_parser = parse_duration)]
     pub delay: Duration,
     /// Objects that each cluster has from the start, as files or folders
     #[arg(long, value_name = "PATH", num_args = 1..)]
     pub objects: Vec<PathBuf>,
-    /// A cluster that refuses every write; repeat it for more
+    /// A target that refuses every write; repeat it for more
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub stuck: Vec<String>,
     /// Keeps the agents' keys, so that they can come back after a restart

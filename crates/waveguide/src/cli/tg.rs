@@ -15,6 +15,9 @@ pub enum Tg {
     /// Upgrade nodes. Each request is a Rollout in the kubeconfig's namespace
     #[command(subcommand)]
     Upgrade(Upgrade),
+    /// Show and edit the layers of nodes' configuration
+    #[command(subcommand)]
+    Config(super::tg_config::Config),
 }
 
 #[derive(Subcommand)]

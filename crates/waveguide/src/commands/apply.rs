@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, stream};
 use http::Method;
 use serde_json::{Value, json};
-use waveguide_api::resources::{ClusterInstance, Namespace};
+use waveguide_api::resources::{CHECKED_TOGETHER, ClusterInstance, Namespace, NodeConfig};
 use waveguide_gitops::admit::{Admitted, Item, Terms};
 use waveguide_hub::rest;
 
@@ -33,6 +33,9 @@ pub async fn run(server: &Server, sources: Vec<Source>, flags: Apply) -> Result<
     for same_kind in items.chunk_by(|a, b| a.kind.kind == b.kind.kind) {
         hub.require(same_kind[0].kind).await?;
     }
+
+    crate::layers::vet(&hub, &items, &mut findings).await?;
+    findings.conclude("nothing was written")?;
 
     // Repositories leave a site's own namespace to the tool that applies them.
     let of_sites = BTreeSet::from_iter(
@@ -97,7 +100,10 @@ pub async fn run(server: &Server, sources: Vec<Source>, flags: Apply) -> Result<
 }
 
 async fn write(hub: &Hub, item: &Item<'_>, dry_run: bool) -> kube::Result<&'static str> {
-    let (path, query) = (item.kind.path(&item.key.namespace, &item.key.name), if dry_run { "?dryRun=All" } else { "" });
+    let path = item.kind.path(&item.key.namespace, &item.key.name);
+    let parameters = [dry_run.then_some(("dryRun", "All")), item.kind.is::<NodeConfig>().then_some(CHECKED_TOGETHER)];
+    let query =
+        &form_urlencoded::Serializer::for_suffix("?".to_owned(), 1).extend_pairs(parameters.iter().flatten()).finish();
     let body = merge::to_send(item.body.clone());
     let Some(mut live) = rest::unless(404, rest::call::<Value>(&hub.client, Method::GET, &path, &()).await)? else {
         let collection = item.kind.path(&item.key.namespace, "") + query;

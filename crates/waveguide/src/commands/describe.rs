@@ -33,12 +33,15 @@ pub async fn run(hub: &Hub, flags: Describe) -> Result<()> {
             Policy::KIND => View::load(hub, None).await?,
             _ => View::default(),
         };
+        let has_values = kind.is::<NodeConfig>() || kind.is::<ConfigHistory>();
+        let layers = if has_values { Some(crate::layers::Fleet::of_hub(hub).await?.layers) } else { None };
         if found.is_empty() {
             wanted.note_none();
         }
         for mut object in found {
             let key = pick::key_of(&object);
             tidy(kind, &mut object);
+            layers.iter().for_each(|layers| hide_secrets(layers, &mut object));
             let (verdicts, events) = (verdicts(&view, kind, &key), events(hub, kind, &key, &object).await?);
             let node =
                 view.reports.get(&key).and_then(|it| it.observed.node.as_ref()).filter(|_| kind.is::<ManagedNode>());
@@ -68,6 +71,16 @@ fn tidy(kind: &Kind, object: &mut Value) {
     }
     if let Some(data) = object.get_mut("data").and_then(Value::as_object_mut).filter(|_| kind.is::<Secret>()) {
         data.values_mut().for_each(|value| *value = json!("(hidden)"));
+    }
+}
+
+/// A history's values are left out: `config history` knows which of them were secret.
+fn hide_secrets(layers: &waveguide_nodeconfig::Layers, object: &mut Value) {
+    let revisions = object.get_mut("revisions").and_then(Value::as_array_mut).into_iter().flatten();
+    revisions.filter_map(Value::as_object_mut).for_each(|revision| _ = revision.remove("spec"));
+    let is_metadata = object["spec"]["layer"].as_str().is_some_and(|layer| layer.ends_with("Metadata"));
+    if let Some(config) = object.pointer_mut("/spec/config").filter(|_| !is_metadata) {
+        *config = layers.secrets().mask(&[], config);
     }
 }
 

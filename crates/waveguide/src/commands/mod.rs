@@ -4,6 +4,7 @@ mod advice;
 mod apply;
 mod build;
 mod check;
+mod config;
 mod credential;
 mod delete;
 mod demo;
@@ -13,12 +14,13 @@ mod get;
 mod hold;
 mod image;
 mod manifest;
-mod node;
+pub mod node;
 pub mod on_node;
 mod pick;
 mod plan;
 mod rollout;
 mod serve;
+mod sim;
 mod simulate;
 mod status;
 mod sync;
@@ -59,11 +61,13 @@ pub async fn run(Cli { server, command }: Cli) -> Result<bool> {
         Command::Image(command) => image::run(async || with_agents("image").await, command).await?,
         Command::Node(command) => node::run(&with_agents("node").await?, command).await?,
         Command::Tg(cli::tg::Tg::Upgrade(command)) => return tg::run(async || with_agents("tg").await, command).await,
+        Command::Tg(cli::tg::Tg::Config(command)) => tg::config::run(&with_agents("tg").await?, command).await?,
+        Command::Config(command) => return config::run(&server, command).await,
         Command::Build(flags) => build::run(flags)?,
         Command::Agent(cli::Agent::Manifest(flags)) => manifest::run(&server, flags).await?,
         Command::Hub(flags) => serve::hub(&server, flags).await?,
         Command::Agent(cli::Agent::Cluster(flags)) => serve::agent(&server, flags).await?,
-        Command::Sim(flags) => serve::sim(flags).await?,
+        Command::Sim(flags) => sim::run(flags).await?,
         Command::Token(cli::Token::Create(flags)) => token::run(&with_agents("token").await?, flags).await?,
         Command::Credential(command) => credential::run(&with_agents("credential").await?, command).await?,
         Command::Apply(flags) => apply::run(&server, files::objects(&flags.files, &flags.building)?, flags).await?,

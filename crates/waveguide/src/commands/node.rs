@@ -55,10 +55,22 @@ async fn report(hub: &Hub, node: &ManagedNode) -> Result<Option<TargetReport>> {
 
 /// `None` if it has rejected nothing.
 async fn retry(hub: &Hub, node: &ManagedNode) -> Result<Option<String>> {
-    let rejected = report(hub, node).await?.and_then(|it| it.observed.node).map(|it| it.rejected).unwrap_or_default();
-    let Some(latest) = rejected.iter().map(|it| it.at).max() else { return Ok(None) };
-    annotate(hub, node, FORGIVE, &latest.to_string()).await?;
-    Ok(Some(format!("may take {} again", output::some(&Vec::from_iter(rejected.iter().map(|it| &it.version))))))
+    let NodeReport { rejected, config, .. } =
+        *report(hub, node).await?.and_then(|it| it.observed.node).unwrap_or_default();
+    let (outcomes, forgiven) =
+        (rest::get::<Assignment>(&hub.client, &node.key()).await?, node.annotation(FORGIVE).and_then(Time::parse));
+    let outcomes = outcomes.into_iter().flat_map(|it| it.outcomes.into_values());
+    let failed =
+        outcomes.filter(|work| work.state == WorkState::Failed && work.config.is_some() && work.since > forgiven);
+    let config = failed
+        .map(|work| work.since)
+        .chain(config.into_iter().flat_map(|it| it.rejected).map(|it| Some(it.at)))
+        .max()
+        .flatten();
+    let Some(latest) = rejected.iter().map(|it| it.at).max().max(config) else { return Ok(None) };
+    annotate(hub, node, FORGIVE, &latest.max(forgiven.unwrap_or_default()).to_string()).await?;
+    let all = rejected.iter().map(|it| it.version.as_str()).chain(config.map(|_| "the configs that it failed with"));
+    Ok(Some(format!("may take {} again", output::some(&Vec::from_iter(all)))))
 }
 
 /// Lets another agent take the node's place, if one has joined.
@@ -125,7 +137,7 @@ pub async fn run(hub: &Hub, command: cli::Node) -> Result<()> {
             }
             cli::Node::Retry(_) => match retry(hub, node).await? {
                 None if *is_all => continue,
-                message => message.unwrap_or("has rejected no image".into()),
+                message => message.unwrap_or("has rejected no image and no config".into()),
             },
             cli::Node::Reset(_) => reset(hub, node).await?,
         };

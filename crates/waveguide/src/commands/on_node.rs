@@ -75,6 +75,15 @@ async fn status(state_dir: &Path, format: &Output) -> Result<()> {
     if !status.node.running.slot.is_empty() {
         slots::print(&status.node, true);
     }
+    if let Some(config) = &status.node.config {
+        let drift =
+            config.drift.as_ref().map(|drift| format!("it differs from the hub's in {}", output::some(&drift.keys)));
+        let news = [config.doing.clone(), config.error.clone(), drift.unwrap_or_default()]
+            .into_iter()
+            .find(|it| !it.is_empty());
+        say!("Config:   {}", news.unwrap_or("no difference from the hub's is known".into()));
+        config.rejected.iter().for_each(|it| say!("Rejected: a config at {}, because {}", it.at, it.because));
+    }
     if let Some(seconds) = status.trial_seconds_left {
         say!(
             "\nIt reverts in {}. `waveguide agent confirm` keeps it, and `agent revert` leaves it now.",

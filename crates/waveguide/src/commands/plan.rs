@@ -24,6 +24,9 @@ struct Draft<'a> {
     has_hub: bool,
     /// By kind and name.
     sources: BTreeMap<(&'static str, Key), &'a Source>,
+    layers: Objects<NodeConfig>,
+    /// By Image of the files, the version that it states.
+    declared_versions: BTreeMap<String, String>,
     findings: Findings,
     warnings: Vec<String>,
 }
@@ -42,6 +45,8 @@ pub async fn run(server: &Server, flags: Plan) -> Result<bool> {
         view,
         has_hub: hub.is_some(),
         sources: BTreeMap::new(),
+        layers: Objects::new(),
+        declared_versions: BTreeMap::new(),
         findings: Findings::default(),
         warnings: Vec::new(),
     };
@@ -51,6 +56,7 @@ pub async fn run(server: &Server, flags: Plan) -> Result<bool> {
 
     let (kind, key) = draft.choose(flags.name.as_deref(), &namespace)?;
     let start = flags.at.unwrap_or_else(Time::now);
+    draft.add_layers(hub.as_ref()).await?;
     let mut forecast = draft.forecast(kind, &key, start)?;
     forecast.warnings.splice(0..0, draft.warnings);
     crate::forecast::print(&format!("{kind} {key}"), &forecast, start, draft.has_hub, flags.output.is_json());
@@ -74,8 +80,16 @@ pub async fn foresee(hub: &Hub, mut rollout: Rollout, after: &[String], start: T
     rollout.metadata.uid = Some(format!("planned {key}"));
     view.estate.rollouts.retain(|it, _| it.namespace != key.namespace || !after.contains(&it.name));
     view.estate.rollouts.insert(key.clone(), Arc::new(rollout));
-    let mut draft =
-        Draft { view, has_hub: true, sources: BTreeMap::new(), findings: Findings::default(), warnings: Vec::new() };
+    let mut draft = Draft {
+        view,
+        has_hub: true,
+        sources: BTreeMap::new(),
+        layers: Objects::new(),
+        declared_versions: BTreeMap::new(),
+        findings: Findings::default(),
+        warnings: Vec::new(),
+    };
+    draft.add_layers(Some(hub)).await?;
     let mut forecast = draft.forecast(Rollout::KIND, &key, start)?;
     forecast.warnings.splice(0..0, draft.warnings);
     Ok(forecast)
@@ -120,6 +134,9 @@ fn merge<T: Object>(stored: &T, new: &mut T) {
 impl<'a> Draft<'a> {
     fn add(&mut self, source: &'a Source, namespace: &str) {
         let (mut problems, mut value) = (Problems::default(), source.value.clone());
+        if source.text("/kind") == Image::KIND && !source.text("/spec/version").is_empty() {
+            self.declared_versions.insert(source.text("/metadata/name").into(), source.text("/spec/version").into());
+        }
         let Some(kind) = (source.text("/kind") != "Image").then(|| source.kind(&mut problems)).flatten() else {
             return self.findings.add(source, &problems);
         };
@@ -140,6 +157,7 @@ impl<'a> Draft<'a> {
         match kind.kind {
             ManagedCluster::KIND => put(view, &key, &value, merge),
             ManagedNode::KIND => put(&mut estate.nodes, &key, &value, merge),
+            NodeConfig::KIND => put(&mut self.layers, &key, &value, merge),
             Topology::KIND => put(&mut estate.topologies, &key, &value, merge),
             DisruptionBudget::KIND => put(&mut estate.budgets, &key, &value, merge),
             MaintenanceWindow::KIND => put(&mut estate.windows, &key, &value, merge),
@@ -151,6 +169,38 @@ impl<'a> Draft<'a> {
                 }
             }),
             _ => {}
+        }
+    }
+
+    /// Lays the hub's config layers under those of the files, if any image is to be planned.
+    async fn add_layers(&mut self, hub: Option<&Hub>) -> Result<()> {
+        let has_images =
+            self.view.estate.rollouts.values().flat_map(|it| &it.spec.steps).any(|step| !step.image.is_empty());
+        if let Some(hub) = hub.filter(|hub| has_images && !hub.info.is_ocm()) {
+            let own = std::mem::replace(&mut self.layers, crate::view::newer(hub).await?);
+            self.layers.extend(own);
+        }
+        Ok(())
+    }
+
+    fn check_bases(&mut self, rollout: &Rollout) {
+        let layers = waveguide_nodeconfig::Layers::new(self.layers.values().cloned());
+        for (index, PinnedStep { step, file, .. }) in rollout.status.pinned.iter().enumerate() {
+            let declared = self.declared_versions.get(&step.image);
+            let Some(version) = file.as_ref().map(|file| &file.version).or(declared) else { continue };
+            if !layers.of(Layer::Base).is_empty() && !layers.has_base_for(version) {
+                let instead = layers.base(version).0.map_or("no base at all".into(), NodeConfig::title);
+                let message = format!(
+                    "the fleet has base configs, but none for {version:?}, so its nodes get {instead}; import that release's first"
+                );
+                self.note(
+                    Rollout::KIND,
+                    &rollout.key(),
+                    &format!("spec.steps[{index}].image"),
+                    &message,
+                    Severity::Warning,
+                );
+            }
         }
     }
 
@@ -247,6 +297,7 @@ impl<'a> Draft<'a> {
         if rollout.status.pinned.is_empty() {
             self.pin(&mut rollout, kind);
         }
+        self.check_bases(&rollout);
         let scene = self.view.scene();
         let survey = if self.has_hub { Survey::of(&scene) } else { Survey::supposed(&scene) };
         let objections = if upgrade.is_some() { Vec::new() } else { rollout::objections(&rollout, &scene, &survey) };

@@ -154,6 +154,8 @@ pub async fn tell(hub: &Hub, rollout: Rollout, command: Command, format: &Output
     confirm(&key, &command, format);
     if command == Command::Abort && rollout.spec.steps.iter().any(|step| !step.image.is_empty()) {
         note!("A node that is still on trial goes back to its old image.");
+    } else if command == Command::Abort && rollout.config_step().is_some() {
+        note!("A node that is still on trial goes back to its old config. The layers keep the edit until you undo it.");
     }
     Ok(())
 }

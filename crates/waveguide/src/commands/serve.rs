@@ -1,4 +1,4 @@
-//! The commands that run until they are stopped: `hub`, `agent` and `sim`.
+//! The commands that run until they are stopped: `hub` and `agent`.
 
 use std::io::IsTerminal;
 use std::net::SocketAddr;
@@ -12,18 +12,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 use waveguide_agent::kubernetes::Kubernetes;
-use waveguide_api::kinds::Kind;
-use waveguide_api::resources::{ClusterInstance, ManagedCluster};
 use waveguide_api::token::Token;
-use waveguide_api::validate::admit;
-use waveguide_api::{Object, names};
 use waveguide_hub::{Backend, Hub, LibraryOptions, OcmOptions};
-use waveguide_policy::MemoryCluster;
-use waveguide_sim::Simulated;
 
 use crate::cli::{self, Logging, Server};
 use crate::connect;
-use crate::files::{self, Findings};
 
 /// Sets up logs and limits, and gives a token that SIGINT and SIGTERM cancel.
 pub fn begin(logging: &Logging, levels: &str) -> Result<CancellationToken> {
@@ -143,61 +136,4 @@ pub async fn agent(server: &Server, flags: cli::ClusterAgent) -> Result<()> {
     }
     let site = Kubernetes::new(client, flags.read_only);
     stop.run_until_cancelled(waveguide_agent::run(options, site)).await.unwrap_or(Ok(()))
-}
-
-pub async fn sim(flags: cli::Sim) -> Result<()> {
-    ensure!(flags.nodes.is_none(), "--nodes is not supported yet");
-    let stop = begin(&flags.logging, "warn,waveguide::commands=info")?;
-    let mut fleet = match flags.clusters {
-        Some(count) => numbered(&flags.prefix, count),
-        None => declared(&flags.files)?,
-    };
-    let (mut objects, mut findings) = (MemoryCluster::default(), Findings::default());
-    for source in files::read(&cli::Files { paths: flags.objects, recursive: false })? {
-        _ = objects.insert(source.value.clone()).map_err(|why| findings.error(&source, "", why));
-    }
-    findings.conclude("nothing was started")?;
-    for cluster in &mut fleet {
-        cluster.objects = objects.clone();
-        names::dns_label(&cluster.name).map_err(|why| anyhow!("--prefix: {why}"))?;
-        (cluster.delay, cluster.stuck) = (flags.delay, flags.stuck.contains(&cluster.name));
-    }
-    if let Some(stray) = flags.stuck.iter().find(|name| fleet.iter().all(|cluster| cluster.name != **name)) {
-        anyhow::bail!("--stuck: {stray} is not one of the simulated clusters");
-    }
-    let options = waveguide_agent::Options {
-        token: Some(token(&flags.join)?),
-        state_dir: flags.state_dir,
-        neighbours: flags.neighbours.command(),
-        ..Default::default()
-    };
-    tracing::info!(clusters = fleet.len(), "running simulated clusters");
-    stop.run_until_cancelled(waveguide_sim::run(fleet, options)).await.unwrap_or(Ok(()))
-}
-
-fn numbered(prefix: &str, count: u32) -> Vec<Simulated> {
-    (1..=count).map(|number| Simulated { name: format!("{prefix}-{number}"), ..Simulated::default() }).collect()
-}
-
-/// The names and claims of the ManagedClusters in some files.
-fn declared(files: &cli::Files) -> Result<Vec<Simulated>> {
-    let (mut findings, mut fleet) = (Findings::default(), std::collections::BTreeMap::new());
-    for source in files::objects(files, &cli::Building::default())? {
-        let mut object = source.value.clone();
-        match source.text("/kind") {
-            ManagedCluster::KIND => findings.add(&source, &admit(Kind::of::<ManagedCluster>(), &mut object)),
-            ClusterInstance::KIND => {
-                findings.add(&source, &admit(Kind::of::<ClusterInstance>(), &mut object));
-                fleet.entry(source.text("/spec/clusterName").to_owned()).or_default();
-                continue;
-            }
-            "ManagedNode" => findings.error(&source, "kind", "is not supported yet"),
-            _ => continue,
-        }
-        let cluster: ManagedCluster = serde_json::from_value(object).unwrap_or_default();
-        fleet.insert(cluster.name().to_owned(), cluster.status.cluster_claims);
-    }
-    findings.conclude("nothing was started")?;
-    ensure!(!fleet.is_empty(), "the files hold no ManagedCluster and no ClusterInstance");
-    Ok(fleet.into_iter().map(|(name, claims)| Simulated { name, claims, ..Simulated::default() }).collect())
 }

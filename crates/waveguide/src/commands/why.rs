@@ -54,6 +54,7 @@ pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
     is_planned |= contact.is_some();
     let observed = world.observed(&name).cloned().unwrap_or_default();
     let grant = view.ledger.of(&name).map(|(grant, holder)| (grant, holder.rollout.key()));
+    let config = waveguide_planner::config::standing(&name, &scene);
     let terminating = Vec::from_iter(observed.policies.iter().filter(|report| report.terminating));
 
     if format.is_json() {
@@ -64,7 +65,7 @@ pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
         };
         output::json(&json!({
             "name": name, "availability": availability, "message": connection, "readOnly": observed.read_only,
-            "node": observed.node, "remarks": remarks, "firstContact": contact, "policies": judgements, "terminating": terminating, "rollouts": Vec::from_iter(rollouts.iter().map(entry)),
+            "node": observed.node, "config": config.as_ref().map(|it| json!({"state": it.state, "message": it.message})), "remarks": remarks, "firstContact": contact, "policies": judgements, "terminating": terminating, "rollouts": Vec::from_iter(rollouts.iter().map(entry)),
             "grant": grant.map(|(grant, rollout)| json!({"rollout": rollout.to_string(), "state": grant.state, "deadline": grant.deadline})),
         }));
         return Ok(());
@@ -78,6 +79,9 @@ pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
     if let Some(node) = &observed.node {
         say!("");
         crate::slots::print(node, false);
+        config
+            .iter()
+            .for_each(|it| say!("{}", format!("Config:   {}: {}", it.state, it.message).trim_end_matches([':', ' '])));
     } else if view.clusters.contains_key(&key) {
         say!("\nPolicies:{}", if judgements.is_empty() { " none is placed on it" } else { "" });
     }

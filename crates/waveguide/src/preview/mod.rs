@@ -47,6 +47,8 @@ pub async fn run(hub: &Hub, flags: Diff) -> Result<bool> {
     };
     let items = findings.admit(&sources, &terms).items;
     findings.conclude("a sync would apply nothing")?;
+    crate::layers::vet(hub, &items, &mut findings).await?;
+    findings.conclude("a sync would apply nothing")?;
 
     let mut warnings = Vec::new();
     let before = load(hub, &items, &mut warnings).await?;
@@ -89,6 +91,9 @@ pub async fn run(hub: &Hub, flags: Diff) -> Result<bool> {
     {
         warnings
             .push(format!("the {} {} is new, and starts once it is applied unless it is paused", edit.kind, edit.key));
+    }
+    if edits.iter().any(|it| it.kind == NodeConfig::KIND) {
+        warnings.push("NodeConfigs change; `waveguide config diff -f` shows which nodes that restarts".into());
     }
     print(&flags, source.as_ref(), &edits, &impacts, &warnings);
     Ok(edits.is_empty() && impacts.is_empty())

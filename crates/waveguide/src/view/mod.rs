@@ -90,7 +90,7 @@ impl View {
         }
         let mut view = Self::load(hub, targets.filter(|_| !estate.has_limits() && estate.rollouts.is_empty())).await?;
         let images = if estate.nodes.is_empty() { Objects::new() } else { newer(hub).await? };
-        view.estate = Estate { assignments: view.estate.assignments, images, ..estate };
+        view.estate = Estate { assignments: view.estate.assignments, configs: view.estate.configs, images, ..estate };
         Ok(view)
     }
 
@@ -113,7 +113,9 @@ impl View {
             policies.values().filter(|policy| policy.status.counts.total() > 0).map(|policy| policy.key().dotted());
         let placed = bound.values().flatten().map(|policy| policy.name.clone()).chain(reported).collect();
         let ledger = ledgers.into_iter().find(|ledger| ledger.name() == SINGLETON).unwrap_or_default().spec;
-        let estate = Estate { assignments, ..Estate::default() };
+        let wanted = |it: &Arc<Assignment>| Some((it.name().to_owned(), it.spec.node.as_ref()?.config.clone()?));
+        let estate =
+            Estate { configs: assignments.values().filter_map(wanted).collect(), assignments, ..Estate::default() };
         Ok(Self { clusters, reports, policies, upgrades, ledger, estate, bound, placed })
     }
 

@@ -9,6 +9,7 @@ mod api;
 mod availability;
 mod cluster;
 mod commands;
+mod config;
 mod crashes;
 mod deploy;
 mod first_contact;

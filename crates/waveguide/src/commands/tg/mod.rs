@@ -1,5 +1,7 @@
 //! `tg upgrade`: Terragraph's commands, as Rollouts and Images. It keeps no state of its own.
 
+pub mod config;
+mod page;
 mod preview;
 mod requests;
 mod server;

@@ -1,6 +1,7 @@
 //! Hubs, agents and API servers as child processes on loopback.
 
 mod chart;
+mod config;
 mod documents;
 mod flaky;
 mod hub;
@@ -20,6 +21,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use chart::Release;
+pub use config::*;
 pub use documents::*;
 pub use flaky::Flaky;
 pub use hub::{Hub, Store};

@@ -12,7 +12,7 @@ mod trials;
 
 use serde_json::Value;
 
-const VETH: &str = "ip link add one type veth peer name other";
+pub const VETH: &str = "ip link add one type veth peer name other";
 
 /// Checks what a rollout's status says of one target.
 #[track_caller]

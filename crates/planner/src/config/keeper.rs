@@ -1,0 +1,219 @@
+//! What each node should have. It is a cache: the caller says what has changed, and only that is computed again.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use waveguide_api::resources::*;
+use waveguide_api::{Key, Labels, Object, clip};
+use waveguide_nodeconfig::check::{self, Finding};
+use waveguide_nodeconfig::{Layers, Stack, Subject, tree};
+
+use super::doubts::{self, Doubts};
+use crate::rollout::MAX_MESSAGE_BYTES;
+use crate::{Objects, Scene};
+
+/// What the layers alone give.
+struct Computed {
+    subject: Subject,
+    /// The version of the image that it prepares.
+    coming: String,
+    wanted: WantedConfig,
+}
+
+#[derive(Default)]
+pub struct Keeper {
+    layers: Layers,
+    labels: BTreeMap<String, Labels>,
+    /// By NodeConfig, its first error.
+    faults: BTreeMap<String, Finding>,
+    /// Those whose errors have changed, for the caller to take.
+    pub rejudged: BTreeSet<String>,
+    computed: BTreeMap<String, Computed>,
+    outdated: BTreeSet<String>,
+    /// By node, the Rollout that has staged its edits.
+    staged: BTreeMap<String, String>,
+    doubts: Doubts,
+    /// The nodes that the rollout of an edit would change.
+    pub due: BTreeSet<String>,
+    /// How many configs it has computed, for the caller to take.
+    pub renders: u64,
+}
+
+impl Keeper {
+    pub fn layers(&self) -> &Layers {
+        &self.layers
+    }
+
+    pub fn fault_of(&self, name: &str) -> Option<&Finding> {
+        self.faults.get(name)
+    }
+
+    /// Takes in the NodeConfigs that were `edited`, and the nodes that were `declared` anew.
+    pub fn note(
+        &mut self,
+        configs: &Objects<NodeConfig>,
+        edited: &BTreeSet<Key>,
+        scene: &Scene,
+        declared: &BTreeSet<String>,
+    ) {
+        let mut nodes = BTreeSet::new();
+        for name in declared {
+            let labels = scene.nodes.get(&Key::global(name)).map(|node| node.label_map());
+            if labels != self.labels.get(name) {
+                match labels {
+                    Some(labels) => self.labels.insert(name.clone(), labels.clone()),
+                    None => self.labels.remove(name),
+                };
+                nodes.insert(name.clone());
+            }
+        }
+        let mut is_shared = false;
+        if !edited.is_empty() {
+            let old = self.layers.all().iter().filter(|it| edited.contains(&it.key()));
+            for object in old.chain(edited.iter().filter_map(|key| configs.get(key))) {
+                match object.layer() {
+                    Layer::Automatic | Layer::Node => _ = nodes.insert(object.spec.node.clone()),
+                    layer => is_shared |= layer <= Layer::Learned,
+                }
+            }
+            self.layers = self.layers.renewed(configs.values().cloned());
+        } else if nodes.is_empty() {
+            return;
+        }
+        // What a group must set depends on its members' own layers.
+        let is_open = |it: &&NodeConfig| {
+            is_shared || it.layer() == Layer::Group || nodes.contains(&it.spec.node) || edited.contains(&it.key())
+        };
+        let open = Vec::from_iter(self.layers.all().iter().map(|it| &**it).filter(is_open));
+        let errors =
+            check::some(&self.layers, Some(&self.labels), open.iter().copied()).into_iter().filter(Finding::is_error);
+        let mut found = BTreeMap::from_iter(errors.rev().map(|it| (it.object.clone(), it)));
+        self.faults.retain(|name, _| configs.contains_key(&Key::global(name)));
+        for object in open {
+            let (old, new) = (self.faults.remove(object.name()), found.remove(object.name()));
+            if old != new {
+                self.rejudged.insert(object.name().into());
+                is_shared |= object.layer() == Layer::Group;
+            }
+            self.faults.extend(new.map(|fault| (object.name().into(), fault)));
+        }
+        self.outdated.extend(nodes.into_iter().chain(self.computed.keys().take_while(|_| is_shared).cloned()));
+    }
+
+    /// Why one of the stack's layers cannot be used.
+    fn fault_in(&self, stack: &Stack, faulty: &[(&NodeConfig, &Finding)]) -> Option<String> {
+        let applies = |object: &NodeConfig| {
+            matches!(object.layer(), Layer::Metadata | Layer::HardwareTypes)
+                || stack.sheets.iter().any(|sheet| sheet.object.slot() == object.slot())
+        };
+        let own = stack.description.fault.as_ref().map(|(key, why)| format!("its metadata: {key}: {why}"));
+        faulty.iter().find(|(object, _)| applies(object)).map(|(_, fault)| fault.to_string()).or(own)
+    }
+
+    fn compute(&self, subject: Subject, coming: String, faulty: &[(&NodeConfig, &Finding)]) -> Computed {
+        let stack = self.layers.stack(&subject);
+        let (config, fault) = (stack.render(), self.fault_in(&stack, faulty));
+        let withheld =
+            fault.map(|why| (Withheld::Invalid, why)).or(stack.unknown.map(|why| (Withheld::UnknownHardware, why)));
+        let mut wanted = WantedConfig {
+            hash: tree::hash(&config),
+            actions: stack.description.table_hash.clone(),
+            managed: tree::is_managed(&config),
+            withheld: withheld.as_ref().map(|(reason, _)| *reason),
+            message: withheld.map(|(_, why)| clip(&why, MAX_MESSAGE_BYTES).into()).unwrap_or_default(),
+            ..WantedConfig::default()
+        };
+        let next = (!coming.is_empty()).then(|| self.layers.stack(&subject.running(&coming)));
+        if let Some(next) = next.filter(|next| next.unknown.is_none()) {
+            let config = next.render();
+            let hash = tree::hash(&config);
+            if tree::is_managed(&config) && hash != wanted.hash {
+                (wanted.next_version, wanted.next_hash) = (coming.clone(), hash);
+                if let Some(why) = self.fault_in(&next, faulty).filter(|_| wanted.withheld.is_none()) {
+                    (wanted.withheld, wanted.message) = (Some(Withheld::Invalid), clip(&why, MAX_MESSAGE_BYTES).into());
+                }
+            }
+        }
+        Computed { subject, coming, wanted }
+    }
+
+    /// `touched` are the nodes whose object, report, Assignment or grant has changed. Gives what is to change in the
+    /// scene's own `configs`.
+    pub fn update(&mut self, scene: &Scene, mut touched: BTreeSet<String>) -> Vec<(String, Option<WantedConfig>)> {
+        let (outdated, staged) = (std::mem::take(&mut self.outdated), staged(scene));
+        touched.extend(outdated.iter().cloned());
+        if staged != self.staged {
+            touched.extend(std::mem::replace(&mut self.staged, staged).into_keys().chain(self.staged.keys().cloned()));
+        }
+        let faulty = self.layers.all().iter().take_while(|_| !self.faults.is_empty() && !touched.is_empty());
+        let faulty = Vec::from_iter(faulty.filter_map(|it| Some((&**it, self.faults.get(it.name())?))));
+        let mut fresh = Vec::new();
+        for name in &touched {
+            let report = scene.world.node(name).filter(|it| it.config.is_some() && !it.running.slot.is_empty());
+            let Some((node, report)) = scene.nodes.get(&Key::global(name)).zip(report) else {
+                fresh.push((name, None));
+                continue;
+            };
+            let subject = Subject::of(node, Some(report));
+            let coming = report.next.as_ref().map(|next| next.version.clone()).unwrap_or_default();
+            let known = self.computed.get(name).filter(|_| !outdated.contains(name));
+            if known.is_none_or(|known| known.subject != subject || known.coming != coming) {
+                fresh.push((name, Some(self.compute(subject, coming, &faulty))));
+            }
+        }
+        for (name, computed) in fresh {
+            self.renders += u64::from(computed.is_some());
+            match computed {
+                Some(computed) => self.computed.insert(name.clone(), computed),
+                None => self.computed.remove(name),
+            };
+        }
+        let look_up = |name: &str| self.computed.get(name).map(|it| (&it.subject, &it.wanted));
+        if self.doubts.update(scene, &self.layers, &touched, look_up) {
+            touched.extend(self.computed.keys().cloned());
+        }
+        let mut news = Vec::new();
+        for name in touched {
+            let wanted = self.complete(&name, scene);
+            let report = scene.world.node(&name).and_then(|node| node.config.as_ref());
+            match wanted.as_ref().zip(report).is_some_and(|(wanted, report)| super::is_due(wanted, report)) {
+                true => self.due.insert(name.clone()),
+                false => self.due.remove(&name),
+            };
+            if wanted.as_ref() != scene.configs.get(&name) {
+                news.push((name, wanted));
+            }
+        }
+        news
+    }
+
+    /// Adds what failures and rollouts say to what the layers do.
+    fn complete(&self, name: &str, scene: &Scene) -> Option<WantedConfig> {
+        let (Computed { subject, wanted, .. }, report) =
+            (self.computed.get(name)?, scene.world.node(name)?.config.as_ref()?);
+        let mut wanted =
+            WantedConfig { staged_in: self.staged.get(name).cloned().unwrap_or_default(), ..wanted.clone() };
+        if wanted.withheld.is_none() && wanted.managed && wanted.hash != report.hash {
+            let rejected = doubts::failure(name, &wanted, scene).map(|failure| (Withheld::Rejected, failure.because));
+            let suspect = || Some((Withheld::Suspect, self.doubts.against(&self.layers, subject, &wanted, report)?));
+            if let Some((reason, why)) = rejected.or_else(suspect) {
+                (wanted.withheld, wanted.message) = (Some(reason), clip(&why, MAX_MESSAGE_BYTES).into());
+            }
+        }
+        // An edit that makes a node managed is an edit like any other, even if the node has no config yet.
+        let stored = || scene.assignments.get(&Key::global(name))?.spec.node.as_ref()?.config.as_ref();
+        let is_new = scene.configs.get(name).or_else(stored).is_none_or(|old| {
+            old.first && old.hash == wanted.hash || old.managed && old.withheld == Some(Withheld::UnknownHardware)
+        });
+        let is_free = wanted.withheld.is_none() && wanted.staged_in.is_empty() && !scene.is_partial;
+        wanted.first = is_new && is_free && wanted.managed && report.hash.is_empty();
+        Some(wanted)
+    }
+}
+
+/// Until it is complete or deleted: its edits would break a link if they went to one end.
+fn staged(scene: &Scene) -> BTreeMap<String, String> {
+    let mut open =
+        Vec::from_iter(scene.rollouts.values().filter(|it| it.is_joint() && it.phase() != RolloutPhase::Complete));
+    open.sort_by_key(|it| std::cmp::Reverse((it.phase().has_ended(), it.created())));
+    open.into_iter().flat_map(|it| it.spec.targets.iter().map(|name| (name.clone(), it.key().to_string()))).collect()
+}

@@ -1,0 +1,308 @@
+//! Edits layers on a hub: checks them together, and writes each only if nobody else has meanwhile.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use http::Method;
+use serde_json::{Value, json};
+use waveguide_api::resources::*;
+use waveguide_api::{Key, Object, clip, digest};
+use waveguide_hub::rest;
+use waveguide_nodeconfig::check::{self, Finding};
+use waveguide_nodeconfig::key::{self, Path};
+use waveguide_nodeconfig::metadata::Type;
+use waveguide_nodeconfig::{history, tree};
+
+use super::Fleet;
+use super::impact::Impact;
+use crate::cli::{WhichLayer, Writing};
+use crate::commands::node;
+use crate::connect::Hub;
+use crate::import::names::slug;
+use crate::output;
+
+const TRIES: u32 = 200;
+/// How long the hub gets to record a revision.
+const UPTAKE: Duration = Duration::from_secs(3);
+const MAX_SHOWN: usize = 50;
+
+#[derive(Default)]
+pub struct Edit {
+    pub changed: Vec<NodeConfig>,
+    pub removed: Vec<NodeConfig>,
+}
+
+impl From<NodeConfig> for Edit {
+    fn from(object: NodeConfig) -> Self {
+        Self { changed: vec![object], removed: Vec::new() }
+    }
+}
+
+pub fn new_layer(name: &str, spec: LayerSpec) -> NodeConfig {
+    NodeConfig { spec, ..NodeConfig::at(&Key::global(name)) }
+}
+
+/// One name for each layer, so that two who create the same at once meet in a conflict.
+pub fn default_name(spec: &LayerSpec) -> String {
+    let words = |text: &str| {
+        let is_plain =
+            text.len() < 60 && text.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
+        let is_dotted =
+            text.chars().all(|c| c.is_ascii_digit() || c == '.') && waveguide_api::names::dns_subdomain(text).is_ok();
+        match slug(text) {
+            _ if is_dotted => text.to_owned(),
+            own if is_plain && own.len() == text.len() => own,
+            own => format!("{}-{}", clip(&own, 50), &digest(text)[..6]).trim_start_matches('-').into(),
+        }
+    };
+    match spec.layer.unwrap_or_default() {
+        Layer::Base => format!("base-{}", words(&spec.version)),
+        Layer::Firmware => format!("firmware-{}", words(&spec.version)),
+        Layer::Hardware => format!("hardware-{}.{}", words(&spec.hardware_type), words(&spec.version)),
+        Layer::Automatic => format!("automatic-{}", spec.node),
+        Layer::Node => format!("node-{}", spec.node),
+        layer => {
+            let dashed = |c: char| c.is_uppercase().then_some('-').into_iter().chain([c]);
+            slug(&String::from_iter(layer.to_string().chars().flat_map(dashed)))
+        }
+    }
+}
+
+impl Fleet {
+    /// The stored object of a layer that has no version, or else a new and empty one.
+    pub fn layer(&self, layer: Layer, node: &str) -> NodeConfig {
+        let spec = LayerSpec { layer: Some(layer), node: node.into(), ..LayerSpec::default() };
+        self.layers.at((layer, node, "")).cloned().unwrap_or_else(|| new_layer(&default_name(&spec), spec))
+    }
+
+    /// A node that is unknown is left for the check to name, with the key.
+    pub fn node_layer(&self, name: &str) -> Result<NodeConfig> {
+        match node::called(&self.nodes, name) {
+            Ok(node) => Ok(self.layer(Layer::Node, node.name())),
+            Err(_)
+                if waveguide_api::names::dns_label(name).is_ok()
+                    && self.nodes.iter().all(|it| node::original_name(it) != name) =>
+            {
+                Ok(self.layer(Layer::Node, name))
+            }
+            Err(error) => Err(error.context(format!("the node layer of {name}"))),
+        }
+    }
+
+    /// With --layer, one that does not exist has no `spec.layer`.
+    pub fn which(&self, which: &WhichLayer) -> Result<NodeConfig> {
+        match (&which.node, &which.layer) {
+            (Some(node), _) => self.node_layer(node),
+            (_, Some(name)) => {
+                waveguide_api::names::dns_subdomain(name).map_err(|why| anyhow!("--layer: {why}"))?;
+                Ok(self.layers.named(name).cloned().unwrap_or_else(|| new_layer(name, LayerSpec::default())))
+            }
+            _ if which.network => Ok(self.layer(Layer::Network, "")),
+            _ => bail!("name the layer with --network, --node NAME or --layer NAME"),
+        }
+    }
+
+    /// Reads `KEY=VALUE`. No message quotes the value.
+    pub fn assignment(&self, text: &str) -> Result<(Path, Value)> {
+        let (key, value) = text.split_once('=').context("write each value as KEY=VALUE")?;
+        let (path, parsed) = (key::parse(key), serde_json::from_str::<Value>(value).ok());
+        let is_text = self.layers.description().root.at(&path).is_some_and(|it| it.kind == Some(Type::String));
+        Ok((path, parsed.filter(|it| !is_text || it.is_string()).unwrap_or(value.into())))
+    }
+}
+
+/// Removals come first. Where the edit is tried again, a key may be gone by its own earlier try.
+pub fn change(object: &mut NodeConfig, unset: &[Path], set: Vec<(Path, Value)>, is_first_try: bool) -> Result<()> {
+    ensure!(
+        object.spec.layer.is_some(),
+        "there is no NodeConfig {}; `config set --layer {0} --selector LABELS` creates a group",
+        object.name()
+    );
+    let title = object.title();
+    for path in unset {
+        let is_removed = tree::remove(&mut object.spec.config, path).is_some();
+        ensure!(is_removed || !is_first_try, "{title}: {}: is not set there; nothing was stored", key::format(path));
+    }
+    set.into_iter().try_for_each(|(path, value)| {
+        tree::set(&mut object.spec.config, &path, value)
+            .map_err(|why| anyhow!("{title}: {}: {why}", key::format(&path)))
+    })
+}
+
+/// Prints findings, the errors first, and gives how many are errors.
+pub fn report(mut findings: Vec<Finding>, place: impl Fn(&Finding) -> Option<String>) -> usize {
+    findings.sort_by_key(|it| !it.is_error());
+    for finding in findings.iter().take(MAX_SHOWN) {
+        let place = place(finding).map(|place| place + ": ").unwrap_or_default();
+        note!("{}: {place}{finding}", if finding.is_error() { "error" } else { "warning" });
+    }
+    (findings.len() > MAX_SHOWN).then(|| note!("and {} more", findings.len() - MAX_SHOWN));
+    findings.iter().filter(|it| it.is_error()).count()
+}
+
+pub fn refuse(errors: usize) -> Result<()> {
+    ensure!(errors == 0, "{errors} {}; nothing was stored", if errors == 1 { "problem" } else { "problems" });
+    Ok(())
+}
+
+pub type Make<'a> = &'a dyn Fn(&Fleet, bool) -> Result<Edit>;
+
+pub struct Editor<'a> {
+    pub hub: &'a Hub,
+    /// Gives the edit for the layers as they are now, and is told whether this is the first try.
+    pub make: Make<'a>,
+    pub place: &'a dyn Fn(&Fleet, &Finding) -> Option<String>,
+}
+
+pub struct Outcome {
+    /// By object, what was done with it and its revision then.
+    pub results: BTreeMap<String, (&'static str, u64)>,
+    pub impact: Impact,
+}
+
+fn is_recorded(object: &NodeConfig) -> bool {
+    object.status.observed_generation == object.metadata.generation
+}
+
+impl<'a> Editor<'a> {
+    pub fn new(hub: &'a Hub, make: Make<'a>) -> Self {
+        Self { hub, make, place: &|_, _| None }
+    }
+
+    async fn write(&self, object: &NodeConfig, is_removal: bool) -> kube::Result<()> {
+        let (path, query) =
+            (rest::path::<NodeConfig>(&object.key()), format!("?{}={}", CHECKED_TOGETHER.0, CHECKED_TOGETHER.1));
+        let (method, path, body) = match &object.metadata.resource_version {
+            Some(version) if is_removal => {
+                (Method::DELETE, path, json!({"preconditions": {"resourceVersion": version}}))
+            }
+            Some(_) => (Method::PUT, path + &query, json!(object)),
+            None => (Method::POST, NodeConfig::path("", "") + &query, json!(object)),
+        };
+        rest::text(&self.hub.client, method, &path, &body).await.map(drop)
+    }
+
+    /// The network layer goes last: it is what makes nodes managed, and an edit may be cut short.
+    async fn write_all(&self, edit: &Edit, results: &mut BTreeMap<String, (&'static str, u64)>) -> kube::Result<()> {
+        let all = edit.changed.iter().map(|it| (it, false)).chain(edit.removed.iter().map(|it| (it, true)));
+        let (last, first): (Vec<_>, Vec<_>) = all.partition(|(it, _)| it.layer() == Layer::Network);
+        for part in [first, last] {
+            let write =
+                async |(object, is_removal)| self.write(object, is_removal).await.map(|()| (object, is_removal));
+            let mut written = stream::iter(part).map(write).buffer_unordered(16);
+            while let Some((object, is_removal)) = written.try_next().await? {
+                results.insert(object.name().into(), (verb(object, is_removal), 0));
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn commit(&self, dry_run: bool) -> Result<Outcome> {
+        let (began, mut results) = (Instant::now(), BTreeMap::new());
+        for tries in 0..TRIES {
+            let before = Fleet::of_hub(self.hub).await?;
+            let mut edit = (self.make)(&before, tries == 0)?;
+            let stored = BTreeMap::from_iter(before.layers.all().iter().map(|it| (it.name(), &**it)));
+            for new in edit.changed.iter().filter(|it| it.metadata.uid.is_none()) {
+                if let Some(other) = stored.get(new.name()) {
+                    bail!(
+                        "{} would be the NodeConfig {}, but that is {}; rename it",
+                        new.title(),
+                        new.name(),
+                        other.title()
+                    );
+                }
+            }
+            edit.changed.retain(|new| {
+                let old = stored
+                    .get(new.name())
+                    .filter(|old| history::digest(Some(&old.spec)) == history::digest(Some(&new.spec)));
+                old.inspect(|old| _ = results.entry(new.name().into()).or_insert(("unchanged", old.status.revision)))
+                    .is_none()
+            });
+            let removed = Vec::from_iter(edit.removed.iter().map(Object::name));
+            let after = Fleet { layers: before.layers.edited(&edit.changed, &removed), nodes: before.nodes.clone() };
+            let findings = check::edit(&before.layers, &after.layers, Some(&after.labels()));
+            if tries == 0 || findings.iter().any(Finding::is_error) {
+                refuse(report(findings, |finding| (self.place)(&after, finding)))?;
+            }
+            let all = || edit.changed.iter().map(|it| (it, false)).chain(edit.removed.iter().map(|it| (it, true)));
+            // An edit that the hub has not recorded yet would be missing from the history.
+            let is_early = !dry_run && began.elapsed() < UPTAKE && all().any(|(it, _)| !is_recorded(it));
+            let impact =
+                if is_early { Impact::default() } else { Impact::of(self.hub, &before, &after, dry_run).await? };
+            if dry_run {
+                results.extend(all().map(|(it, is_removal)| (it.name().into(), (verb(it, is_removal), 0))));
+                return Ok(Outcome { results, impact });
+            } else if !is_early && rest::unless(409, self.write_all(&edit, &mut results).await)?.is_some() {
+                for (object, _) in
+                    all().filter(|(it, _)| it.label_map().keys().any(|key| key.starts_with(git::HELD_BY)))
+                {
+                    note!("warning: {} comes from Git, and the next sync restores what that sets", object.name());
+                }
+                self.await_revisions(&edit, &mut results).await?;
+                return Ok(Outcome { results, impact });
+            }
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(10..60 + 20 * u64::from(tries.min(20))))).await;
+        }
+        bail!("others kept changing the same layer; try again")
+    }
+
+    async fn await_revisions(&self, edit: &Edit, results: &mut BTreeMap<String, (&'static str, u64)>) -> Result<()> {
+        let began = Instant::now();
+        for object in edit.changed.iter().take(MAX_SHOWN).chain(&edit.removed) {
+            while began.elapsed() < UPTAKE {
+                let own = rest::get::<NodeConfig>(&self.hub.client, &object.key()).await?;
+                let history = rest::get::<ConfigHistory>(&self.hub.client, &object.key()).await?.unwrap_or_default();
+                if own.as_ref().map_or(history::is_recorded(&history, None), is_recorded) {
+                    let digest = history::digest(own.as_ref().map(|_| &object.spec));
+                    let number = history.revisions.iter().find(|it| it.digest == digest).map_or(0, |it| it.number);
+                    results.entry(object.name().into()).and_modify(|(_, revision)| *revision = number);
+                    break;
+                }
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn run(&self, writing: &Writing) -> Result<()> {
+        self.commit(writing.dry_run).await.map(|outcome| outcome.print(writing))
+    }
+}
+
+fn verb(object: &NodeConfig, is_removal: bool) -> &'static str {
+    match object.metadata.uid {
+        _ if is_removal => "deleted",
+        Some(_) => "configured",
+        None => "created",
+    }
+}
+
+impl Outcome {
+    pub fn print(&self, Writing { dry_run, output: format }: &Writing) {
+        if format.is_json() {
+            let item = |(name, (result, revision)): (&String, &(&str, u64))| json!({"name": name, "result": result, "revision": Some(revision).filter(|it| **it > 0)});
+            let mut all = json!(self.impact);
+            all["items"] = self.results.iter().map(item).collect();
+            return output::json(&all);
+        }
+        let trial = if *dry_run { " (dry run)" } else { "" };
+        for result in ["created", "configured", "deleted", "unchanged"] {
+            let own = Vec::from_iter(self.results.iter().filter(|(_, (own, _))| *own == result));
+            if own.len() > 10 {
+                say!("{} nodeconfigs {result}{trial}", own.len());
+                continue;
+            }
+            for (name, (_, revision)) in own {
+                say!(
+                    "nodeconfig/{name} {result}{trial}{}",
+                    if *revision > 0 { format!(", revision {revision}") } else { String::new() }
+                );
+            }
+        }
+        self.impact.print(*dry_run);
+    }
+}

@@ -1,0 +1,148 @@
+//! A fleet's config layers as the command line has them: from the hub, from resources, or from Terragraph's files.
+
+pub mod edit;
+pub mod impact;
+pub mod terragraph;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use waveguide_api::resources::*;
+use waveguide_api::validate::Problems;
+use waveguide_api::{Key, Labels, Object};
+use waveguide_gitops::admit::{Item, Terms};
+use waveguide_hub::rest;
+use waveguide_nodeconfig::{Layers, Subject, check};
+
+use crate::cli::{Building, Files, LayerSource, NodeFacts, Server};
+use crate::commands::node;
+use crate::connect::{self, Hub};
+use crate::files::{self, Findings};
+use crate::merge;
+
+#[derive(Default)]
+pub struct Fleet {
+    pub layers: Layers,
+    pub nodes: Vec<ManagedNode>,
+}
+
+fn objects<T: Object>(items: &[Item]) -> impl Iterator<Item = T> {
+    items
+        .iter()
+        .filter(|item| item.kind.is::<T>())
+        .filter_map(|item| <T as Deserialize>::deserialize(&item.checked).ok())
+}
+
+/// Calls `then` with the documents of some files, once they have passed the checks that need no hub.
+pub async fn with_items<T>(
+    files: &Files,
+    building: &Building,
+    then: impl AsyncFnOnce(&[Item]) -> Result<T>,
+) -> Result<T> {
+    let (sources, mut findings) = (files::objects(files, building)?, Findings::default());
+    let terms = Terms { namespace: "default", is_only_namespace: false, is_on_etcd: false, skip_kinds: &[] };
+    let items = findings.admit(&sources, &terms).items;
+    findings.conclude("the files cannot be used")?;
+    ensure!(items.iter().any(|item| item.kind.is::<NodeConfig>()), "the files hold no NodeConfig");
+    then(&items).await
+}
+
+impl Fleet {
+    pub async fn of_hub(hub: &Hub) -> Result<Self> {
+        let (layers, nodes) = tokio::try_join!(hub.all::<NodeConfig>(), hub.all())?;
+        Ok(Self { layers: Layers::new(layers.into_iter().map(Arc::new)), nodes })
+    }
+
+    /// With the hub, if it came from there.
+    pub async fn of(server: &Server, from: &LayerSource) -> Result<(Self, Option<Hub>)> {
+        if !from.layers.is_empty() {
+            let read = terragraph::read(&from.layers)?.named(&[], "")?;
+            return Ok((Self { layers: Layers::new(read.objects.into_iter().map(Arc::new)), nodes: Vec::new() }, None));
+        } else if !from.files.paths.is_empty() {
+            return with_items(&from.files, &from.building, async |items| Ok((Self::default().with(items), None)))
+                .await;
+        }
+        let hub = connect::hub(server).await?.with_agents("config")?;
+        Ok((Self::of_hub(&hub).await?, Some(hub)))
+    }
+
+    /// As it would be after `apply`.
+    pub fn with(&self, items: &[Item]) -> Self {
+        fn applied<T: Object>(item: &Item, stored: Option<&T>) -> Option<T> {
+            let (live, body): (Value, _) = (json!(stored), merge::to_send(item.body.clone()));
+            let merged = stored.map(|_| waveguide_gitops::sync::patched(&live, &merge::patch(&body, &live)));
+            serde_json::from_value(merged.unwrap_or_else(|| item.checked.clone())).ok()
+        }
+        let stored = BTreeMap::from_iter(self.layers.all().iter().map(|it| (it.name(), &**it)));
+        let own = items.iter().filter(|item| item.kind.is::<NodeConfig>());
+        let changed = Vec::from_iter(own.filter_map(|item| applied(item, stored.get(&*item.key.name).copied())));
+        let mut nodes = BTreeMap::from_iter(self.nodes.iter().map(|it| (it.name().to_owned(), it.clone())));
+        for item in items.iter().filter(|item| item.kind.is::<ManagedNode>()) {
+            let node = applied(item, nodes.get(&item.key.name));
+            nodes.extend(node.map(|node| (item.key.name.clone(), node)));
+        }
+        Self { layers: self.layers.edited(&changed, &[]), nodes: nodes.into_values().collect() }
+    }
+
+    pub fn labels(&self) -> BTreeMap<String, Labels> {
+        self.nodes.iter().map(|node| (node.name().into(), node.label_map().clone())).collect()
+    }
+
+    /// The name that a node has in Terragraph's files.
+    pub fn original_name<'a>(&'a self, layer: &'a NodeConfig) -> &'a str {
+        let node = || self.nodes.binary_search_by(|it| it.name().cmp(&layer.spec.node)).ok().map(|at| &self.nodes[at]);
+        layer.annotation(ORIGINAL_NAME).or_else(|| node().map(node::original_name)).unwrap_or(&layer.spec.node)
+    }
+
+    /// With whether the node has ever reported. Without a hub, a node need not be declared.
+    pub async fn subject(&self, hub: Option<&Hub>, name: &str, facts: &NodeFacts) -> Result<(Subject, bool)> {
+        let node = match (node::called(&self.nodes, name), hub) {
+            (Ok(node), _) => node.clone(),
+            (Err(error), Some(_)) => bail!(error),
+            (Err(_), None) => {
+                let own = self.layers.all().iter().find(|it| it.annotation(ORIGINAL_NAME) == Some(name));
+                ManagedNode::at(&Key::global(own.map_or(name, |it| &it.spec.node)))
+            }
+        };
+        let report = match hub {
+            Some(hub) => rest::get::<TargetReport>(&hub.client, &node.key()).await?.and_then(|it| it.observed.node),
+            None => None,
+        };
+        let mut subject = Subject::of(&node, report.as_deref());
+        if let Some(version) = &facts.version {
+            subject = subject.running(version);
+        }
+        facts.firmware.iter().for_each(|it| subject.firmware.clone_from(it));
+        facts.board.iter().for_each(|it| subject.board.clone_from(it));
+        for label in &facts.labels {
+            let (key, value) = label.split_once('=').context("--label: write it as KEY=VALUE")?;
+            subject.labels.insert(key.into(), value.into());
+        }
+        Ok((subject, report.is_some()))
+    }
+}
+
+/// Checks the NodeConfigs among some documents together with the hub's.
+pub async fn vet(hub: &Hub, items: &[Item<'_>], findings: &mut Findings) -> Result<()> {
+    if objects::<NodeConfig>(items).next().is_some() {
+        let before = Fleet::of_hub(hub).await?;
+        judge(&before, &before.with(items), items, findings);
+    }
+    Ok(())
+}
+
+pub fn judge(before: &Fleet, after: &Fleet, items: &[Item], findings: &mut Findings) {
+    let own =
+        BTreeMap::from_iter(items.iter().filter(|it| it.kind.is::<NodeConfig>()).map(|it| (&it.key.name, it.source)));
+    for finding in check::edit(&before.layers, &after.layers, Some(&after.labels())) {
+        let mut problems = Problems::default();
+        match own.get(&finding.object) {
+            Some(_) => finding.add_to(&mut problems),
+            None => problems.add(finding.severity, "spec.config", finding.to_string()),
+        }
+        own.get(&finding.object).or(own.values().next()).into_iter().for_each(|source| findings.add(source, &problems));
+    }
+}
