@@ -31,7 +31,7 @@ impl<B: Backend> Engine<B> {
                 B::store_pins(self).await;
                 let Some(again) = self.review(&key) else { continue };
                 if !is_fresh
-                    || !again.1.status.pinned.iter().all(|it| it.file.is_some() || B::has_pin(self, &it.policy))
+                    || !again.1.status.pinned.iter().all(|it| it.step.policy.is_empty() || B::has_pin(self, &it.policy))
                 {
                     self.wake_in(RETRY);
                     continue;

@@ -28,6 +28,8 @@ fn a_commit_carries_the_new_versions_config_and_each_way_back_restores_the_old()
     hub.ends("bad", "Halted");
     assert_eq!([node.boots(), seen(&node)], ["2 1", "2 1"]);
     hub.waveguide("rollout abort bad").ok();
+    hub.waveguide("image delete mute").ok();
+    hub.waveguide("node retry a").ok();
 
     hub.release("2", "");
     hub.roll_out("up", "v2", "");

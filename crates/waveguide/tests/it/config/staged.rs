@@ -4,7 +4,7 @@ use crate::harness::*;
 
 fn link(hub: &Hub) -> [Machine; 3] {
     let machines = hub.configured(["a", "b", "c"], &Build::with(&keeps_config("trial: 10s")));
-    hub.apply(&topology("a", "a-b a-c"));
+    hub.apply(&topology("a", "a:b a:c"));
     machines
 }
 
