@@ -114,8 +114,8 @@ pub static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| {
             text("Version", ".status.version"),
             text("Upgrade", ".status.upgradeStatus"),
             text("Next version", ".status.nextVersion"),
-            text("Details", ".status.message"),
             text("Config", ".status.config"),
+            text("Details", ".status.message"),
             Column { wide: true, ..text("Board", ".status.board") },
         ]),
         kind::<Image>(Declared, &[], &[

@@ -10,7 +10,7 @@ use waveguide_api::{Labels, Object, clip, names};
 use crate::key::{self, Path};
 use crate::metadata::{Entry, Type};
 use crate::tree::{self, Tree};
-use crate::{Description, Layers, Secrets};
+use crate::{Description, Layers, Secrets, Stack};
 
 /// For each layer. A huge bad one must not make a huger answer.
 const MAX_FINDINGS: usize = 200;
@@ -61,6 +61,21 @@ pub fn all(layers: &Layers, nodes: Nodes) -> Vec<Finding> {
 pub fn some<'a>(layers: &Layers, nodes: Nodes, objects: impl Iterator<Item = &'a NodeConfig>) -> Vec<Finding> {
     let judge = Judge::new(layers, nodes);
     objects.flat_map(|object| judge.layer(object, None)).collect()
+}
+
+/// The first error that keeps a node's config from being sent. `errors` are as [`errors`] gives them.
+pub fn fault_in<'a>(stack: &Stack, errors: &[(&NodeConfig, &'a Finding)]) -> Option<&'a Finding> {
+    let applies = |object: &NodeConfig| {
+        matches!(object.layer(), Layer::Metadata | Layer::HardwareTypes)
+            || stack.sheets.iter().any(|sheet| sheet.object.slot() == object.slot())
+    };
+    errors.iter().find(|(object, _)| applies(object)).map(|(_, fault)| *fault)
+}
+
+/// Each layer that has an error, with its first.
+pub fn errors<'a>(layers: &'a Layers, findings: &'a [Finding]) -> Vec<(&'a NodeConfig, &'a Finding)> {
+    let first = BTreeMap::from_iter(findings.iter().rev().filter(|it| it.is_error()).map(|it| (&*it.object, it)));
+    layers.all().iter().filter_map(|object| Some((&**object, *first.get(object.name())?))).collect()
 }
 
 /// What an edit makes wrong, in any layer. A fault that was there before stops no other edit.
@@ -123,7 +138,7 @@ impl<'a> Judge<'a> {
         let error = |field: &str, message: String| finding(object, Severity::Error, field.into(), message);
         let described_by = |layer| self.values(object, &Description::read(layers.values(layer)).root, earlier);
         let mut found = match object.layer() {
-            Layer::Learned => Vec::new(),
+            Layer::Learned | Layer::Secrets => Vec::new(),
             Layer::Metadata => metadata(object, layers.description()),
             Layer::ControllerMetadata | Layer::AggregatorMetadata => metadata(object, &Description::read(&spec.config)),
             Layer::Controller | Layer::ControllerDefault => described_by(Layer::ControllerMetadata),

@@ -94,26 +94,31 @@ pub struct Origin<'a> {
     pub overridden: Vec<(Sheet<'a>, &'a Value)>,
 }
 
-/// The base, firmware and hardware layers that were chosen, by their place among all objects.
-type Choice = [Option<usize>; 3];
+/// The base, firmware and hardware layers that were chosen, by their place among all objects, and why that hardware is
+/// unknown.
+type Choice = ([Option<usize>; 3], Option<String>);
 
 #[derive(Default)]
 pub struct Layers {
-    /// By slot, and then by name.
+    /// By slot. Of two in the same, the older comes first, and counts.
     all: Vec<Arc<NodeConfig>>,
     groups: Vec<Arc<NodeConfig>>,
     marked: Vec<Path>,
     description: Arc<OnceLock<Description>>,
     /// By the name of a node's own files, their metadata under the fleet's.
     learned: BTreeMap<String, Arc<OnceLock<Description>>>,
-    /// By version, firmware and board, with why that hardware is unknown.
-    choices: Mutex<HashMap<[String; 3], (Choice, Option<String>)>>,
+    /// By version, firmware and board.
+    choices: Mutex<HashMap<[String; 3], Choice>>,
+}
+
+fn seniority(object: &NodeConfig) -> impl Ord {
+    (object.metadata.uid.is_none(), object.created(), object.name())
 }
 
 impl Layers {
     pub fn new(objects: impl IntoIterator<Item = Arc<NodeConfig>>) -> Self {
         let mut all = Vec::from_iter(objects.into_iter().filter(|it| !it.is_deleting()));
-        all.sort_by(|a, b| (a.slot(), a.name()).cmp(&(b.slot(), b.name())));
+        all.sort_by(|a, b| a.slot().cmp(&b.slot()).then_with(|| seniority(a).cmp(&seniority(b))));
         let mut layers = Self { all, ..Self::default() };
         layers.groups = layers.of(Layer::Group).to_vec();
         layers.groups.sort_by_key(|group| group.spec.priority);
@@ -222,7 +227,7 @@ impl Layers {
         (file.and_then(|file| self.at((Layer::Hardware, kind, file))), why)
     }
 
-    fn choose(&self, Subject { version, firmware, board, .. }: &Subject) -> (Choice, Option<String>) {
+    fn choose(&self, Subject { version, firmware, board, .. }: &Subject) -> Choice {
         let mut choices = self.choices.lock().unwrap_or_else(PoisonError::into_inner);
         if choices.len() > 1000 {
             choices.clear();

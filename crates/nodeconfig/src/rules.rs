@@ -81,7 +81,7 @@ impl Rule {
         if !self.values.is_empty() {
             all.push(format!("one of {}", Vec::from_iter(self.values.iter().map(Value::to_string)).join(", ")));
         }
-        all.extend(self.pattern.iter().map(|(text, _)| format!("a match for {text}")));
+        all.extend(self.pattern.iter().map(|(text, _)| format!("a string that matches {text}")));
         all.join(", or ")
     }
 }

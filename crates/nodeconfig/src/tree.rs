@@ -36,6 +36,9 @@ pub fn set(mut tree: &mut Tree, path: &[String], value: Value) -> Result<(), Str
         tree = inner
             .ok_or_else(|| format!("{} is a value, not a map; remove that first", key::format(&path[..=index])))?;
     }
+    if !value.is_object() && tree.get(last).and_then(Value::as_object).is_some_and(|inner| !inner.is_empty()) {
+        return Err("is a map there, and its keys would be lost; remove it first".into());
+    }
     tree.insert(last.clone(), value);
     Ok(())
 }
@@ -141,6 +144,12 @@ pub fn hash_of_text(canonical: &str) -> String {
 
 pub fn hash(tree: &Tree) -> String {
     hash_of_text(&canonical(tree))
+}
+
+/// Tells one value of a key from another, and is too short to give a secret away. Agents in the field rely on it.
+pub fn mark(tree: &Tree, path: &[String]) -> u16 {
+    let one = Tree::from_iter(get(tree, path).map(|value| (key::format(path), value.clone())));
+    u16::from_str_radix(&hash(&one)[..3], 16).unwrap_or_default()
 }
 
 pub fn is_managed(config: &Tree) -> bool {

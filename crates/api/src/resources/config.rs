@@ -55,6 +55,8 @@ words! {
         Metadata,
         /// The base, hardware and metadata that a node of unknown hardware gave. Written by the hub.
         Learned,
+        /// Only `secret`. Its marks outlast the layers that have the values.
+        Secrets,
         Controller,
         ControllerDefault,
         ControllerMetadata,
@@ -120,7 +122,7 @@ shapes! {
         pub target_timeout: Option<Span>,
         /// It must fit what is left of a window.
         pub expected_duration: Option<Span>,
-        /// Unbroken health that each node must show.
+        /// Unbroken health that each node must show before it keeps its config.
         pub soak: Option<Span>,
         /// All must pass before a node keeps its config.
         pub health_checks: Vec<HealthCheck>,
@@ -168,6 +170,7 @@ impl NodeConfig {
             Layer::HardwareTypes => "the hardware types".into(),
             Layer::Metadata => "the metadata".into(),
             Layer::Learned => "the node's own base".into(),
+            Layer::Secrets => "the list of secret keys".into(),
             Layer::Controller => "the controller's config".into(),
             Layer::ControllerDefault => "the controller's default config".into(),
             Layer::ControllerMetadata => "the controller's metadata".into(),

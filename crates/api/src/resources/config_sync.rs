@@ -22,7 +22,7 @@ words! {
         Invalid,
         /// It failed with this config.
         Rejected,
-        /// Another node failed with the same change.
+        /// Another node has not kept the same change, or has yet to take it.
         Suspect,
     }
 }
@@ -59,7 +59,7 @@ shapes! {
         pub together: bool,
         /// When all apply it.
         pub at: Option<Time>,
-        /// Added to the trial, as the node's way to the hub changes too.
+        /// Added to the trial: the soak, and the time in which the node's way to the hub changes too.
         pub extra_seconds: i64,
         /// The hub has seen the trial go well.
         pub acknowledged: bool,
@@ -78,7 +78,7 @@ shapes! {
         pub own_bases: String,
         /// Whether it runs a command for keys that the metadata does not describe.
         pub has_default_action: bool,
-        /// What taking the wanted config would do.
+        /// What taking the wanted config would do. While a change is under way, what that does.
         pub drift: Option<ConfigDrift>,
         /// What it is doing, while a change is under way.
         pub doing: String,
@@ -99,7 +99,9 @@ shapes! {
         pub table: String,
         /// The first 100 keys that differ.
         pub keys: Vec<String>,
-        /// How many do.
+        /// For each, 12 bits of a hash of its new value: enough to tell one change from another, and no more.
+        pub marks: Vec<u16>,
+        /// How many keys differ.
         pub count: usize,
         /// What they take.
         pub actions: Vec<String>,
@@ -110,8 +112,10 @@ shapes! {
     pub struct ConfigRejection {
         /// The config.
         pub hash: String,
-        /// The first 100 keys that it changed.
+        /// The first 100 keys that it changed, but for those whose change the node has kept since.
         pub keys: Vec<String>,
+        /// As in the drift.
+        pub marks: Vec<u16>,
         /// Why.
         pub because: String,
         /// It lost the hub, or was not acknowledged.
@@ -130,6 +134,10 @@ shapes! {
         pub members: usize,
         /// That instant, once all have stored their configs.
         pub at: Option<Time>,
+        /// The rollout's soak, which is part of the trial.
+        pub soak_seconds: i64,
+        /// Since when that has gone well.
+        pub well_since: Option<Time>,
         /// The hub has nothing against its own trial.
         pub is_ready: bool,
         /// Every member has confirmed.

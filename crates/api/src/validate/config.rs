@@ -29,6 +29,7 @@ impl Check for NodeConfig {
             ("hardwareType", !spec.hardware_type.is_empty(), layer == Hardware),
             ("node", !spec.node.is_empty(), matches!(layer, Automatic | Node)),
             ("selector", spec.selector.is_some(), layer == Group),
+            ("config", !spec.config.is_empty(), layer != Secrets && !spec.config.is_empty()),
             ("priority", spec.priority != 0, layer == Group && spec.priority != 0),
         ] {
             if is_set != is_wanted {

@@ -99,19 +99,9 @@ impl Keeper {
         self.outdated.extend(nodes.into_iter().chain(self.computed.keys().take_while(|_| is_shared).cloned()));
     }
 
-    /// Why one of the stack's layers cannot be used.
-    fn fault_in(&self, stack: &Stack, faulty: &[(&NodeConfig, &Finding)]) -> Option<String> {
-        let applies = |object: &NodeConfig| {
-            matches!(object.layer(), Layer::Metadata | Layer::HardwareTypes)
-                || stack.sheets.iter().any(|sheet| sheet.object.slot() == object.slot())
-        };
-        let own = stack.description.fault.as_ref().map(|(key, why)| format!("its metadata: {key}: {why}"));
-        faulty.iter().find(|(object, _)| applies(object)).map(|(_, fault)| fault.to_string()).or(own)
-    }
-
     fn compute(&self, subject: Subject, coming: String, faulty: &[(&NodeConfig, &Finding)]) -> Computed {
         let stack = self.layers.stack(&subject);
-        let (config, fault) = (stack.render(), self.fault_in(&stack, faulty));
+        let (config, fault) = (stack.render(), fault_in(&stack, faulty));
         let withheld =
             fault.map(|why| (Withheld::Invalid, why)).or(stack.unknown.map(|why| (Withheld::UnknownHardware, why)));
         let mut wanted = WantedConfig {
@@ -128,7 +118,7 @@ impl Keeper {
             let hash = tree::hash(&config);
             if tree::is_managed(&config) && hash != wanted.hash {
                 (wanted.next_version, wanted.next_hash) = (coming.clone(), hash);
-                if let Some(why) = self.fault_in(&next, faulty).filter(|_| wanted.withheld.is_none()) {
+                if let Some(why) = fault_in(&next, faulty).filter(|_| wanted.withheld.is_none()) {
                     (wanted.withheld, wanted.message) = (Some(Withheld::Invalid), clip(&why, MAX_MESSAGE_BYTES).into());
                 }
             }
@@ -167,22 +157,34 @@ impl Keeper {
                 None => self.computed.remove(name),
             };
         }
-        let look_up = |name: &str| self.computed.get(name).map(|it| (&it.subject, &it.wanted));
-        if self.doubts.update(scene, &self.layers, &touched, look_up) {
+        if self.doubts.update(scene, &touched) {
             touched.extend(self.computed.keys().cloned());
         }
         let mut news = Vec::new();
-        for name in touched {
-            let wanted = self.complete(&name, scene);
-            let report = scene.world.node(&name).and_then(|node| node.config.as_ref());
+        for name in touched.iter().filter(|name| !self.staged.contains_key(*name)) {
+            let wanted = self.complete(name, scene);
+            let report = scene.world.node(name).and_then(|node| node.config.as_ref());
             match wanted.as_ref().zip(report).is_some_and(|(wanted, report)| super::is_due(wanted, report)) {
                 true => self.due.insert(name.clone()),
-                false => self.due.remove(&name),
+                false => self.due.remove(name),
             };
-            if wanted.as_ref() != scene.configs.get(&name) {
-                news.push((name, wanted));
+            news.push((name.clone(), wanted));
+        }
+        if !self.staged.is_empty() && !touched.is_empty() {
+            self.due.retain(|name| !self.staged.contains_key(name));
+            let on_their_way = doubts::on_their_way(scene, &self.due);
+            for name in self.staged.keys() {
+                let (mut wanted, report) =
+                    (self.complete(name, scene), scene.world.node(name).and_then(|it| it.config.as_ref()));
+                if let Some(wanted) = wanted.as_mut().filter(|it| it.managed && it.withheld.is_none())
+                    && let Some(why) = report.and_then(|it| doubts::overtakes(it.drift_from(wanted)?, &on_their_way))
+                {
+                    (wanted.withheld, wanted.message) = (Some(Withheld::Suspect), clip(&why, MAX_MESSAGE_BYTES).into());
+                }
+                news.push((name.clone(), wanted));
             }
         }
+        news.retain(|(name, wanted)| wanted.as_ref() != scene.configs.get(name));
         news
     }
 
@@ -193,8 +195,10 @@ impl Keeper {
         let mut wanted =
             WantedConfig { staged_in: self.staged.get(name).cloned().unwrap_or_default(), ..wanted.clone() };
         if wanted.withheld.is_none() && wanted.managed && wanted.hash != report.hash {
-            let rejected = doubts::failure(name, &wanted, scene).map(|failure| (Withheld::Rejected, failure.because));
-            let suspect = || Some((Withheld::Suspect, self.doubts.against(&self.layers, subject, &wanted, report)?));
+            let rejected = doubts::failure(name, &wanted, report, scene).map(|why| (Withheld::Rejected, why));
+            let is_fellow = |other: &str| self.staged.get(other) == Some(&wanted.staged_in);
+            let doubt = || self.doubts.against((&self.layers, subject), report.drift_from(&wanted), is_fellow);
+            let suspect = || Some((Withheld::Suspect, doubt()?));
             if let Some((reason, why)) = rejected.or_else(suspect) {
                 (wanted.withheld, wanted.message) = (Some(reason), clip(&why, MAX_MESSAGE_BYTES).into());
             }
@@ -205,7 +209,9 @@ impl Keeper {
             old.first && old.hash == wanted.hash || old.managed && old.withheld == Some(Withheld::UnknownHardware)
         });
         let is_free = wanted.withheld.is_none() && wanted.staged_in.is_empty() && !scene.is_partial;
-        wanted.first = is_new && is_free && wanted.managed && report.hash.is_empty();
+        // A halted rollout has found the layers to be bad.
+        let is_halted = || scene.config_rollouts().iter().any(|it| it.phase() == RolloutPhase::Halted);
+        wanted.first = is_new && is_free && wanted.managed && report.hash.is_empty() && !is_halted();
         Some(wanted)
     }
 }
@@ -216,4 +222,10 @@ fn staged(scene: &Scene) -> BTreeMap<String, String> {
         Vec::from_iter(scene.rollouts.values().filter(|it| it.is_joint() && it.phase() != RolloutPhase::Complete));
     open.sort_by_key(|it| std::cmp::Reverse((it.phase().has_ended(), it.created())));
     open.into_iter().flat_map(|it| it.spec.targets.iter().map(|name| (name.clone(), it.key().to_string()))).collect()
+}
+
+/// Why one of the stack's layers cannot be used.
+fn fault_in(stack: &Stack, faulty: &[(&NodeConfig, &Finding)]) -> Option<String> {
+    let own = stack.description.fault.as_ref().map(|(key, why)| format!("its metadata: {key}: {why}"));
+    check::fault_in(stack, faulty).map(ToString::to_string).or(own)
 }

@@ -49,7 +49,9 @@ pub fn next_rollout(scene: &Scene, strategy: &StrategySpec, due: &BTreeSet<Strin
 
 /// All but the last few. One stays while it shows that a node's failure was put up with.
 pub fn outdated_rollouts<'a>(scene: &Scene<'a>) -> impl Iterator<Item = &'a Rollout> {
-    let is_rejected = |name| scene.configs.get(name).is_some_and(|it| it.withheld == Some(Withheld::Rejected));
+    let has_rejected = |name: &String| scene.config_of(name).is_some_and(|(_, report)| !report.rejected.is_empty());
+    let is_needed =
+        move |it: &Rollout| it.phase() == RolloutPhase::Failed && it.status.failures.keys().any(has_rejected);
     let old = scene.config_rollouts().into_iter().rev().skip(KEPT);
-    old.filter(move |it| it.phase().has_ended() && !it.is_deleting() && !it.status.failures.keys().any(is_rejected))
+    old.filter(move |it| it.phase().has_ended() && !it.is_deleting() && !is_needed(it))
 }

@@ -3,7 +3,7 @@
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object};
 
-use crate::{Scene, some};
+use crate::{Presence, Scene, some};
 
 pub struct Standing {
     pub state: &'static str,
@@ -22,7 +22,13 @@ pub fn standing(node: &str, scene: &Scene) -> Option<Standing> {
         Some(drift) => format!("it differs in {}", some(&drift.keys)),
         None => "it differs".into(),
     };
+    let is_damaged = report.hash.is_empty() || !report.error.is_empty() && !report.error.starts_with("reverted");
+    let damage = if is_damaged { format!(". Meanwhile {drift}") } else { String::new() };
     let (state, message) = match wanted.withheld {
+        _ if !report.doing.is_empty() && scene.world.presence(node) != Presence::Live => (
+            "Changing",
+            format!("it is silent, and at its last report {}", report.doing.trim_start_matches("on trial: ")),
+        ),
         _ if !report.doing.is_empty() => ("Changing", report.doing.clone()),
         Some(Withheld::UnknownHardware) => ("UnknownHardware", format!("{}; {}", wanted.message, remedy(report))),
         Some(Withheld::Invalid) => ("Invalid", wanted.message.clone()),
@@ -34,10 +40,15 @@ pub fn standing(node: &str, scene: &Scene) -> Option<Standing> {
         _ if let Some((_, name)) = wanted.staged_in.split_once('/') => {
             let advice =
                 format!("`waveguide rollout status {name}` shows it, and `waveguide config unstage {name}` drops it");
-            ("Staged", format!("{drift}. That is staged in {}; {advice}", wanted.staged_in))
+            let held = if wanted.withheld == Some(Withheld::Suspect) {
+                format!("; {}", wanted.message)
+            } else {
+                String::new()
+            };
+            ("Staged", format!("{drift}{held}. That is staged in {}; {advice}", wanted.staged_in))
         }
-        Some(Withheld::Rejected) => ("Rejected", format!("{}. {}", wanted.message, retry(node, wanted, scene))),
-        Some(Withheld::Suspect) => ("Withheld", wanted.message.clone()),
+        Some(Withheld::Rejected) => ("Rejected", format!("{}. {}{damage}", wanted.message, retry(node, wanted, scene))),
+        Some(Withheld::Suspect) => ("Withheld", format!("{}{damage}", wanted.message)),
         None if let Some(rollout) = scene.called_off() => {
             let (name, phase) = (rollout.name(), rollout.phase());
             (

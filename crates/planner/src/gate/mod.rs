@@ -271,7 +271,7 @@ fn config_order(work: &Work) -> Option<ConfigOrder> {
         quiet: own.quiet,
         together: own.members > 0,
         at: own.at,
-        extra_seconds: work.slack,
+        extra_seconds: work.slack + own.soak_seconds,
         acknowledged: work.acknowledged,
         awaits: work.message.clone(),
         called_off: own.is_called_off,

@@ -1,7 +1,7 @@
 //! A config step: which nodes it changes, and what the hub makes of a node's answer.
 
 use waveguide_api::resources::*;
-use waveguide_api::{Object, clip};
+use waveguide_api::{Object, Time, clip};
 
 use super::Field;
 use super::follow::{Next, Step};
@@ -33,11 +33,13 @@ pub(super) fn is_outdated(
     })
 }
 
-/// Why the node's next image must wait: the config that it would carry is kept back.
-pub(super) fn holds_image<'a>(scene: &Scene<'a>, target: &str) -> Option<&'a WantedConfig> {
-    let (wanted, report) = scene.config_of(target).filter(|(wanted, _)| !wanted.next_hash.is_empty())?;
-    let is_staged = !wanted.staged_in.is_empty() && wanted.hash != report.hash;
-    (is_staged || wanted.withheld.is_some_and(|reason| reason != Withheld::UnknownHardware)).then_some(wanted)
+/// Whether the node's next image must wait: the config that it carries would bring an edit past its own rollout.
+pub(super) fn holds_image(scene: &Scene, target: &str) -> bool {
+    scene.config_of(target).filter(|(wanted, _)| !wanted.next_hash.is_empty()).is_some_and(|(wanted, report)| {
+        let is_behind =
+            wanted.managed && wanted.hash != report.hash && wanted.withheld != Some(Withheld::UnknownHardware);
+        is_behind || wanted.withheld == Some(Withheld::Invalid)
+    })
 }
 
 impl Usher<'_> {
@@ -67,7 +69,8 @@ impl Usher<'_> {
             config::is_due(&WantedConfig { withheld, staged_in, ..wanted.clone() }, report)
         });
         match self.survey.sites[id].presence {
-            _ if is_in_step || is_over || is_joint && is_done || !is_joint && !is_due => idle,
+            _ if is_done && (is_joint || self.scene.supersedes(self.rollout)) => idle,
+            _ if is_in_step || is_over || !is_joint && !is_due => idle,
             Presence::Unknown => State::Unsure(Reason::Reconnecting),
             Presence::Offline | Presence::NeverJoined | Presence::Deleted => State::Deferred(Reason::Offline),
             _ if !is_due => State::Deferred(Reason::Withheld),
@@ -90,6 +93,7 @@ impl Field<'_> {
         Some(Box::new(ConfigWork {
             hash: hash.unwrap_or_default(),
             quiet: members.iter().all(|id| self.seats[*id].is_quiet),
+            soak_seconds: if self.is_undoing() { 0 } else { self.rules.soak },
             members: if self.rollout.is_joint() { members.len() } else { 0 },
             ..ConfigWork::default()
         }))
@@ -100,11 +104,19 @@ impl Field<'_> {
         match why {
             None => "its agent keeps no config; name config.file in its settings".into(),
             Some(why) if self.rollout.config_step().is_none() => {
-                format!("its image would carry a config that is kept back: {why}")
+                format!("its image carries a config, so its present one must be in step first: {why}")
             }
             Some(why) => why,
         }
     }
+}
+
+/// Notes since when a config on trial has been well, and gives the end of its soak until that has passed. It soaks on
+/// trial, so that harm which shows late is still undone by the node itself.
+pub(super) fn soak(own: &mut ConfigWork, earlier: Option<Time>, last_lapse: Option<Time>, now: Time) -> Option<Time> {
+    let since = earlier.filter(|since| last_lapse <= Some(*since)).unwrap_or(now);
+    own.well_since = Some(since).filter(|_| own.soak_seconds > 0);
+    own.well_since.map(|since| since.plus(own.soak_seconds + 1)).filter(|end| now < *end)
 }
 
 impl Step<'_> {

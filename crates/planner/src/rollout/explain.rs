@@ -346,9 +346,10 @@ impl Field<'_> {
             (health, _) if let Some(node) = scene.world.node(target).filter(|_| !work.undoing && !is_confirmed) => {
                 let why = match health {
                     Health::Bad(why) if scene.world.presence(target) != Presence::Live => why,
+                    _ if work.config.is_some() && !work.message.is_empty() => format!("on trial: {}", work.message),
                     _ => trial::doing(node),
                 };
-                let by = grant.deadline.map(|at| format!("; it fails when its trial runs out, or at {at}"));
+                let by = grant.deadline.map(|at| format!("; it fails if it reports a revert, or at {at}"));
                 Reason::OnTrial.because(format!("{step}: {why}{}", by.unwrap_or_default()))
             }
             _ if let Some(node) = scene.world.node(target).filter(|it| work.undoing && it.trial.is_some()) => {

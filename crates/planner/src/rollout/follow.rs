@@ -121,7 +121,7 @@ pub(super) struct Step<'a> {
     pub heard: Heard<'a>,
     pub work: &'a mut Work,
     deadline: Time,
-    now: Time,
+    pub now: Time,
 }
 
 impl Step<'_> {
@@ -144,7 +144,7 @@ impl Step<'_> {
             Some(_) if self.now > self.deadline => return self.wait_or_fail("its health lapsed during the soak"),
             _ => shown_at.max(last_lapse.unwrap_or_default().min(self.now)),
         };
-        if self.rules.soak > 0 && shown_at.since(since) <= self.rules.soak {
+        if self.rules.soak > 0 && self.work.config.is_none() && shown_at.since(since) <= self.rules.soak {
             self.work.healthy_since = Some(since);
             return Next::Stay(Some(since.plus(self.rules.soak + 1)));
         }

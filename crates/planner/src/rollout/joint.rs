@@ -14,7 +14,7 @@ use super::{Field, Party};
 use crate::gate::Heard;
 use crate::limits::Limits;
 use crate::terrain::Id;
-use crate::{World, some};
+use crate::{Presence, World, some};
 
 /// Seconds from the decision to the instant, in which every member must hear of it.
 const LEAD: i64 = 5;
@@ -52,6 +52,17 @@ impl Field<'_> {
     }
 }
 
+/// Whom a member that is well waits for, by the stored ledger.
+pub(super) fn awaited(target: &str, grant: &Grant, world: &World) -> String {
+    let is_ready =
+        |other: &Grant| other.work.as_ref().and_then(|work| work.config.as_ref()).is_some_and(|it| it.is_ready);
+    let others = world.ledger.grants.iter().filter(|(name, it)| it.holder == grant.holder && *name != target);
+    match some(others.filter(|(_, it)| !is_ready(it)).map(|(name, _)| name)) {
+        names if names.is_empty() => String::new(),
+        names => format!("it is well, but these that change with it are silent or not well: {names}"),
+    }
+}
+
 impl Party {
     /// The first member behind which this one hangs.
     pub(crate) fn top_of(&self, id: Id, limits: &mut Limits) -> Option<Id> {
@@ -78,7 +89,7 @@ pub(crate) fn settle(grants: &mut BTreeMap<String, Grant>, holder: &str, world: 
     let is_ready = members.iter().all(|(_, state, work)| is_confirmed(state) || own(work).is_ready);
     let has_stored =
         members.iter().all(|(target, state, _)| is_confirmed(state) || state.is_some() && is_staged(target));
-    for (_, _, work) in &mut members {
+    for (target, _, work) in &mut members {
         let Some(own) = work.config.as_mut() else { continue };
         if !is_broken {
             (own.is_kept, own.at) = (is_kept, own.at.or(has_stored.then(|| now.plus(LEAD))));
@@ -90,7 +101,13 @@ pub(crate) fn settle(grants: &mut BTreeMap<String, Grant>, holder: &str, world: 
         if own.at.is_some() {
             let who = if gone.is_empty() { "another node".into() } else { some(&gone) };
             (work.state, work.since) = (WorkState::Failed, Some(now));
-            work.message = format!("it goes back, as {who} did not keep the change");
+            work.message = match world.presence(target) {
+                Presence::Live if own.is_ready || work.acknowledged => {
+                    format!("it goes back, as {who} did not keep the change")
+                }
+                Presence::Live => format!("it was not well yet when {who} gave up, and goes back too"),
+                _ => format!("it was silent until {who} gave up"),
+            };
         }
     }
     members.into_iter().filter(|_| is_broken).map(|(target, ..)| target.clone()).collect()

@@ -143,7 +143,7 @@ impl<'a> Usher<'a> {
                 // Only a plan has a connected node without a report, or a step without a file.
                 if !node.zip(file.as_ref()).is_none_or(is_ready) {
                     State::Unsure(Reason::Preparing)
-                } else if super::configs::holds_image(self.scene, self.survey.terrain.name(id)).is_some() {
+                } else if super::configs::holds_image(self.scene, self.survey.terrain.name(id)) {
                     State::Deferred(Reason::Withheld)
                 } else {
                     State::Ready

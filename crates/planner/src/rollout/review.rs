@@ -197,8 +197,10 @@ impl Run<'_> {
         } else if self.field.has_failed() {
             self.status.phase = Some(Halted);
         }
-        let is_open = !self.scene.supersedes(rollout) && !(rollout.is_joint() && rollout.awaits_commit());
-        while (is_open || rollout.is_joint() && self.field.stage == 0)
+        // A staged edit has no targets until it is made, which must not read as its end.
+        let is_superseded = self.scene.supersedes(rollout);
+        let is_kept_open = |stage| is_superseded || rollout.is_joint() && rollout.awaits_commit() && stage > 0;
+        while !is_kept_open(self.field.stage)
             && !self.field.is_stopped()
             && !self.scene.is_partial
             && self.field.is_stage_over()

@@ -19,9 +19,10 @@ impl Step<'_> {
             return Some(next);
         }
         let joint = self.work.config.as_deref().filter(|it| it.members > 0).cloned();
-        if let Some(own) = self.work.config.as_mut() {
+        let well_since = self.work.config.as_mut().and_then(|own| {
             own.is_ready = false;
-        }
+            own.well_since.take()
+        });
         let awaited = match self.heard.answer.and_then(|answer| answer.commit) {
             Some(CommitState::Confirmed) if joint.as_ref().is_some_and(|it| !it.is_kept) => {
                 "not all that change with it have confirmed".into()
@@ -45,9 +46,16 @@ impl Step<'_> {
                 (Some(why), _) => why,
                 (None, Health::Bad(why) | Health::Failing(why)) => why.clone(),
                 (None, Health::Unknown) => "its health checks have not answered".into(),
+                (None, Health::Good { last_lapse, .. })
+                    if let Some(own) = self.work.config.as_mut()
+                        && let Some(end) = super::configs::soak(own, well_since, *last_lapse, self.now) =>
+                {
+                    self.work.message = format!("it soaks until {end}");
+                    return Some(Next::Stay(Some(end)));
+                }
                 (None, Health::Good { .. }) if joint.is_some() => {
                     self.work.config.iter_mut().for_each(|own| own.is_ready = true);
-                    "not all that change with it are well".into()
+                    super::joint::awaited(self.target, grant, &self.scene.world)
                 }
                 (None, Health::Good { .. }) => {
                     self.work.acknowledged = true;

@@ -74,7 +74,7 @@ pub enum Config {
         values: Vec<String>,
         #[command(flatten)]
         layer: WhichLayer,
-        /// With --layer: make that a group of the nodes with these labels
+        /// With --layer: create that group, or change its labels
         #[arg(short = 'l', long, requires = "layer", value_parser = Selector::parse)]
         selector: Option<Selector>,
         /// Likewise: of two groups, the higher wins
@@ -106,7 +106,7 @@ pub enum Config {
     Revert {
         #[command(flatten)]
         layer: WhichLayer,
-        /// The revision. By default the one before the latest
+        /// The revision. By default the one before the latest; before its first, a layer did not exist
         #[arg(long, value_name = "NUMBER")]
         to: Option<u64>,
         #[command(flatten)]
@@ -145,6 +145,9 @@ pub enum Config {
         /// With --print: the prefix that `topology import` gave the nodes' names
         #[arg(long, requires = "print", value_parser = label)]
         prefix: Option<String>,
+        /// Leave out the entries of nodes that the hub does not have
+        #[arg(long, conflicts_with = "print")]
+        skip_unknown_nodes: bool,
         /// Leave the overrides as they are
         #[arg(long)]
         no_migrate: bool,

@@ -34,7 +34,7 @@ pub async fn run(server: &Server, sources: Vec<Source>, flags: Apply) -> Result<
         hub.require(same_kind[0].kind).await?;
     }
 
-    crate::layers::vet(&hub, &items, &mut findings).await?;
+    crate::layers::vet(&hub, &items, None, &mut findings).await?;
     findings.conclude("nothing was written")?;
 
     // Repositories leave a site's own namespace to the tool that applies them.

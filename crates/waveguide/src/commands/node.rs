@@ -60,8 +60,9 @@ async fn retry(hub: &Hub, node: &ManagedNode) -> Result<Option<String>> {
     let (outcomes, forgiven) =
         (rest::get::<Assignment>(&hub.client, &node.key()).await?, node.annotation(FORGIVE).and_then(Time::parse));
     let outcomes = outcomes.into_iter().flat_map(|it| it.outcomes.into_values());
-    let failed =
-        outcomes.filter(|work| work.state == WorkState::Failed && work.config.is_some() && work.since > forgiven);
+    let failed = outcomes.filter(|work| {
+        matches!(work.state, WorkState::Failed | WorkState::Resting) && work.config.is_some() && work.since > forgiven
+    });
     let config = failed
         .map(|work| work.since)
         .chain(config.into_iter().flat_map(|it| it.rejected).map(|it| Some(it.at)))

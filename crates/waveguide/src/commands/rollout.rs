@@ -198,6 +198,9 @@ async fn vetted(hub: &Hub, rollout: &Rollout, command: Command) -> Result<Comman
         Command::Commit => {
             ensure!(rollout.awaits_commit(), "{key} waits for no commit; only `images.approval: Manual` does, once")
         }
+        Command::Resume if phase == Halted && rollout.config_step().is_some() && !rollout.is_paused() => {
+            bail!("{key} has halted on a failure; undo or mend the edit, or `retry`")
+        }
         Command::Resume if phase == Halted => {
             let most = rollout
                 .spec
@@ -264,7 +267,7 @@ fn confirm(key: &Key, command: &Command, format: &Output) {
         Command::Resume => ("resume", "carries on".into()),
         Command::Retry => ("retry", "tries its failed targets again".into()),
         Command::RetryOutages => ("retry", "tries again the nodes that reverted in an outage".into()),
-        Command::Commit => ("commit", "may reboot its nodes, within its routes, budgets and windows".into()),
+        Command::Commit => ("commit", "may change its nodes, within its routes, budgets and windows".into()),
         Command::Abort => ("abort", "is aborted; what it changed stays as it is".into()),
         Command::Rollback => ("rollback", "is rolling back, within its routes, budgets and windows".into()),
         Command::Emergency => {

@@ -3,24 +3,20 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
-use serde_json::{Value, json};
+use serde_json::json;
+use waveguide_api::Object;
 use waveguide_api::resources::*;
-use waveguide_api::{Key, Object, clip, digest};
 use waveguide_hub::rest;
 use waveguide_nodeconfig::check::{self, Finding};
-use waveguide_nodeconfig::key::{self, Path};
-use waveguide_nodeconfig::metadata::Type;
-use waveguide_nodeconfig::{history, tree};
+use waveguide_nodeconfig::history;
 
 use super::Fleet;
 use super::impact::Impact;
-use crate::cli::{WhichLayer, Writing};
-use crate::commands::node;
+use crate::cli::Writing;
 use crate::connect::Hub;
-use crate::import::names::slug;
 use crate::output;
 
 const TRIES: u32 = 200;
@@ -38,97 +34,6 @@ impl From<NodeConfig> for Edit {
     fn from(object: NodeConfig) -> Self {
         Self { changed: vec![object], removed: Vec::new() }
     }
-}
-
-pub fn new_layer(name: &str, spec: LayerSpec) -> NodeConfig {
-    NodeConfig { spec, ..NodeConfig::at(&Key::global(name)) }
-}
-
-/// One name for each layer, so that two who create the same at once meet in a conflict.
-pub fn default_name(spec: &LayerSpec) -> String {
-    let words = |text: &str| {
-        let is_plain =
-            text.len() < 60 && text.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
-        let is_dotted =
-            text.chars().all(|c| c.is_ascii_digit() || c == '.') && waveguide_api::names::dns_subdomain(text).is_ok();
-        match slug(text) {
-            _ if is_dotted => text.to_owned(),
-            own if is_plain && own.len() == text.len() => own,
-            own => format!("{}-{}", clip(&own, 50), &digest(text)[..6]).trim_start_matches('-').into(),
-        }
-    };
-    match spec.layer.unwrap_or_default() {
-        Layer::Base => format!("base-{}", words(&spec.version)),
-        Layer::Firmware => format!("firmware-{}", words(&spec.version)),
-        Layer::Hardware => format!("hardware-{}.{}", words(&spec.hardware_type), words(&spec.version)),
-        Layer::Automatic => format!("automatic-{}", spec.node),
-        Layer::Node => format!("node-{}", spec.node),
-        layer => {
-            let dashed = |c: char| c.is_uppercase().then_some('-').into_iter().chain([c]);
-            slug(&String::from_iter(layer.to_string().chars().flat_map(dashed)))
-        }
-    }
-}
-
-impl Fleet {
-    /// The stored object of a layer that has no version, or else a new and empty one.
-    pub fn layer(&self, layer: Layer, node: &str) -> NodeConfig {
-        let spec = LayerSpec { layer: Some(layer), node: node.into(), ..LayerSpec::default() };
-        self.layers.at((layer, node, "")).cloned().unwrap_or_else(|| new_layer(&default_name(&spec), spec))
-    }
-
-    /// A node that is unknown is left for the check to name, with the key.
-    pub fn node_layer(&self, name: &str) -> Result<NodeConfig> {
-        match node::called(&self.nodes, name) {
-            Ok(node) => Ok(self.layer(Layer::Node, node.name())),
-            Err(_)
-                if waveguide_api::names::dns_label(name).is_ok()
-                    && self.nodes.iter().all(|it| node::original_name(it) != name) =>
-            {
-                Ok(self.layer(Layer::Node, name))
-            }
-            Err(error) => Err(error.context(format!("the node layer of {name}"))),
-        }
-    }
-
-    /// With --layer, one that does not exist has no `spec.layer`.
-    pub fn which(&self, which: &WhichLayer) -> Result<NodeConfig> {
-        match (&which.node, &which.layer) {
-            (Some(node), _) => self.node_layer(node),
-            (_, Some(name)) => {
-                waveguide_api::names::dns_subdomain(name).map_err(|why| anyhow!("--layer: {why}"))?;
-                Ok(self.layers.named(name).cloned().unwrap_or_else(|| new_layer(name, LayerSpec::default())))
-            }
-            _ if which.network => Ok(self.layer(Layer::Network, "")),
-            _ => bail!("name the layer with --network, --node NAME or --layer NAME"),
-        }
-    }
-
-    /// Reads `KEY=VALUE`. No message quotes the value.
-    pub fn assignment(&self, text: &str) -> Result<(Path, Value)> {
-        let (key, value) = text.split_once('=').context("write each value as KEY=VALUE")?;
-        let (path, parsed) = (key::parse(key), serde_json::from_str::<Value>(value).ok());
-        let is_text = self.layers.description().root.at(&path).is_some_and(|it| it.kind == Some(Type::String));
-        Ok((path, parsed.filter(|it| !is_text || it.is_string()).unwrap_or(value.into())))
-    }
-}
-
-/// Removals come first. Where the edit is tried again, a key may be gone by its own earlier try.
-pub fn change(object: &mut NodeConfig, unset: &[Path], set: Vec<(Path, Value)>, is_first_try: bool) -> Result<()> {
-    ensure!(
-        object.spec.layer.is_some(),
-        "there is no NodeConfig {}; `config set --layer {0} --selector LABELS` creates a group",
-        object.name()
-    );
-    let title = object.title();
-    for path in unset {
-        let is_removed = tree::remove(&mut object.spec.config, path).is_some();
-        ensure!(is_removed || !is_first_try, "{title}: {}: is not set there; nothing was stored", key::format(path));
-    }
-    set.into_iter().try_for_each(|(path, value)| {
-        tree::set(&mut object.spec.config, &path, value)
-            .map_err(|why| anyhow!("{title}: {}: {why}", key::format(&path)))
-    })
 }
 
 /// Prints findings, the errors first, and gives how many are errors.
@@ -242,12 +147,42 @@ impl<'a> Editor<'a> {
                 {
                     note!("warning: {} comes from Git, and the next sync restores what that sets", object.name());
                 }
+                self.verify(&edit, &stored).await?;
                 self.await_revisions(&edit, &mut results).await?;
                 return Ok(Outcome { results, impact });
             }
             tokio::time::sleep(Duration::from_millis(fastrand::u64(10..60 + 20 * u64::from(tries.min(20))))).await;
         }
         bail!("others kept changing the same layer; try again")
+    }
+
+    /// Two edits of different layers may each be valid, and not both. At least one sees the other here, and steps back.
+    async fn verify(&self, edit: &Edit, earlier: &BTreeMap<&str, &NodeConfig>) -> Result<()> {
+        let (now, mut undo) = (Fleet::of_hub(self.hub).await?, Edit::default());
+        let own = BTreeMap::from_iter(edit.changed.iter().map(|it| (it.name(), history::digest(Some(&it.spec)))));
+        let is_own = |it: &&NodeConfig| own.get(it.name()).is_some_and(|own| *own == history::digest(Some(&it.spec)));
+        for object in now.layers.all().iter().map(|it| &**it).filter(is_own) {
+            match earlier.get(object.name()) {
+                Some(old) => undo.changed.push(NodeConfig { spec: old.spec.clone(), ..object.clone() }),
+                None => undo.removed.push(object.clone()),
+            }
+        }
+        let without = now.layers.edited(&undo.changed, &Vec::from_iter(undo.removed.iter().map(Object::name)));
+        let Some(fault) = check::edit(&without, &now.layers, Some(&now.labels())).into_iter().find(Finding::is_error)
+        else {
+            return Ok(());
+        };
+        for (object, is_removal) in
+            undo.changed.iter().map(|it| (it, false)).chain(undo.removed.iter().map(|it| (it, true)))
+        {
+            // The hub's own write of the status is no conflict.
+            while let Some(latest) = rest::get::<NodeConfig>(&self.hub.client, &object.key()).await?
+                && latest.metadata.generation == object.metadata.generation
+                && rest::unless(409, self.write(&NodeConfig { spec: object.spec.clone(), ..latest }, is_removal).await)?
+                    .is_none()
+            {}
+        }
+        bail!("together with an edit that someone has just made: {fault}; this edit is undone")
     }
 
     async fn await_revisions(&self, edit: &Edit, results: &mut BTreeMap<String, (&'static str, u64)>) -> Result<()> {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use waveguide_api::resources::*;
 use waveguide_api::{Object, clip};
 use waveguide_nodeconfig::tree::{self, Tree};
-use waveguide_nodeconfig::{Secrets, Stack, Subject, actions, key};
+use waveguide_nodeconfig::{Secrets, Stack, Subject, actions, check, key};
 
 use super::Fleet;
 use crate::connect::Hub;
@@ -17,6 +17,7 @@ use crate::view;
 
 const MAX_GROUPS: usize = 20;
 const MAX_KEYS: usize = 40;
+const HAS_IT: &str = "it has this config already";
 
 #[derive(Clone, PartialEq, Serialize)]
 pub struct Change {
@@ -94,6 +95,8 @@ impl Impact {
             Vec::from_iter(after.nodes.iter().filter(|node| node.is_approved() && (is_shared || is_touched(node))));
         let reports =
             view::load::<TargetReport>(hub, Some(&Vec::from_iter(nodes.iter().map(|it| it.name().to_owned())))).await?;
+        let findings = check::all(&after.layers, Some(&after.labels()));
+        let errors = check::errors(&after.layers, &findings);
         let change = |node: &ManagedNode| {
             let report = reports.get(&node.key()).and_then(|it| it.observed.node.as_deref());
             let own = report.and_then(|it| it.config.as_ref());
@@ -111,8 +114,9 @@ impl Impact {
             let unreached = match (report, own) {
                 (None, _) => "it has not joined",
                 (_, None) => "its agent keeps no config",
+                _ if check::fault_in(&will, &errors).is_some() => "one of its layers is not valid",
                 _ if will.unknown.is_some() => "its hardware is unknown",
-                (_, Some(own)) if own.hash == tree::hash(&new) => "it has this config already",
+                (_, Some(own)) if own.hash == tree::hash(&new) => HAS_IT,
                 (_, Some(own)) if own.rejection_of(&tree::hash(&new)).is_some() => "it has rejected this config",
                 _ => "",
             };
@@ -176,7 +180,12 @@ impl Impact {
             (sent(Effect::Restart), "restarts a service", "restart a service"),
             (sent(Effect::Live), "restarts nothing", "restart nothing"),
             (having(&|it| !it.managed), "is not managed", "are not managed"),
-            (having(&|it| it.managed && !it.unreached.is_empty()), "is not sent it", "are not sent it"),
+            (having(&|it| it.managed && it.unreached == HAS_IT), "has it already", "have it already"),
+            (
+                having(&|it| it.managed && !["", HAS_IT].contains(&&*it.unreached)),
+                "does not get it for now",
+                "do not get it for now",
+            ),
         ];
         let parts = Vec::from_iter(
             parts.into_iter().filter(|(number, ..)| *number > 0).map(|(number, one, many)| count(number, one, many)),

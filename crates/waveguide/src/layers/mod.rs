@@ -1,14 +1,16 @@
 //! A fleet's config layers as the command line has them: from the hub, from resources, or from Terragraph's files.
 
 pub mod edit;
+pub mod export;
 pub mod impact;
+pub mod json;
+pub mod pick;
 pub mod terragraph;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
 use serde_json::{Value, json};
 use waveguide_api::resources::*;
 use waveguide_api::validate::Problems;
@@ -27,13 +29,6 @@ use crate::merge;
 pub struct Fleet {
     pub layers: Layers,
     pub nodes: Vec<ManagedNode>,
-}
-
-fn objects<T: Object>(items: &[Item]) -> impl Iterator<Item = T> {
-    items
-        .iter()
-        .filter(|item| item.kind.is::<T>())
-        .filter_map(|item| <T as Deserialize>::deserialize(&item.checked).ok())
 }
 
 /// Calls `then` with the documents of some files, once they have passed the checks that need no hub.
@@ -125,11 +120,17 @@ impl Fleet {
     }
 }
 
-/// Checks the NodeConfigs among some documents together with the hub's.
-pub async fn vet(hub: &Hub, items: &[Item<'_>], findings: &mut Findings) -> Result<()> {
-    if objects::<NodeConfig>(items).next().is_some() {
-        let before = Fleet::of_hub(hub).await?;
-        judge(&before, &before.with(items), items, findings);
+/// Checks the NodeConfigs among some documents together with the hub's. A `source` would prune those that they lack.
+pub async fn vet(hub: &Hub, items: &[Item<'_>], source: Option<&str>, findings: &mut Findings) -> Result<()> {
+    let declared = BTreeSet::from_iter(items.iter().filter(|it| it.kind.is::<NodeConfig>()).map(|it| &*it.key.name));
+    if !declared.is_empty() {
+        let (before, label) = (Fleet::of_hub(hub).await?, source.map(|name| format!("{}{name}", git::HELD_BY)));
+        let held =
+            before.layers.all().iter().filter(|it| label.as_ref().is_some_and(|own| it.label_map().contains_key(own)));
+        let mut after = before.with(items);
+        after.layers =
+            after.layers.edited(&[], &Vec::from_iter(held.map(|it| it.name()).filter(|it| !declared.contains(it))));
+        judge(&before, &after, items, findings);
     }
     Ok(())
 }

@@ -1,26 +1,23 @@
-//! A Terragraph controller's config files, read as NodeConfigs and written from them.
+//! A Terragraph controller's config files, read as NodeConfigs.
 
 use std::collections::BTreeMap;
-use std::io::{Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde_json::{Value, json};
+use serde_json::Value;
 use waveguide_api::resources::*;
-use waveguide_api::yaml::{self, Document, MAX_INPUT_BYTES};
 use waveguide_api::{Labels, Object, names};
 use waveguide_nodeconfig::check::Finding;
-use waveguide_nodeconfig::key;
-use waveguide_nodeconfig::tree::{self, Tree};
+use waveguide_nodeconfig::{key, tree};
 
 use super::Fleet;
-use super::edit::{default_name, new_layer};
+use super::json::{lines, object, overrides};
+use super::pick::{default_name, new_layer};
 use crate::commands::node;
 use crate::import::names::assign;
 
 /// The files that exist once. In those of the automatic and the node layer, each key is a node.
-const FILES: [(&str, Layer); 11] = [
+pub const FILES: [(&str, Layer); 11] = [
     ("base_versions/hw_versions/hw_types.json", Layer::HardwareTypes),
     ("config_metadata.json", Layer::Metadata),
     ("auto_node_config_overrides.json", Layer::Automatic),
@@ -36,7 +33,7 @@ const FILES: [(&str, Layer); 11] = [
 /// Where a folder may have them.
 const PLACES: [&str; 5] = ["", "cfg", "data/cfg", "e2e_config", "etc/e2e_config"];
 /// What Terragraph has no file for: the groups, and the keys that are marked secret.
-const OWN_FILE: &str = "waveguide_layers.json";
+pub const OWN_FILE: &str = "waveguide_layers.json";
 
 /// A layer as a file has it. `spec.node` is the file's own name for the node.
 struct Part {
@@ -57,50 +54,6 @@ pub struct Imported {
     pub objects: Vec<NodeConfig>,
     /// By object, its file and the path of its values in that.
     origins: BTreeMap<String, (PathBuf, String)>,
-}
-
-fn text(path: &Path) -> Result<String> {
-    let (file, mut bytes, mut text) = (path.display(), Vec::new(), String::new());
-    let read = std::fs::File::open(path).and_then(|it| it.take(MAX_INPUT_BYTES as u64 + 1).read_to_end(&mut bytes));
-    read.with_context(|| format!("cannot read {file}"))?;
-    let decoded = yaml::decode(&bytes).map_err(|error| anyhow!("{file}: {error}"))? + "\n";
-    // Comments become spaces, so lines stay where they are. What cannot be stripped is left for the parser to name.
-    let stripped = json_comments::StripComments::new(decoded.as_bytes()).read_to_string(&mut text);
-    Ok(if stripped.is_ok() { text } else { decoded })
-}
-
-fn lines(path: &Path) -> Option<Document> {
-    yaml::read(text(path).ok()?.as_bytes()).ok()?.pop()
-}
-
-/// Strict JSON but for comments: read as YAML, a slip would become a value.
-pub fn object(path: &Path) -> Result<Tree> {
-    let (file, text) = (path.display(), text(path)?);
-    ensure!(
-        !text.trim().is_empty(),
-        "{file} is empty, and may have been cut short; write {{}} if it is to set nothing"
-    );
-    let value = serde_json::from_str(&text).map_err(|error| {
-        let cause = error.to_string().split(" at line ").next().unwrap_or_default().to_owned();
-        anyhow!(
-            "{file}:{}: not valid JSON: {cause} at column {}; check the commas, quotes and brackets",
-            error.line(),
-            error.column()
-        )
-    })?;
-    let Value::Object(values) = value else { bail!("{file}:1: must hold one JSON object, between {{ and }}") };
-    Ok(values)
-}
-
-/// Like [`object`], for a file that people edit. With a key twice, one of its values would be lost.
-fn overrides(path: &Path) -> Result<Tree> {
-    let values = object(path)?;
-    match yaml::read(text(path)?.as_bytes()) {
-        Err(error) if error.message.contains("duplicate") => {
-            bail!("{}:{}: a key is given twice; keep one", path.display(), error.line)
-        }
-        _ => Ok(values),
-    }
 }
 
 /// By name, without `.json`. With `folders`, those instead.
@@ -153,7 +106,8 @@ impl Parts {
             self.push(layer, file, LayerSpec { config, ..LayerSpec::default() });
             return Ok(());
         }
-        for (node, config) in config {
+        // `tg config get` writes an empty string for a node that has no layer.
+        for (node, config) in config.into_iter().filter(|(_, config)| config != "") {
             let Value::Object(config) = config else {
                 let line = lines(file).map_or(1, |it| it.line_of(&node));
                 bail!("{}:{line}: {node}: must be an object, as each key of this file names a node", file.display());
@@ -246,8 +200,10 @@ impl Parts {
             out.origins.insert(object.name().into(), (file, inside));
             out.objects.push(object);
         }
-        let holder = out.objects.iter().position(|it| it.layer() == Layer::Network);
-        out.objects.get_mut(holder.unwrap_or(0)).into_iter().for_each(|it| it.spec.secret.extend(self.secret.clone()));
+        if !self.secret.is_empty() {
+            let spec = LayerSpec { layer: Some(Layer::Secrets), secret: self.secret, ..LayerSpec::default() };
+            out.objects.push(new_layer(&default_name(&spec), spec));
+        }
         Ok(out)
     }
 }
@@ -268,48 +224,6 @@ impl Imported {
 struct Own {
     groups: BTreeMap<String, LayerSpec>,
     secret: Vec<String>,
-}
-
-/// By path, what each file holds.
-pub fn files(fleet: &Fleet) -> Result<BTreeMap<String, Value>> {
-    let file_of = |layer| FILES.iter().find(|(_, own)| *own == layer).map(|(name, _)| name.to_string());
-    let always = [Layer::Automatic, Layer::Network, Layer::Node].into_iter().filter_map(file_of);
-    let (mut all, mut own) = (BTreeMap::from_iter(always.map(|name| (name, json!({})))), json!({}));
-    for object in fleet.layers.all() {
-        let (spec, layer) = (&object.spec, object.layer());
-        if let Some(problem) = waveguide_api::validate::Problems::of(&**object).first_error() {
-            bail!("the NodeConfig {} cannot be exported: {problem}", object.name());
-        }
-        let path = match layer {
-            Layer::Base => format!("base_versions/{}.json", spec.version),
-            Layer::Firmware => format!("base_versions/fw_versions/{}.json", spec.version),
-            Layer::Hardware => format!("base_versions/hw_versions/{}/{}.json", spec.hardware_type, spec.version),
-            _ => file_of(layer).unwrap_or_default(),
-        };
-        match layer {
-            Layer::Learned => {}
-            Layer::Group => own["groups"][object.name()] = json!(spec),
-            Layer::Automatic | Layer::Node => {
-                let (file, name) = (all.entry(path).or_default(), fleet.original_name(object));
-                let name = if file.get(name).is_some() { &spec.node } else { name };
-                file[name] = json!(spec.config);
-            }
-            _ => _ = all.insert(path, json!(spec.config)),
-        }
-    }
-    let marks = fleet.layers.all().iter().filter(|it| it.layer() != Layer::Group).flat_map(|it| &it.spec.secret);
-    let marks = std::collections::BTreeSet::from_iter(marks);
-    if !marks.is_empty() {
-        own["secret"] = json!(marks);
-    }
-    all.extend((own != json!({})).then(|| (OWN_FILE.into(), own)));
-    Ok(all)
-}
-
-/// Only its owner can read a new file, as it may hold secrets.
-pub fn write(path: &Path, text: &str) -> Result<()> {
-    let written = std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
-    written.and_then(|mut file| writeln!(file, "{text}")).with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// In place of the hub's object for the same layer, if it has one.

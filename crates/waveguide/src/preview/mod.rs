@@ -47,7 +47,11 @@ pub async fn run(hub: &Hub, flags: Diff) -> Result<bool> {
     };
     let items = findings.admit(&sources, &terms).items;
     findings.conclude("a sync would apply nothing")?;
-    crate::layers::vet(hub, &items, &mut findings).await?;
+    // A credential that may not read the layers is warned of that below.
+    let is_forbidden = |error: &anyhow::Error| error.downcast_ref().map(rest::code) == Some(403);
+    crate::layers::vet(hub, &items, source.as_ref().map(Object::name), &mut findings)
+        .await
+        .or_else(|error| if is_forbidden(&error) { Ok(()) } else { Err(error) })?;
     findings.conclude("a sync would apply nothing")?;
 
     let mut warnings = Vec::new();

@@ -41,6 +41,8 @@ pub struct Change {
     pub old: Content,
     pub new: Content,
     pub keys: Vec<String>,
+    /// Of the first keys' values. For a rollback, of those that it undoes.
+    pub marks: Vec<u16>,
     /// Those that have a command, in order, and the others.
     pub actions: Vec<String>,
     pub skipped: Vec<String>,
@@ -91,9 +93,8 @@ impl Content {
     }
 
     /// As it is written to the file.
-    pub fn from_hub(document: &str) -> Self {
-        let config: Tree = serde_json::from_str(document).unwrap_or_default();
-        Self::of(serde_json::to_string_pretty(&config).ok().map(|text| text + "\n"))
+    pub fn from_hub(config: &Tree) -> Self {
+        Self { text: serde_json::to_string_pretty(config).ok().map(|text| text + "\n"), hash: tree::hash(config) }
     }
 
     /// The error quotes nothing of the file.
@@ -109,6 +110,16 @@ impl Content {
 }
 
 impl Change {
+    fn reported_keys(&self) -> Vec<String> {
+        self.keys.iter().take(MAX_REPORTED_KEYS).map(|key| clip(key, 400).into()).collect()
+    }
+
+    /// Without the table and the actions.
+    pub fn drift(&self) -> ConfigDrift {
+        let (from, marks, count) = (self.new.hash.clone(), self.marks.clone(), self.keys.len());
+        ConfigDrift { from, keys: self.reported_keys(), marks, count, ..ConfigDrift::default() }
+    }
+
     /// Only the actions that may have taken effect are run again.
     pub fn turn_back(&mut self, because: &str) {
         if self.boots == 0 && self.phase == Phase::Applying {
@@ -138,7 +149,8 @@ impl Memory {
         self.rejected.retain(|it| it.hash != hash);
         self.rejected.push(ConfigRejection {
             hash: hash.into(),
-            keys: change.keys.iter().take(MAX_REPORTED_KEYS).cloned().collect(),
+            keys: change.reported_keys(),
+            marks: change.marks.clone(),
             because: because.into(),
             is_unheard: change.is_unheard,
             // A node's clock may lag, and what was forgiven before must not cover this.
@@ -165,6 +177,12 @@ impl Memory {
         self.rejected.retain(|it| it.hash != change.new.hash);
         if change.is_rollback {
             self.reject(&change.old.hash, &change, "it was rolled back", now);
+        } else {
+            let is_proven =
+                |(key, mark): &(String, u16)| change.keys.iter().zip(&change.marks).any(|own| own == (key, mark));
+            for ConfigRejection { keys, marks, .. } in &mut self.rejected {
+                (*keys, *marks) = keys.drain(..).zip(marks.drain(..)).filter(|it| !is_proven(it)).unzip();
+            }
         }
         self.end(&change, CommitState::Confirmed, String::new());
         self.kept = Some(change);

@@ -35,7 +35,7 @@ impl Settings {
             seconds.flatten().map_or(default, |seconds| Duration::from_secs(seconds as u64))
         };
         let trial = span("trial", &stated.trial, 1, trial);
-        let settle = span("settle", &stated.settle, 0, Duration::from_secs(10).min(trial / 3));
+        let settle = span("settle", &stated.settle, 0, Duration::from_secs(30).min(trial / 3));
         let action_timeout = span("actionTimeout", &stated.action_timeout, 1, Duration::from_secs(60));
         if settle >= trial {
             problems.error("config.settle", "must be shorter than the trial, or no config could be confirmed");

@@ -9,8 +9,9 @@ use waveguide_nodeconfig::key;
 use crate::cli::{Building, Files, Output, WhichLayer, Writing};
 use crate::connect::Hub;
 use crate::files::Findings;
-use crate::layers::edit::{Edit, Editor, change};
+use crate::layers::edit::{Edit, Editor};
 use crate::layers::impact::Impact;
+use crate::layers::pick::change;
 use crate::layers::{self, Fleet};
 use crate::output;
 
@@ -38,10 +39,9 @@ impl Wish {
             (spec.layer, spec.selector) = (spec.layer.or(Some(Layer::Group)), Some(selector.clone()));
         }
         spec.priority = self.priority.unwrap_or(spec.priority);
-        let marks = set.iter().filter(|_| self.secret).map(|(path, _)| key::format(path));
-        spec.secret.extend(Vec::from_iter(marks.filter(|mark| !spec.secret.contains(mark))));
+        let marks = fleet.marking(set.iter().filter(|_| self.secret).map(|(path, _)| key::format(path)));
         change(&mut object, &Vec::from_iter(self.unset.iter().map(|text| key::parse(text))), set, is_first_try)?;
-        Ok(object.into())
+        Ok(Edit { changed: marks.into_iter().chain([object]).collect(), ..Edit::default() })
     }
 }
 

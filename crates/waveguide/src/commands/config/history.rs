@@ -9,7 +9,8 @@ use waveguide_nodeconfig::{Layers, history, tree};
 
 use crate::cli::{Output, WhichLayer, Writing};
 use crate::connect::Hub;
-use crate::layers::edit::{Edit, Editor, new_layer};
+use crate::layers::edit::{Edit, Editor};
+use crate::layers::pick::new_layer;
 use crate::layers::{Fleet, impact};
 use crate::output;
 
@@ -17,13 +18,19 @@ const MAX_KEYS: usize = 20;
 
 async fn load(hub: &Hub, which: &WhichLayer) -> Result<(Fleet, ConfigHistory)> {
     let fleet = Fleet::of_hub(hub).await?;
-    let key = fleet.which(which)?.key();
-    let history = rest::get(&hub.client, &key).await?;
-    Ok((
-        fleet,
-        history
-            .with_context(|| format!("{key} has no history; `waveguide get confighistories` lists those that have"))?,
-    ))
+    let object = fleet.which(which)?;
+    let history = if object.metadata.uid.is_none() && which.layer.is_none() {
+        // It is deleted, and may have had any name.
+        let was_it = |history: &ConfigHistory| {
+            let last = history.revisions.iter().find_map(|it| it.spec.as_ref());
+            last.is_some_and(|spec| (spec.layer, &spec.node) == (object.spec.layer, &object.spec.node))
+        };
+        hub.all().await?.into_iter().filter(was_it).max_by_key(|it| it.revisions.first().map(|latest| latest.at))
+    } else {
+        rest::get(&hub.client, &object.key()).await?
+    };
+    let advice = "`waveguide get confighistories` lists those that have";
+    Ok((fleet, history.with_context(|| format!("{} has no history; {advice}", object.name()))?))
 }
 
 pub async fn show(hub: &Hub, which: &WhichLayer, format: &Output) -> Result<()> {
@@ -61,7 +68,9 @@ pub fn restore(fleet: &Fleet, name: &str, spec: Option<&LayerSpec>) -> Edit {
     let Some(spec) = spec.cloned() else { return Edit { removed: Vec::from_iter(stored), ..Edit::default() } };
     let mut object = stored.unwrap_or_else(|| new_layer(name, LayerSpec::default()));
     object.metadata.annotations.get_or_insert_default().insert(IMPORTED.into(), tree::hash(&spec.config));
-    NodeConfig { spec, ..object }.into()
+    // A value does not stop being secret by going back.
+    let marks = Vec::from_iter(object.spec.secret.iter().filter(|it| !spec.secret.contains(it)).cloned());
+    NodeConfig { spec: LayerSpec { secret: [spec.secret.clone(), marks].concat(), ..spec }, ..object }.into()
 }
 
 pub async fn revert(hub: &Hub, which: &WhichLayer, to: Option<u64>, writing: &Writing) -> Result<()> {
@@ -74,7 +83,7 @@ pub async fn revert(hub: &Hub, which: &WhichLayer, to: Option<u64>, writing: &Wr
     let revision = history.revisions.iter().find(|it| it.number == number);
     // Before its first revision, a layer did not exist.
     ensure!(
-        revision.is_some() || number == 0,
+        revision.is_some() || number == 0 && to.is_none(),
         "{name} has no revision {number}; those from {oldest} to {latest} are kept"
     );
     let make = |now: &Fleet, _| {

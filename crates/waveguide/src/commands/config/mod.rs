@@ -42,11 +42,11 @@ pub async fn run(server: &Server, command: Config) -> Result<bool> {
             stage::stage(&hub().await?, &name, &nodes, &values, &Writing { dry_run: false, output }).await?
         }
         Config::Unstage { name, force } => stage::unstage(&hub().await?, &name, force).await?,
-        Config::Import { folders, print: true, prefix, no_migrate, writing } => {
+        Config::Import { folders, print: true, prefix, no_migrate, writing, .. } => {
             transfer::print(&folders, &prefix.unwrap_or_default(), !no_migrate, &writing.output)?
         }
-        Config::Import { folders, no_migrate, writing, .. } => {
-            transfer::import(hub, &folders, !no_migrate, &writing).await?
+        Config::Import { folders, no_migrate, skip_unknown_nodes, writing, .. } => {
+            transfer::import(hub, &folders, !no_migrate, skip_unknown_nodes, &writing).await?
         }
         Config::Export { folder, from } => transfer::export(server, &from, &folder).await?,
     }

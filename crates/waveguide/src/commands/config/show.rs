@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use waveguide_api::{Object, clip};
+use waveguide_api::{Object, clip, names};
 use waveguide_nodeconfig::{Sheet, Stack, Subject, check, key};
 
 use crate::cli::{LayerSource, NodeView, Output, Server};
@@ -16,10 +16,23 @@ async fn load(server: &Server, node: &str, view: &NodeView) -> Result<(Fleet, Su
     if let Some(base) = fleet.layers.base("").0.filter(|_| subject.version.is_empty()) {
         note!("warning: the version of {node} is not known, so this takes {}; --version names another", base.title());
     }
+    let own = || fleet.layers.all().iter().filter(|it| !it.spec.node.is_empty());
+    if hub.is_none()
+        && own().all(|it| it.spec.node != subject.name)
+        && let Some(near) = names::closest(node, own().map(|it| fleet.original_name(it)))
+    {
+        note!("warning: no layer is for {node} alone; one is for {near}");
+    }
     Ok((fleet, subject))
 }
 
-fn warn(stack: &Stack, subject: &Subject) {
+fn warn(fleet: &Fleet, stack: &Stack, subject: &Subject) {
+    let mut nodes = fleet.labels();
+    nodes.insert(subject.name.clone(), subject.labels.clone());
+    let findings = check::some(&fleet.layers, Some(&nodes), stack.sheets.iter().map(|sheet| sheet.object));
+    if let Some(fault) = findings.iter().find(|it| it.is_error()) {
+        note!("warning: this config is not valid, so no hub sends it: {fault}");
+    }
     if let Some(why) = stack.unknown.as_ref().filter(|_| !subject.board.is_empty()) {
         note!("warning: the hardware of {} is unknown: {why}", subject.name);
     }
@@ -28,7 +41,7 @@ fn warn(stack: &Stack, subject: &Subject) {
 pub async fn render(server: &Server, node: &str, view: &NodeView) -> Result<()> {
     let (fleet, subject) = load(server, node, view).await?;
     let stack = fleet.layers.stack(&subject);
-    warn(&stack, &subject);
+    warn(&fleet, &stack, &subject);
     output::json(&stack.render());
     Ok(())
 }
@@ -53,7 +66,7 @@ pub async fn explain(
 ) -> Result<bool> {
     let (fleet, subject) = load(server, node, view).await?;
     let (stack, under) = (fleet.layers.stack(&subject), key.as_deref().map(key::parse).unwrap_or_default());
-    warn(&stack, &subject);
+    warn(&fleet, &stack, &subject);
     let (origins, root) = (stack.explain(&under), &stack.description.root);
     let value =
         |path: &[String], value: &Value| if show_secrets { value.clone() } else { stack.secrets().mask(path, value) };

@@ -16,7 +16,8 @@ use crate::cli::{NodeFacts, Output, Writing};
 use crate::commands::{delete, node};
 use crate::connect::Hub;
 use crate::layers::Fleet;
-use crate::layers::edit::{self, Edit, Editor, change};
+use crate::layers::edit::{self, Edit, Editor};
+use crate::layers::pick::change;
 use crate::output::some;
 
 /// On the Rollout, as JSON: by node, the revision that its layer had. 0 if it had none.

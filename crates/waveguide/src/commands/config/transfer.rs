@@ -1,19 +1,20 @@
 //! `config import` and `config export`.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use waveguide_api::Object;
-use waveguide_api::resources::Layer;
+use waveguide_api::resources::{Layer, NodeConfig};
 use waveguide_nodeconfig::{Layers, check};
 
 use crate::cli::{LayerSource, Output, Server, Writing};
 use crate::connect::Hub;
-use crate::layers::Fleet;
 use crate::layers::edit::{self, Edit, Editor};
 use crate::layers::terragraph::{self, Imported, Parts};
+use crate::layers::{Fleet, export, json};
 use crate::output;
 
 fn read(folders: &[PathBuf], migrates: bool) -> Result<Parts> {
@@ -51,11 +52,16 @@ pub async fn import(
     hub: impl AsyncFn() -> Result<Hub>,
     folders: &[PathBuf],
     migrates: bool,
+    skips_unknown: bool,
     writing: &Writing,
 ) -> Result<()> {
     let parts = read(folders, migrates)?;
     let hub = hub().await.context("cannot store the layers, though --print shows them with no hub")?;
-    store(&hub, &parts.named(&hub.all().await?, "")?, writing).await
+    let nodes = hub.all().await?;
+    let (mut imported, known) = (parts.named(&nodes, "")?, BTreeSet::from_iter(nodes.iter().map(Object::name)));
+    let is_stray = |it: &mut NodeConfig| skips_unknown && !it.spec.node.is_empty() && !known.contains(&*it.spec.node);
+    imported.objects.extract_if(.., is_stray).for_each(|it| note!("skipped: {}, which is an unknown node", it.title()));
+    store(&hub, &imported, writing).await
 }
 
 pub async fn export(server: &Server, from: &LayerSource, folder: &Path) -> Result<()> {
@@ -66,13 +72,13 @@ pub async fn export(server: &Server, from: &LayerSource, folder: &Path) -> Resul
         "{} is not an empty folder, and old files in it would read as layers; name a new one",
         folder.display()
     );
-    let files = terragraph::files(&fleet)?;
+    let files = export::files(&fleet)?;
     for (name, content) in &files {
         let path = folder.join(name);
         path.parent()
             .map_or(Ok(()), std::fs::create_dir_all)
             .with_context(|| format!("cannot create {}", folder.display()))?;
-        terragraph::write(&path, &serde_json::to_string_pretty(content)?)?;
+        json::write(&path, &serde_json::to_string_pretty(content)?)?;
     }
     let groups = Vec::from_iter(fleet.layers.of(Layer::Group).iter().map(|it| it.name()));
     if !groups.is_empty() {

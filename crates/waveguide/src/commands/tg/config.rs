@@ -13,8 +13,9 @@ use crate::cli::tg_config::*;
 use crate::cli::{NodeFacts, Writing};
 use crate::commands::{config, node};
 use crate::connect::Hub;
-use crate::layers::edit::{Editor, change};
-use crate::layers::{Fleet, terragraph};
+use crate::layers::edit::Editor;
+use crate::layers::pick::change;
+use crate::layers::{Fleet, json, terragraph};
 
 pub async fn run(hub: &Hub, command: Config) -> Result<()> {
     match command {
@@ -57,7 +58,7 @@ fn pretty(value: &Value) -> String {
 
 fn deliver(text: &str, file: Option<&Path>) -> Result<()> {
     match file {
-        Some(file) => terragraph::write(file, text).map(|()| say!("Wrote {}.", file.display())),
+        Some(file) => json::write(file, text).map(|()| say!("Wrote {}.", file.display())),
         None => {
             say!("{text}");
             Ok(())

@@ -32,7 +32,11 @@ fn a_commit_carries_the_new_versions_config_and_each_way_back_restores_the_old()
     hub.waveguide("node retry a").ok();
 
     hub.release("2", "");
+    hub.apply(&own("ConfigStrategy", "default", "paused: true"));
+    hub.waveguide("config set --network note=1").ok();
     hub.roll_out("up", "v2", "");
+    hub.waits("a", "up", "Withheld");
+    hub.waveguide("config revert --network").ok();
     hub.ends("up", "Complete");
     hub.config_is("a", "InStep");
     hub.waveguide("rollout rollback up").ok();

@@ -55,6 +55,7 @@ fn a_bad_edit_is_refused_by_layer_and_key(store: Store) {
     let [machine] = Machine::join(&hub, ["a"], &Build::with(&keeps_config("")));
     hub.config_is("a", "Invalid");
     assert!(machine.config().is_null());
+    hub.waveguide("config diff --node a --set uplink=x").says(1, "one of its layers is not valid");
     hub.waveguide("config revert --network").ok();
     hub.config_is("a", "InStep");
 }
@@ -77,6 +78,32 @@ fn concurrent_edits_all_stay_and_any_can_be_reverted(store: Store) {
     hub.waveguide("config revert --network --to 3").says(0, "created");
     assert_eq!(count(), 3);
     hub.waveguide("config revert --network --to 99").says(2, "from 1 to 11");
+    hub.waveguide("config revert --network --to 0").says(2, "no revision 0");
+    hub.waveguide("config set --network keys=1").says(2, "its keys would be lost");
+    hub.apply(&(node("a", "") + &layer("mine", "layer: Node, node: a", json!({"k": 1}))));
+    hub.shows(&format!("{LAYERS}/mine"), "/status/revision", 1);
+    hub.waveguide("delete nodeconfig mine").ok();
+    until("the deletion is recorded", || hub.waveguide("config history --node a").out.contains("deleted"));
+    hub.waveguide("config revert --node a").says(0, "nodeconfig/mine created");
+}
+
+#[test]
+fn two_edits_that_are_only_valid_apart_do_not_both_stay() {
+    let hub = Hub::start(Store::Embedded);
+    let fields = json!({"properties": {"asn": {"type": "INTEGER", "required": true}}});
+    let described = json!({"peer": {"desc": "", "type": "OBJECT", "action": "NO_ACTION", "objVal": fields}});
+    hub.apply(&(node("a", "") + &layer("metadata", "layer: Metadata", described)));
+    for _ in 0..4 {
+        hub.waveguide("config set --network peer.asn=1").ok();
+        std::thread::scope(|scope| {
+            for words in ["config unset --network peer", "config set --node a peer.limit=1"] {
+                let api = &hub.api;
+                scope.spawn(move || api.waveguide(words));
+            }
+        });
+        hub.waveguide("config check").ok();
+        hub.waveguide("config unset --node a peer");
+    }
 }
 
 #[test]
@@ -92,6 +119,8 @@ fn a_preview_and_an_explanation_name_layers_and_show_no_secret() {
     (1..=3).for_each(|number| hub.config_is(&format!("sim-{number}"), "InStep"));
     hub.waveguide("config set --node sim-1 radio.power=30 radio.key=hush1").ok();
     hub.waveguide("config set --node sim-1 vpn.pin=hush2 --secret").ok();
+    hub.waveguide("config set --node sim-1 vpn.pin=hush5").ok();
+    hub.waveguide("config revert --node sim-1").ok();
     let power = hub.waveguide("config explain sim-1 radio.power -o json").json(0)["items"][0].take();
     assert_eq!(json!([power["layer"], power["value"]]), json!(["Node", 30]));
     let overrode =

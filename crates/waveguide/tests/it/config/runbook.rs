@@ -101,6 +101,7 @@ fn import_then_export_loses_nothing(store: Store) {
     hub.waveguide(&import)
         .says(2, "node_config_overrides.json:1: the node layer of pop: spec.node: pop is an unknown node");
     assert_eq!(hub.get(LAYERS)["items"], json!([]));
+    hub.waveguide(&format!("{import} --skip-unknown-nodes --dry-run")).says(0, "81 nodeconfigs created");
     let topology = json!({"nodes": [{"name": name, "pop_node": true}, {"name": "pop"}]}).to_string();
     std::fs::write(hub.file("topology.json"), topology).unwrap();
     hub.apply(&hub.waveguide(&format!("topology import {}", hub.file("topology.json").display())).ok());
@@ -121,10 +122,10 @@ fn import_then_export_loses_nothing(store: Store) {
     hub.waveguide("config set --layer north -l region=north --priority 2 vpn.pin=1").ok();
     hub.waveguide("config set --network vpn.code=1 --secret").ok();
     hub.waveguide(&format!("config export {}", hub.file("again").display())).says(0, "no groups");
-    hub.waveguide("delete nodeconfig north network").ok();
+    hub.waveguide("delete nodeconfig north network secrets").ok();
     hub.waveguide(&format!("config import {}", hub.file("again").display())).says(0, "north created");
     assert_eq!(hub.get(&format!("{LAYERS}/north"))["spec"]["priority"], 2);
-    assert_eq!(hub.get(&format!("{LAYERS}/network"))["spec"]["secret"], json!(["vpn.code"]));
+    assert_eq!(hub.get(&format!("{LAYERS}/secrets"))["spec"]["secret"], json!(["vpn.code"]));
 }
 
 #[test]

@@ -42,8 +42,18 @@ fn an_edit_that_cuts_a_node_off_reverts_on_the_canary_and_reaches_no_other() {
     hub.reaches("config-2", "Superseded");
     ["pop", "east", "west"].into_iter().for_each(|name| hub.config_is(name, "Withheld"));
     untouched();
-    hub.waveguide("config revert --network").ok();
-    assert_eq!(hub.edit_ends(3, "Complete")["counts"]["total"], 1);
+
+    // An edit of the failed node's config may be the fix, so that node alone tries it, whatever the strategy says.
+    hub.apply(&own("ConfigStrategy", "default", "canaries: [west]"));
+    hub.waveguide("config set --network note=1").ok();
+    assert_eq!(hub.edit_ends(3, "Halted")["counts"]["failed"], 1);
+    assert!(machines.iter().all(|it| it.config() == before && it.actions().is_empty() == (it.name != "far")));
+    // Sparing that node proves nothing either.
+    hub.waveguide("config set --node far sysParams.managedConfig=false").ok();
+    hub.reaches("config-3", "Superseded");
+    ["pop", "east", "west"].into_iter().for_each(|name| hub.config_is(name, "Withheld"));
+    hub.waveguide("config revert --network --to 1").ok();
+    hub.waveguide("config revert --node far").ok();
     until("all are in step", || hub.waveguide("config status").code == 0);
 }
 
@@ -59,6 +69,9 @@ fn a_failed_action_reverts_and_only_a_retry_sends_the_config_again() {
     let both = "RELOAD_FIRMWARE RESTART_ROUTING";
     assert_eq!(machines.each_ref().map(Machine::actions), ["", &format!("{both} {both}"), ""]);
     assert_eq!((machines[1].config(), machines[1].boots()), (machines[0].config(), String::new()));
+    let [late] = Machine::join(&hub, ["late"], &Build::with(&keeps_config("")));
+    hub.waits("late", "config-1", "Halted");
+    assert!(late.config().is_null(), "a new node must not take the bad edit either");
     machines[1].touch("hook");
     hub.waveguide("rollout retry config-1").ok();
     hub.edit_ends(1, "Complete");
@@ -160,4 +173,42 @@ fn a_node_goes_back_with_no_hub_and_after_a_second_boot() {
     node.touch("reboot");
     assert!(hub.edit_ends(1, "Halted").to_string().contains("it restarted a second time"));
     assert_eq!(node.config()["kernel"], "1");
+}
+
+#[test]
+fn a_config_soaks_on_trial_so_that_late_harm_is_undone() {
+    let hub = Hub::start(Store::Embedded);
+    let [node] = hub.configured(["a"], &Build::with(&keeps_config("")));
+    hub.apply(&own("ConfigStrategy", "default", "soak: 1h"));
+    hub.waveguide("config set --network uplink=new").ok();
+    until("it soaks", || hub.waveguide("why a").out.contains("on trial: it soaks until"));
+    hub.waveguide("rollout abort config-1").ok();
+    until("it has gone back", || node.actions() == "RESTART_ROUTING RESTART_ROUTING");
+    assert_eq!(node.config()["uplink"], "up");
+    hub.apply(&own("ConfigStrategy", "default", "soak: 2s"));
+    hub.edit_ends(2, "Complete");
+}
+
+#[test]
+fn a_change_follows_only_once_the_node_that_failed_or_fell_silent_has_kept_it() {
+    let hub = Hub::start(Store::Embedded);
+    let [a, b] = hub.configured(["a", "b"], &Build::with(&keeps_config("")));
+    hub.apply(&own("ConfigStrategy", "default", "canaries: [a]"));
+    // Its agent dies on trial and stays away, and the rollout is deleted.
+    ["crash/config-on-trial", "power-cuts", "root/no-agent"].into_iter().for_each(|name| a.touch(name));
+    hub.waveguide("config set --network uplink=new").ok();
+    until("it is gone", || a.boots() == "1");
+    hub.waveguide("delete rollout config-1").ok();
+    hub.config_is("b", "Withheld");
+    hub.waveguide("config set --node b note=1").ok();
+    hub.waveguide("why b").says(0, "a has not kept the same change of uplink");
+
+    sh(&format!(
+        "cd {}; rm root/no-agent power-cuts; echo 'grep -q fix config.json' >hook; touch reboot",
+        a.file("").display()
+    ));
+    hub.config_is("a", "Rejected");
+    assert_eq!(b.actions(), "");
+    hub.waveguide("config set --node a note=fix").ok();
+    until("both have it", || [&a, &b].iter().all(|it| it.config()["uplink"] == "new"));
 }
