@@ -204,9 +204,9 @@ impl<'a> Judge<'a> {
             found: Vec::new(),
         };
         walk.map(Some(metadata).filter(|it| !it.fields.is_empty()), &object.spec.config);
-        let managed = tree::get(&object.spec.config, &["sysParams", "managedConfig"]);
+        let managed = tree::get(&object.spec.config, &tree::MANAGED);
         if managed.is_some_and(|it| !it.is_boolean()) && metadata.fields.is_empty() {
-            walk.path = key::parse("sysParams.managedConfig");
+            walk.path = tree::MANAGED.map(String::from).into();
             walk.note(Severity::Error, "must be true or false".into());
         }
         walk.found

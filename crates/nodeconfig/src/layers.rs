@@ -82,6 +82,8 @@ pub struct Stack<'a> {
     pub description: &'a Description,
     /// Why its hardware is unknown.
     pub unknown: Option<String>,
+    /// The sheets below the overrides, merged.
+    lower: Arc<Tree>,
     marked: &'a [Path],
 }
 
@@ -109,6 +111,8 @@ pub struct Layers {
     learned: BTreeMap<String, Arc<OnceLock<Description>>>,
     /// By version, firmware and board.
     choices: Mutex<HashMap<[String; 3], Choice>>,
+    /// By the addresses of up to three sheets, their merge. Many nodes have the same.
+    merges: Mutex<HashMap<[usize; 3], Arc<Tree>>>,
 }
 
 fn seniority(object: &NodeConfig) -> impl Ord {
@@ -265,7 +269,16 @@ impl Layers {
             unknown = None;
         }
         let upper = self.overrides(&subject.name, &subject.labels).into_iter().map(sheet);
-        Stack { sheets: lower.into_iter().flatten().chain(upper).collect(), description, unknown, marked: &self.marked }
+        let addresses = lower.map(|sheet| sheet.map_or(0, |it| std::ptr::from_ref(it.values).addr()));
+        let mut merges = self.merges.lock().unwrap_or_else(PoisonError::into_inner);
+        let merged = merges.entry(addresses).or_insert_with(|| merged(lower.iter().flatten()).into()).clone();
+        Stack {
+            sheets: lower.into_iter().flatten().chain(upper).collect(),
+            description,
+            unknown,
+            lower: merged,
+            marked: &self.marked,
+        }
     }
 
     /// Changes with every edit that can concern a node, even one that restores what was.
@@ -276,18 +289,32 @@ impl Layers {
     }
 }
 
+fn merged<'a>(sheets: impl Iterator<Item = &'a Sheet<'a>>) -> Tree {
+    let mut whole = Tree::new();
+    sheets.for_each(|sheet| tree::merge(&mut whole, sheet.values));
+    whole
+}
+
 impl<'a> Stack<'a> {
     /// The overrides are merged among themselves first. That differs from one pass where a value meets a map.
+    fn upper(&self) -> Tree {
+        merged(self.sheets.iter().filter(|it| it.layer >= Layer::Automatic))
+    }
+
     pub fn render(&self) -> Tree {
-        let merged = |is_upper: bool| {
-            let mut sheets = self.sheets.iter().filter(|it| (it.layer >= Layer::Automatic) == is_upper);
-            let mut whole = sheets.next().map(|first| first.values.clone()).unwrap_or_default();
-            sheets.for_each(|sheet| tree::merge(&mut whole, sheet.values));
-            whole
-        };
-        let mut config = merged(false);
-        tree::merge(&mut config, &merged(true));
+        let mut config = Tree::clone(&self.lower);
+        tree::merge(&mut config, &self.upper());
         config
+    }
+
+    /// The canonical form of the config, and whether it makes the node managed. It is quicker than a render.
+    pub fn canonical(&self) -> (String, bool) {
+        let (upper, part) = (self.upper(), |tree: &Tree| {
+            Tree::from_iter(tree.get_key_value(tree::MANAGED[0]).map(|(a, b)| (a.clone(), b.clone())))
+        });
+        let mut system = part(&self.lower);
+        tree::merge(&mut system, &part(&upper));
+        (tree::canonical_merged(&self.lower, &upper), tree::is_managed(&system))
     }
 
     pub fn secrets(&self) -> Secrets<'a> {

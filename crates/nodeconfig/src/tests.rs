@@ -180,6 +180,7 @@ fn hashes_differ_exactly_where_keys_do_and_every_value_has_an_origin() {
         ];
         let all = layers(specs.map(|spec| layer("x", spec)));
         let stack = all.stack(&Subject { name: "n".into(), ..Subject::default() });
+        assert_eq!(stack.canonical().0, tree::canonical(&stack.render()));
         assert_eq!(stack.explain(&[]).len(), tree::leaves(&stack.render()).len());
     }
 }

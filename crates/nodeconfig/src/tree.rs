@@ -8,6 +8,9 @@ use crate::key::{self, Path};
 
 pub type Tree = Map<String, Value>;
 
+/// The key that lets the hub change a node's config.
+pub const MANAGED: [&str; 2] = ["sysParams", "managedConfig"];
+
 /// Terragraph's merge. Nothing deletes a key, and only an object has an effect on an object.
 pub fn merge(into: &mut Tree, from: &Tree) {
     for (name, value) in from {
@@ -106,21 +109,31 @@ pub fn is_same(a: &Value, b: &Value) -> bool {
 
 /// Compact JSON with sorted keys, and whole numbers without a fraction. Agents in the field rely on these bytes.
 pub fn canonical(tree: &Tree) -> String {
-    fn object(tree: &Tree, out: &mut Vec<u8>) {
-        let mut fields = Vec::from_iter(tree);
+    canonical_merged(tree, &Tree::new())
+}
+
+/// Of what [`merge`] would give, without making that.
+pub fn canonical_merged(lower: &Tree, upper: &Tree) -> String {
+    fn object(lower: &Tree, upper: &Tree, out: &mut Vec<u8>) {
+        let mut fields =
+            Vec::from_iter(lower.iter().chain(upper.iter().filter(|(name, _)| !lower.contains_key(*name))));
         fields.sort_unstable_by_key(|(name, _)| *name);
         out.push(b'{');
-        for (index, (name, inner)) in fields.into_iter().enumerate() {
+        for (index, (name, own)) in fields.into_iter().enumerate() {
             out.extend((index > 0).then_some(b','));
             _ = serde_json::to_writer(&mut *out, name);
             out.push(b':');
-            value(inner, out);
+            match (own, upper.get(name)) {
+                (Value::Object(inner), Some(Value::Object(more))) => object(inner, more, out),
+                (Value::Object(_), _) => value(own, out),
+                (_, more) => value(more.unwrap_or(own), out),
+            }
         }
         out.push(b'}');
     }
     fn value(any: &Value, out: &mut Vec<u8>) {
         match (any, whole(any)) {
-            (Value::Object(tree), _) => object(tree, out),
+            (Value::Object(tree), _) => object(tree, &Tree::new(), out),
             (Value::Array(items), _) => {
                 out.push(b'[');
                 for (index, item) in items.iter().enumerate() {
@@ -134,7 +147,7 @@ pub fn canonical(tree: &Tree) -> String {
         }
     }
     let mut out = Vec::with_capacity(16 << 10);
-    object(tree, &mut out);
+    object(lower, upper, &mut out);
     String::from_utf8(out).unwrap_or_default()
 }
 
@@ -153,7 +166,7 @@ pub fn mark(tree: &Tree, path: &[String]) -> u16 {
 }
 
 pub fn is_managed(config: &Tree) -> bool {
-    get(config, &["sysParams", "managedConfig"]) == Some(&Value::Bool(true))
+    get(config, &MANAGED) == Some(&Value::Bool(true))
 }
 
 /// Terragraph's migration to M77, of one layer of overrides. Says whether it changed that.

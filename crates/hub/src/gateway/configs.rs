@@ -27,8 +27,8 @@ pub struct Configs {
 fn render(layers: &Layers, subject: &Subject, wanted: &WantedConfig, hash: &str) -> Option<String> {
     let text = match hash {
         _ if hash == wanted.actions => layers.stack(subject).description.table_text.clone(),
-        _ if hash == wanted.hash => tree::canonical(&layers.stack(subject).render()),
-        _ => tree::canonical(&layers.stack(&subject.running(&wanted.next_version)).render()),
+        _ if hash == wanted.hash => layers.stack(subject).canonical().0,
+        _ => layers.stack(&subject.running(&wanted.next_version)).canonical().0,
     };
     (tree::hash_of_text(&text) == hash).then_some(text)
 }

@@ -101,22 +101,22 @@ impl Keeper {
 
     fn compute(&self, subject: Subject, coming: String, faulty: &[(&NodeConfig, &Finding)]) -> Computed {
         let stack = self.layers.stack(&subject);
-        let (config, fault) = (stack.render(), fault_in(&stack, faulty));
+        let ((text, managed), fault) = (stack.canonical(), fault_in(&stack, faulty));
         let withheld =
             fault.map(|why| (Withheld::Invalid, why)).or(stack.unknown.map(|why| (Withheld::UnknownHardware, why)));
         let mut wanted = WantedConfig {
-            hash: tree::hash(&config),
+            hash: tree::hash_of_text(&text),
             actions: stack.description.table_hash.clone(),
-            managed: tree::is_managed(&config),
+            managed,
             withheld: withheld.as_ref().map(|(reason, _)| *reason),
             message: withheld.map(|(_, why)| clip(&why, MAX_MESSAGE_BYTES).into()).unwrap_or_default(),
             ..WantedConfig::default()
         };
         let next = (!coming.is_empty()).then(|| self.layers.stack(&subject.running(&coming)));
         if let Some(next) = next.filter(|next| next.unknown.is_none()) {
-            let config = next.render();
-            let hash = tree::hash(&config);
-            if tree::is_managed(&config) && hash != wanted.hash {
+            let (text, managed) = next.canonical();
+            let hash = tree::hash_of_text(&text);
+            if managed && hash != wanted.hash {
                 (wanted.next_version, wanted.next_hash) = (coming.clone(), hash);
                 if let Some(why) = fault_in(&next, faulty).filter(|_| wanted.withheld.is_none()) {
                     (wanted.withheld, wanted.message) = (Some(Withheld::Invalid), clip(&why, MAX_MESSAGE_BYTES).into());
