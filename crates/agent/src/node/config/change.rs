@@ -147,10 +147,13 @@ impl Memory {
 
     fn reject(&mut self, hash: &str, change: &Change, because: &str, now: Time) {
         self.rejected.retain(|it| it.hash != hash);
+        // In a first config every key is new, and doubting them all would keep back every other node that joins.
+        let (keys, marks) =
+            if change.turn.is_empty() { Default::default() } else { (change.reported_keys(), change.marks.clone()) };
         self.rejected.push(ConfigRejection {
             hash: hash.into(),
-            keys: change.reported_keys(),
-            marks: change.marks.clone(),
+            keys,
+            marks,
             because: because.into(),
             is_unheard: change.is_unheard,
             // A node's clock may lag, and what was forgiven before must not cover this.
@@ -165,9 +168,12 @@ impl Memory {
         }
     }
 
-    /// Nothing has been changed.
-    pub fn fail(&mut self, why: String) {
+    /// Nothing has been changed. A first config has no rollout to halt, and would be tried again at once.
+    pub fn fail(&mut self, why: String, now: Time) {
         if let Some(change) = self.change.take() {
+            if change.turn.is_empty() {
+                self.reject(&change.new.hash, &change, &why, now);
+            }
             self.end(&change, CommitState::Failed, why);
         }
     }

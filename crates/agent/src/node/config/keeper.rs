@@ -97,7 +97,7 @@ impl<'a, H: Host> Keeper<'a, H> {
             if let Err(error) = self.save().await
                 && self.memory.change.as_ref().is_some_and(|change| change.phase != Phase::Reverting)
             {
-                self.memory.fail(format!("its state cannot be stored: {error:#}"));
+                self.memory.fail(format!("its state cannot be stored: {error:#}"), self.clock.now());
             }
         }
         _ = self.save().await;
@@ -218,7 +218,7 @@ impl<'a, H: Host> Keeper<'a, H> {
             None => (self.memory.outcome, self.memory.left) = (Some(CommitState::Confirmed), left),
         }
         if !self.error.is_empty() {
-            self.memory.fail(self.error.clone());
+            self.memory.fail(self.error.clone(), self.clock.now());
         }
     }
 

@@ -70,8 +70,9 @@ fn unknown_hardware_gets_nothing_until_it_has_given_its_own_files() {
 fn one_nodes_edit_computes_and_sends_one_config() {
     let hub = Hub::start(Store::Embedded);
     hub.apply(&managed_fleet());
-    let _fleet = Process::start(&mut hub.sim_command(&hub.token(""), "--nodes 20"));
+    let _fleet = Process::start(&mut hub.sim_command(&hub.token(""), "--nodes 21 --stuck sim-21"));
     (1..=20).for_each(|number| hub.config_is(&format!("sim-{number}"), "InStep"));
+    hub.config_is("sim-21", "Rejected");
     let counts = || ["config_renders_total", "config_deliveries_total"].map(|name| hub.metric(name));
     let [renders, deliveries] = counts();
     hub.waveguide("config set --node sim-7 uplink=other").ok();

@@ -38,13 +38,13 @@ impl<H: Host> Keeper<'_, H> {
             {
                 // The file may have been written just before the agent died.
                 match self.file.hash == change.old.hash {
-                    true => self.memory.fail("its grant ended before the change".into()),
+                    true => self.memory.fail("its grant ended before the change".into(), self.clock.now()),
                     false => change.withdraw("its rollout stopped"),
                 }
             }
             _ if is_withdrawn => change.withdraw("its rollout stopped during the trial"),
             Phase::Staged if order.and_then(|it| it.at).is_some_and(|at| self.clock.now().since(at) >= LATE) => {
-                self.memory.fail("it missed the instant, and changed nothing".into())
+                self.memory.fail("it missed the instant, and changed nothing".into(), self.clock.now())
             }
             Phase::Staged => {
                 if let Some(wait) =
@@ -72,7 +72,9 @@ impl<H: Host> Keeper<'_, H> {
             match self.host.write(if is_back { &change.old } else { &change.new }.text.as_deref()) {
                 Ok(()) => (change.is_written, change.boot) = (true, self.host.boot()),
                 Err(error) if is_back => return self.error = format!("its old config cannot be written back: {error}"),
-                Err(error) => return self.memory.fail(format!("its config file cannot be written: {error}")),
+                Err(error) => {
+                    return self.memory.fail(format!("its config file cannot be written: {error}"), self.clock.now());
+                }
             }
             crash::point("config-written");
             self.memory.change = Some(change.clone());
