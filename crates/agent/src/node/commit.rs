@@ -12,7 +12,7 @@ use super::trial::{Stage, Terms, Trial, Verdict};
 use crate::grant::turn;
 
 /// Lets the report that a turn has begun go out before the reboot: those on the node's way to the hub wait for it.
-const LAST_WORD: Duration = Duration::from_millis(300);
+pub(super) const LAST_WORD: Duration = Duration::from_millis(300);
 
 /// What is known during a trial.
 pub struct Evidence<'a> {

@@ -1,18 +1,14 @@
 //! Where the runtime meets the keeper of the config: what it reports, and the config that an image's trial carries.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use waveguide_api::protocol::FromAgent;
 use waveguide_api::resources::*;
 use waveguide_nodeconfig::tree;
 
+use super::commit::LAST_WORD;
 use super::config::{self, Host, Keeper, Machine, Patience};
 use super::runtime::Runtime;
 use super::trial::{Carried, Trial};
-
-/// As for an image.
-const LAST_WORD: Duration = Duration::from_millis(300);
 
 pub struct Configured<'a> {
     pub keeper: Keeper<'a, Machine<'a>>,

@@ -6,7 +6,7 @@ use crate::resources::*;
 use crate::{Object, names};
 
 /// Two of these and a history's entry must fit an etcd value.
-pub const MAX_LAYER_BYTES: usize = 512 << 10;
+const MAX_LAYER_BYTES: usize = 512 << 10;
 const MAX_TOGETHER: usize = 100;
 
 impl Check for ConfigHistory {}

@@ -11,7 +11,6 @@ mod rules;
 
 use std::fmt;
 
-pub use config::MAX_LAYER_BYTES;
 pub use conform::conform;
 pub use image::{MAX_SIGNATURE_BYTES, image_boards, image_text};
 pub use policy::{configuration_policy, object_templates, template_use};

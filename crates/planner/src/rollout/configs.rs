@@ -125,8 +125,7 @@ impl Step<'_> {
         let (own, report) = (self.work.config.as_ref()?, node.config.as_ref()?);
         let state = self.heard.answer?.commit.filter(|it| matches!(it, CommitState::Reverted | CommitState::Failed))?;
         let rejection = report.rejection_of(&own.hash).filter(|_| state == CommitState::Reverted && !self.work.undoing);
-        let was_away = !grant.id.starts_with(&format!("{}-", self.scene.world.ledger.epoch))
-            || self.scene.deaf_at >= self.work.since;
+        let was_away = super::trial::hub_was_away(&grant.id, self.work.since, self.scene);
         self.work.is_outage = was_away && rejection.is_some_and(|it| it.is_unheard);
         let message =
             rejection.map_or(report.error.clone(), |it| format!("reverted, because {}", clip(&it.because, 300)));

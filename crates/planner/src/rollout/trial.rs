@@ -100,11 +100,15 @@ pub(super) fn doing(node: &NodeReport) -> String {
     }
 }
 
+/// Whether the hub has restarted since it gave the grant, or could not hear since the change began.
+pub(super) fn hub_was_away(grant: &str, began: Option<Time>, scene: &Scene) -> bool {
+    !grant.starts_with(&format!("{}-", scene.world.ledger.epoch)) || scene.deaf_at >= began
+}
+
 /// The revert in words, and whether an outage caused it. `awaited` is what the hub last held against the trial.
 pub(super) fn blame(revert: &Revert, awaited: &str, id: Id, scene: &Scene, limits: &mut Limits) -> (String, bool) {
     let (terrain, began) = (limits.terrain, revert.began.unwrap_or(Time(i64::MAX)));
-    let hub_was_away =
-        !revert.grant.starts_with(&format!("{}-", scene.world.ledger.epoch)) || scene.deaf_at >= Some(began);
+    let hub_was_away = hub_was_away(&revert.grant, Some(began), scene);
     let was_away = |other: &Id| {
         let report = scene.world.reports.get(&Key::global(terrain.name(*other)));
         report.is_some_and(|it| !it.connection.connected || it.connection.since >= Some(began))

@@ -11,7 +11,7 @@ use waveguide_api::Object;
 use waveguide_api::resources::*;
 use waveguide_hub::rest;
 use waveguide_nodeconfig::check::{self, Finding};
-use waveguide_nodeconfig::history;
+use waveguide_nodeconfig::{Layers, history};
 
 use super::Fleet;
 use super::impact::Impact;
@@ -28,6 +28,17 @@ const MAX_SHOWN: usize = 50;
 pub struct Edit {
     pub changed: Vec<NodeConfig>,
     pub removed: Vec<NodeConfig>,
+}
+
+impl Edit {
+    /// Each object, with whether it is removed.
+    fn objects(&self) -> impl Iterator<Item = (&NodeConfig, bool)> {
+        self.changed.iter().map(|it| (it, false)).chain(self.removed.iter().map(|it| (it, true)))
+    }
+
+    pub fn applied_to(&self, layers: &Layers) -> Layers {
+        layers.edited(&self.changed, &Vec::from_iter(self.removed.iter().map(Object::name)))
+    }
 }
 
 impl From<NodeConfig> for Edit {
@@ -91,8 +102,7 @@ impl<'a> Editor<'a> {
 
     /// The network layer goes last: it is what makes nodes managed, and an edit may be cut short.
     async fn write_all(&self, edit: &Edit, results: &mut BTreeMap<String, (&'static str, u64)>) -> kube::Result<()> {
-        let all = edit.changed.iter().map(|it| (it, false)).chain(edit.removed.iter().map(|it| (it, true)));
-        let (last, first): (Vec<_>, Vec<_>) = all.partition(|(it, _)| it.layer() == Layer::Network);
+        let (last, first): (Vec<_>, Vec<_>) = edit.objects().partition(|(it, _)| it.layer() == Layer::Network);
         for part in [first, last] {
             let write =
                 async |(object, is_removal)| self.write(object, is_removal).await.map(|()| (object, is_removal));
@@ -127,23 +137,21 @@ impl<'a> Editor<'a> {
                 old.inspect(|old| _ = results.entry(new.name().into()).or_insert(("unchanged", old.status.revision)))
                     .is_none()
             });
-            let removed = Vec::from_iter(edit.removed.iter().map(Object::name));
-            let after = Fleet { layers: before.layers.edited(&edit.changed, &removed), nodes: before.nodes.clone() };
+            let after = Fleet { layers: edit.applied_to(&before.layers), nodes: before.nodes.clone() };
             let findings = check::edit(&before.layers, &after.layers, Some(&after.labels()));
             if tries == 0 || findings.iter().any(Finding::is_error) {
                 refuse(report(findings, |finding| (self.place)(&after, finding)))?;
             }
-            let all = || edit.changed.iter().map(|it| (it, false)).chain(edit.removed.iter().map(|it| (it, true)));
             // An edit that the hub has not recorded yet would be missing from the history.
-            let is_early = !dry_run && began.elapsed() < UPTAKE && all().any(|(it, _)| !is_recorded(it));
+            let is_early = !dry_run && began.elapsed() < UPTAKE && edit.objects().any(|(it, _)| !is_recorded(it));
             let impact =
                 if is_early { Impact::default() } else { Impact::of(self.hub, &before, &after, dry_run).await? };
             if dry_run {
-                results.extend(all().map(|(it, is_removal)| (it.name().into(), (verb(it, is_removal), 0))));
+                results.extend(edit.objects().map(|(it, is_removal)| (it.name().into(), (verb(it, is_removal), 0))));
                 return Ok(Outcome { results, impact });
             } else if !is_early && rest::unless(409, self.write_all(&edit, &mut results).await)?.is_some() {
                 for (object, _) in
-                    all().filter(|(it, _)| it.label_map().keys().any(|key| key.starts_with(git::HELD_BY)))
+                    edit.objects().filter(|(it, _)| it.label_map().keys().any(|key| key.starts_with(git::HELD_BY)))
                 {
                     note!("warning: {} comes from Git, and the next sync restores what that sets", object.name());
                 }
@@ -167,14 +175,12 @@ impl<'a> Editor<'a> {
                 None => undo.removed.push(object.clone()),
             }
         }
-        let without = now.layers.edited(&undo.changed, &Vec::from_iter(undo.removed.iter().map(Object::name)));
+        let without = undo.applied_to(&now.layers);
         let Some(fault) = check::edit(&without, &now.layers, Some(&now.labels())).into_iter().find(Finding::is_error)
         else {
             return Ok(());
         };
-        for (object, is_removal) in
-            undo.changed.iter().map(|it| (it, false)).chain(undo.removed.iter().map(|it| (it, true)))
-        {
+        for (object, is_removal) in undo.objects() {
             // The hub's own write of the status is no conflict.
             while let Some(latest) = rest::get::<NodeConfig>(&self.hub.client, &object.key()).await?
                 && latest.metadata.generation == object.metadata.generation

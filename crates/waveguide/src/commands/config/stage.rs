@@ -64,8 +64,7 @@ pub async fn stage(hub: &Hub, name: &str, nodes: &[String], values: &[String], w
             ..Edit::default()
         })
     };
-    let findings =
-        check::edit(&fleet.layers, &fleet.layers.edited(&make(&fleet, true)?.changed, &[]), Some(&fleet.labels()));
+    let findings = check::edit(&fleet.layers, &make(&fleet, true)?.applied_to(&fleet.layers), Some(&fleet.labels()));
     edit::refuse(edit::report(findings.into_iter().filter(|it| it.is_error()).collect(), |_| None))?;
 
     let layers = Vec::from_iter(nodes.iter().map(|node| fleet.layer(Layer::Node, node)));
@@ -125,8 +124,7 @@ pub async fn unstage(hub: &Hub, name: &str, force: bool) -> Result<()> {
         Ok(Edit { changed: changed.concat(), removed: removed.concat() })
     };
     let edit = make(&fleet, true)?;
-    let (after, mut differing) =
-        (fleet.layers.edited(&edit.changed, &Vec::from_iter(edit.removed.iter().map(Object::name))), Vec::new());
+    let (after, mut differing) = (edit.applied_to(&fleet.layers), Vec::new());
     for target in rollout.spec.targets.iter().filter(|name| fleet.nodes.iter().any(|it| it.name() == *name)) {
         let config = after.stack(&fleet.subject(Some(hub), target, &NodeFacts::default()).await?.0).render();
         let report =
