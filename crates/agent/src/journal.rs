@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use waveguide_policy::operators::Offer;
 use waveguide_policy::{ApiError, Cluster, Failure, Journal, Read, Resource};
 
 use crate::state::{Folder, Kept};
@@ -100,6 +101,14 @@ impl<C: Cluster> Cluster for Recorder<'_, C> {
 
     fn is_sealed(&self) -> bool {
         self.cluster.is_sealed()
+    }
+
+    fn is_live(&self) -> bool {
+        self.cluster.is_live()
+    }
+
+    fn offers(&self, package: &str, namespace: &str) -> Option<Vec<Offer>> {
+        self.cluster.offers(package, namespace)
     }
 
     async fn resource(

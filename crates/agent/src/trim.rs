@@ -22,6 +22,7 @@ pub fn message(observed: Observed) -> Vec<u8> {
         } else {
             observed.policies.iter_mut().for_each(|policy| policy.details.clear());
             observed.cluster.claims.truncate(100);
+            observed.cluster.operators.iter_mut().flat_map(|it| &mut it.items).for_each(|it| it.message.clear());
         }
     }
 }

@@ -258,6 +258,9 @@ impl Kind {
             None if name == "ConfigurationPolicy" => {
                 Err("a ConfigurationPolicy goes inside a Policy, under spec.policy-templates".into())
             }
+            None if name == "OperatorPolicy" => {
+                Err("an OperatorPolicy goes inside a Policy, under spec.policy-templates".into())
+            }
             None => Err(match names::closest(name, KINDS.iter().map(|kind| kind.kind)) {
                 Some(known) => format!("the kind {name:?} is not supported; did you mean {known}?"),
                 None => format!("the kind {name:?} is not supported by this version of Waveguide"),

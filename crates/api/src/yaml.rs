@@ -104,6 +104,14 @@ fn read_with(bytes: &[u8], strict_booleans: bool) -> Result<Vec<Document>, Error
     Ok(documents)
 }
 
+/// Each document of a text that is already decoded, without lines, which makes it faster. Empty ones are skipped.
+pub fn read_values(text: &str) -> Result<Vec<Value>, Error> {
+    match serde_saphyr::from_multiple_with_options::<Value>(text, options(false)) {
+        Ok(values) => Ok(values.into_iter().filter(|value| !value.is_null()).collect()),
+        Err(error) => Err(explain(&error)),
+    }
+}
+
 /// Reads a large file on two threads. `None` leaves it to one, which also words any error and limits aliases.
 fn parse_in_halves(text: &str, strict_booleans: bool) -> Option<Vec<Document>> {
     let middle =
@@ -157,7 +165,7 @@ pub fn decode(bytes: &[u8]) -> Result<String, Error> {
     Ok(text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n"))
 }
 
-fn parse(text: &str, strict_booleans: bool) -> Result<Vec<Document>, Error> {
+fn options(strict_booleans: bool) -> serde_saphyr::Options {
     let mut options = serde_saphyr::options! {
         legacy_octal_numbers: true,
         strict_booleans: strict_booleans,
@@ -172,7 +180,11 @@ fn parse(text: &str, strict_booleans: bool) -> Result<Vec<Document>, Error> {
         },
     };
     options.alias_limits.max_total_replayed_events = MAX_ALIAS_EVENTS;
-    match serde_saphyr::from_multiple_with_options::<Spanned<Node>>(text, options) {
+    options
+}
+
+fn parse(text: &str, strict_booleans: bool) -> Result<Vec<Document>, Error> {
+    match serde_saphyr::from_multiple_with_options::<Spanned<Node>>(text, options(strict_booleans)) {
         Ok(nodes) => Ok(nodes.into_iter().map(Node::located).collect()),
         Err(error) => json_stream(text).filter(|_| error.budget_breach().is_none()).ok_or_else(|| explain(&error)),
     }

@@ -14,6 +14,7 @@ pub fn trim(object: &mut impl Object) {
     if let Some(content) = object.downcast_mut::<PolicyContent>() {
         content.spec = PolicyCopy::default();
     } else if let Some(report) = object.downcast_mut::<TargetReport>() {
+        report.observed.cluster.operators = None;
         if let Some(revert) = report.observed.node.as_mut().and_then(|node| node.revert.as_mut()) {
             (revert.boot_log, revert.health_output) = Default::default();
         }

@@ -12,8 +12,12 @@ pub struct Resource {
 }
 
 impl Resource {
+    pub fn new(api_version: &str, kind: &str, plural: &str, namespaced: bool) -> Self {
+        Self { api_version: api_version.into(), kind: kind.into(), plural: plural.into(), namespaced }
+    }
+
     pub fn namespaces() -> Self {
-        Self { api_version: "v1".into(), kind: "Namespace".into(), plural: "namespaces".into(), namespaced: false }
+        Self::new("v1", "Namespace", "namespaces", false)
     }
 
     pub fn group(&self) -> &str {
@@ -89,6 +93,16 @@ pub trait Cluster: Send {
         false
     }
 
+    /// Whether it is a real one, whose controllers keep the objects that a status names.
+    fn is_live(&self) -> bool {
+        false
+    }
+
+    /// A package in each catalog that the namespace sees, best first. `None` leaves it to the PackageManifests.
+    fn offers(&self, _package: &str, _namespace: &str) -> Option<Vec<crate::operators::Offer>> {
+        None
+    }
+
     /// `None` if the kind is not served. `namespaced` is what the policy suggests, for a cluster with no discovery.
     fn resource(
         &mut self,
@@ -122,11 +136,11 @@ pub trait Cluster: Send {
 }
 
 /// A string field of an object's metadata; empty if absent.
-pub(crate) fn meta<'a>(object: &'a Value, field: &str) -> &'a str {
+pub fn meta<'a>(object: &'a Value, field: &str) -> &'a str {
     object["metadata"][field].as_str().unwrap_or_default()
 }
 
-pub(crate) fn labels_of(object: &Value) -> waveguide_api::Labels {
+pub fn labels_of(object: &Value) -> waveguide_api::Labels {
     let entries = object["metadata"]["labels"].as_object().into_iter().flatten();
     entries.map(|(key, value)| (key.clone(), value.as_str().unwrap_or_default().into())).collect()
 }

@@ -9,10 +9,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use waveguide_api::resources::*;
-use waveguide_api::validate::{Problems, configuration_policy};
+use waveguide_api::validate::{Problems, configuration_policy, operator_policy};
 use waveguide_api::{Time, digest};
 
 use crate::cluster::{Cluster, Read, group_of};
+use crate::judge::Definition;
+use crate::operators::Ask;
 use crate::slot::{Setting, Slot};
 
 /// A fix is followed by a check, which may release a dependent template, and so on. Templates run in dependency
@@ -51,9 +53,17 @@ pub struct Pass {
 struct Job {
     /// A hash of the definition.
     version: String,
-    definition: Result<Arc<ConfigurationPolicy>, String>,
+    definition: Result<Arc<Definition>, String>,
     dependencies: Vec<Dependency>,
     ignore_pending: bool,
+}
+
+impl Job {
+    /// Empty for one that cannot be read.
+    fn kind(&self) -> &'static str {
+        let kind = |it: &Arc<Definition>| if it.operator.is_some() { "OperatorPolicy" } else { "ConfigurationPolicy" };
+        self.definition.as_ref().map_or("", kind)
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -90,7 +100,7 @@ impl Evaluator {
                         .map(|at| from.remove(at))
                 };
                 let mut slot = take(&mut old).or_else(|| take(&mut self.withdrawn)).unwrap_or_default();
-                let error = copy.errors.get(&index.to_string()).filter(|error| *error != PolicyCopy::NEEDS_TEMPLATES);
+                let error = copy.errors.get(&index.to_string()).filter(|error| !PolicyCopy::is_guard(error));
                 let version = digest(serde_json::to_vec(&template.object_definition).unwrap_or_default());
                 let definition =
                     error.cloned().map_or_else(|| known.get(&version).cloned().map_or_else(|| read(template), Ok), Err);
@@ -121,14 +131,14 @@ impl Evaluator {
         let mut by_seniority: Vec<usize> =
             (0..self.jobs.len()).filter(|at| self.jobs[*at].definition.is_ok()).collect();
         by_seniority.sort_by_key(|at| !self.slots[*at].running);
-        let mut owners: BTreeMap<String, String> = BTreeMap::new();
+        let mut owners: BTreeMap<(&str, String), String> = BTreeMap::new();
         for at in by_seniority {
-            let slot = &mut self.slots[at];
-            let owner = owners.entry(slot.name().into()).or_insert_with(|| slot.policy.clone());
+            let (slot, kind) = (&mut self.slots[at], self.jobs[at].kind());
+            let owner = owners.entry((kind, slot.name().into())).or_insert_with(|| slot.policy.clone());
             if *owner != slot.policy {
                 slot.prune = None;
                 self.jobs[at].definition = Err(format!(
-                    "Template name must be unique. Policy template with kind: ConfigurationPolicy name: {} already exists in policy {owner}",
+                    "Template name must be unique. Policy template with kind: {kind} name: {} already exists in policy {owner}",
                     slot.name()
                 ));
             }
@@ -139,8 +149,8 @@ impl Evaluator {
     fn providers(&self, dependency: &Dependency) -> Option<Vec<usize>> {
         let fits: &dyn Fn(usize) -> bool = match (group_of(&dependency.api_version), dependency.kind.as_str()) {
             (POLICY_GROUP, "Policy") => &|at| self.slots[at].policy == dependency.name,
-            (POLICY_GROUP, "ConfigurationPolicy") => {
-                &|at| self.slots[at].name() == dependency.name && self.jobs[at].definition.is_ok()
+            (POLICY_GROUP, "ConfigurationPolicy" | "OperatorPolicy") => {
+                &|at| self.slots[at].name() == dependency.name && self.jobs[at].kind() == dependency.kind
             }
             (POLICY_GROUP, "PolicySet") => &|_| false,
             _ => return None,
@@ -248,8 +258,8 @@ impl Evaluator {
             }
         };
         let gate = self.gate(&job.dependencies, cluster).await;
-        let subscriptions = (self.slots[at].policy == self.current).then(|| self.subscriptions(leave));
-        let setting = Setting { approves: subscriptions.as_deref(), claims: &self.claims, now };
+        let (is_current, asks) = (self.slots[at].policy == self.current, self.asks_beside(at, leave));
+        let setting = Setting { is_current, asks: &asks, claims: &self.claims, now };
         let slot = &mut self.slots[at];
         let moved = if gate.unmet.is_empty() {
             slot.run(definition, cluster, leave, setting, pass).await
@@ -275,10 +285,13 @@ impl Evaluator {
         moved
     }
 
-    /// Those of all the policies that a grant enforces.
-    fn subscriptions(&self, leave: &Leave) -> Vec<ObjectId> {
-        let granted = self.slots.iter().filter(|slot| (leave.granted)(&slot.policy)).flat_map(|slot| &slot.tracked);
-        granted.filter(|it| it.object.kind == "Subscription").map(|it| it.object.clone()).collect()
+    /// Those of the other templates that a grant enforces, and of the OperatorPolicies that enforce by themselves.
+    fn asks_beside(&self, own: usize, leave: &Leave) -> Vec<Ask> {
+        let others = self.slots.iter().zip(&self.jobs).enumerate().filter(|(at, _)| *at != own).map(|(_, pair)| pair);
+        let asking = others.filter(|(slot, _)| !slot.live.asks.is_empty() && !slot.inform_only);
+        let heard = asking
+            .filter(|(slot, job)| slot.enforces && job.kind() == "OperatorPolicy" || (leave.granted)(&slot.policy));
+        heard.flat_map(|(slot, _)| slot.live.asks.clone()).collect()
     }
 
     async fn gate(&self, dependencies: &[Dependency], cluster: &mut impl Cluster) -> Gate {
@@ -350,24 +363,30 @@ impl Gate {
     }
 }
 
-fn read(template: &PolicyTemplate) -> Result<Arc<ConfigurationPolicy>, String> {
+fn read(template: &PolicyTemplate) -> Result<Arc<Definition>, String> {
     let mut problems = Problems::default();
-    let policy = configuration_policy(Value::Object(template.object_definition.clone()), "", &mut problems);
-    policy.map(Arc::new).ok_or_else(|| problems.first_error().map(ToString::to_string).unwrap_or_default())
+    let object = Value::Object(template.object_definition.clone());
+    let definition = match template.is_operator_policy() {
+        true => operator_policy(object, "", &mut problems).map(|OperatorPolicy { metadata, spec, .. }| {
+            let (remediation_action, severity) = (spec.remediation_action.clone(), spec.severity.clone());
+            let shared = ConfigurationSpec { remediation_action, severity, ..Default::default() };
+            Definition {
+                policy: ConfigurationPolicy { metadata, spec: shared, ..Default::default() },
+                operator: Some(spec),
+            }
+        }),
+        false => configuration_policy(object, "", &mut problems).map(|policy| Definition { policy, operator: None }),
+    };
+    definition.map(Arc::new).ok_or_else(|| problems.first_error().map(ToString::to_string).unwrap_or_default())
 }
 
-fn configure(
-    slot: &mut Slot,
-    version: &str,
-    definition: &Result<Arc<ConfigurationPolicy>, String>,
-    action: Option<Action>,
-) {
+fn configure(slot: &mut Slot, version: &str, definition: &Result<Arc<Definition>, String>, action: Option<Action>) {
     if slot.version != version {
-        slot.version = version.into();
+        (slot.version, slot.is_owed) = (version.into(), false);
         slot.report.last_evaluated_generation += 1;
         slot.restart();
     }
-    let Ok(definition) = definition else {
+    let Ok(Definition { policy: definition, .. }) = definition.as_deref() else {
         // A template in error is withdrawn without pruning.
         return slot.prune = None;
     };

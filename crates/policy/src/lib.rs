@@ -8,6 +8,7 @@ mod compare;
 mod evaluator;
 mod judge;
 mod memory;
+pub mod operators;
 pub mod place;
 mod prune;
 mod quantity;
@@ -16,7 +17,7 @@ mod slot;
 pub mod template;
 mod undo;
 
-pub use cluster::{ApiError, Cluster, Failure, Read, Resource};
+pub use cluster::{ApiError, Cluster, Failure, Read, Resource, labels_of, meta};
 pub use evaluator::{Assigned, Evaluator, Leave, Pass};
 pub use judge::REDACTED;
 pub use memory::MemoryCluster;

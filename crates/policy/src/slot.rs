@@ -9,7 +9,8 @@ use waveguide_api::time::parse_duration;
 
 use crate::cluster::{Cluster, Read, Resource};
 use crate::evaluator::{Leave, Pass};
-use crate::judge::{Evaluation, Terms, bounded, evaluate, selected_namespaces};
+use crate::judge::{Definition, Evaluation, Terms, bounded, evaluate, selected_namespaces};
+use crate::operators::Ask;
 use crate::prune::{Tracked, prune};
 
 /// The longest wait before a failed request, or a kind that is not served, is tried again.
@@ -35,6 +36,9 @@ pub struct Slot {
     pub running: bool,
     /// Whether the last evaluation enforced.
     enforced: bool,
+    /// See [`Terms::is_owed`]. Without it, a Subscription that merely exists would pass for done at the next try.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_owed: bool,
     /// Whether any change to what it read makes it due, or only `due` does.
     pub watching: bool,
     due: Option<Time>,
@@ -46,7 +50,9 @@ pub struct Slot {
 /// What the evaluator knows beyond one slot. See [`Terms`].
 #[derive(Clone, Copy)]
 pub struct Setting<'a> {
-    pub approves: Option<&'a [ObjectId]>,
+    /// A rollout is at its policy.
+    pub is_current: bool,
+    pub asks: &'a [Ask],
     pub claims: &'a [ClusterClaim],
     pub now: Time,
 }
@@ -59,8 +65,10 @@ pub struct Live {
     pub fresh: bool,
     /// The last verdict came from a failed request, and says nothing of the cluster.
     pub unsound: bool,
-    /// Whether the last evaluation approved InstallPlans.
-    approved: bool,
+    /// What it wants of Subscriptions.
+    pub asks: Vec<Ask>,
+    /// Whether a rollout was at it in the last evaluation, and what the others asked for then.
+    company: (bool, Vec<Ask>),
     failures: u32,
     fixes: u32,
     last_fix: Time,
@@ -106,7 +114,7 @@ impl Slot {
             ..Default::default()
         };
         (self.running, self.watching, self.due, self.live.unsound) = (false, false, None, false);
-        self.live.reads.clear();
+        (self.live.reads, self.live.asks) = Default::default();
         self.record(verdict, bounded(message), now);
     }
 
@@ -139,20 +147,21 @@ impl Slot {
     /// Evaluates the template if it is due, and says whether it was.
     pub async fn run(
         &mut self,
-        policy: &ConfigurationPolicy,
+        definition: &Definition,
         cluster: &mut impl Cluster,
         leave: &Leave<'_>,
-        Setting { approves, claims, now }: Setting<'_>,
+        Setting { is_current, asks, claims, now }: Setting<'_>,
         pass: &mut Pass,
     ) -> bool {
         let may_enforce = self.may_enforce(leave);
-        let approves = approves.filter(|_| may_enforce());
+        let (policy, is_awaited) = (&definition.policy, is_current && may_enforce());
+        let company = (is_awaited, if self.live.asks.is_empty() { Vec::new() } else { asks.to_vec() });
         let has_subscription = self.tracked.iter().any(|tracked| tracked.object.kind == "Subscription");
-        let begins_approving = !std::mem::replace(&mut self.live.approved, approves.is_some()) && approves.is_some();
+        let has_new_company = std::mem::replace(&mut self.live.company, company) != self.live.company;
         let mut due = !self.running
             || self.enforced != may_enforce()
             || self.wake().is_some_and(|wake| wake <= now)
-            || begins_approving && has_subscription;
+            || has_new_company && has_subscription && may_enforce();
         if !due && !self.watching && !self.live.fresh {
             self.live.fresh = true;
             if self.namespaces.is_some() {
@@ -167,8 +176,19 @@ impl Slot {
         // In a fight it rests from fixing, and still tells the truth.
         let rest_until = Some(self.live.rest_until).filter(|until| now < *until);
         let may_fix = || rest_until.is_none() && may_enforce();
-        let terms = Terms { may_enforce: &may_fix, known: &self.tracked, approves, claims, now };
-        let mut evaluation = evaluate(cluster, policy, terms).await;
+        let terms = Terms {
+            may_enforce: &may_fix,
+            known: &self.tracked,
+            enforces_itself: self.enforces && may_enforce(),
+            is_awaited,
+            is_owed: self.is_owed,
+            asks,
+            claims,
+            now,
+        };
+        let mut evaluation = evaluate(cluster, definition, terms).await;
+        self.live.asks = std::mem::take(&mut evaluation.asks);
+        self.is_owed = !evaluation.compliant && (self.is_owed || is_awaited && !self.live.asks.is_empty());
         let mut dropped = std::mem::replace(&mut self.tracked, std::mem::take(&mut evaluation.tracked));
         dropped.retain(|old| !self.tracked.iter().any(|new| new.is(old)));
         if evaluation.partial {
@@ -181,7 +201,7 @@ impl Slot {
             interval if cluster.is_sealed() && interval != "never" => "watch",
             interval => interval,
         };
-        self.schedule(interval, &mut evaluation, approves.is_some(), now);
+        self.schedule(interval, &mut evaluation, is_awaited, now);
         if let Some(until) = rest_until.filter(|_| !evaluation.compliant) {
             self.due = Some(until);
             pass.logs.push(format!("something keeps undoing the fixes of {}; the next is at {until}", self.name()));

@@ -121,10 +121,8 @@ impl HubContext {
         let rendering =
             pattern.reader(self.cluster.as_deref(), &|query| self.declared.look_up(query)).render(Time::now());
         let rendered = rendering.ok().context("a look-up has no answer")?.copy;
-        let mut errors = rendered
-            .errors
-            .iter()
-            .filter(|(at, it)| *it != PolicyCopy::NEEDS_TEMPLATES && copy.errors.get(*at) != Some(it));
+        let mut errors =
+            rendered.errors.iter().filter(|(at, it)| !PolicyCopy::is_guard(it) && copy.errors.get(*at) != Some(it));
         match errors.next().filter(|_| self.cluster.is_none()) {
             Some((_, error)) => anyhow::bail!(
                 "{}: {error}; --cluster FILE gives hub templates a ManagedCluster, ConfigMaps and Secrets",

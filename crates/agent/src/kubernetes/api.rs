@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use http::{Method, Request, header};
 use serde_json::{Value, json};
+use waveguide_policy::operators::Offer;
 use waveguide_policy::{ApiError, Cluster, Failure, Read, Resource};
 
 use super::Kubernetes;
 
 const PATIENCE: Duration = Duration::from_secs(30);
-const WRITE: &str = "fieldManager=waveguide&fieldValidation=Strict";
 
 /// A policy's text must stay one segment of the URL.
 fn segment(text: &str) -> Result<String, ApiError> {
@@ -32,7 +32,7 @@ pub(super) fn collection(at: &Read) -> Result<String, ApiError> {
     Ok(format!("{}{within}/{}", root(&at.resource.api_version)?, segment(&at.resource.plural)?))
 }
 
-fn object(at: &Read) -> Result<String, ApiError> {
+pub(super) fn object(at: &Read) -> Result<String, ApiError> {
     Ok(format!("{}/{}", collection(at)?, segment(&at.name)?))
 }
 
@@ -53,7 +53,9 @@ fn classify(error: kube::Error) -> ApiError {
 
 impl Kubernetes {
     async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value, ApiError> {
+        let user = self.user.as_ref().filter(|_| method != Method::GET);
         let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, "application/json");
+        let request = user.into_iter().fold(request, |request, user| request.header("Impersonate-User", user));
         let request = request.body(body.map(Value::to_string).unwrap_or_default().into_bytes());
         let request = request.map_err(|error| Failure::Malformed.because(error.to_string()))?;
         let answer = tokio::time::timeout(PATIENCE, self.client.request_text(request)).await;
@@ -69,11 +71,40 @@ impl Kubernetes {
         }
     }
 
-    async fn write(&self, method: Method, path: String, body: &Value) -> Result<Value, ApiError> {
+    /// The query of a write.
+    pub(super) fn terms(&self) -> &'static str {
+        match self.is_strict {
+            true => "fieldManager=waveguide&fieldValidation=Strict",
+            false => "fieldManager=waveguide-olm&fieldValidation=Ignore",
+        }
+    }
+
+    pub(super) async fn write(&self, method: Method, path: String, body: &Value) -> Result<Value, ApiError> {
         if self.read_only {
             return Err(Failure::Forbidden.because("the agent is read-only"));
         }
         self.call(method, &path, Some(body)).await
+    }
+
+    pub(super) async fn pages(&self, at: &Read, query: &[(&str, &str)]) -> Result<Vec<Value>, ApiError> {
+        let (mut all, mut next) = (Vec::new(), String::new());
+        let query =
+            form_urlencoded::Serializer::new(String::new()).extend_pairs(query).append_pair("limit", "500").finish();
+        loop {
+            let mut page =
+                self.call(Method::GET, &format!("{}?{query}&continue={next}", collection(at)?), None).await?;
+            for mut item in page["items"].as_array_mut().map(std::mem::take).unwrap_or_default() {
+                // Lists of built-in kinds leave these out.
+                (item["apiVersion"], item["kind"]) = (json!(at.resource.api_version), json!(at.resource.kind));
+                all.push(item);
+            }
+            next =
+                form_urlencoded::byte_serialize(page["metadata"]["continue"].as_str().unwrap_or_default().as_bytes())
+                    .collect();
+            if next.is_empty() {
+                return Ok(all);
+            }
+        }
     }
 
     /// The kinds of one group and version, each with its verbs.
@@ -96,6 +127,14 @@ impl Kubernetes {
 }
 
 impl Cluster for Kubernetes {
+    fn is_live(&self) -> bool {
+        true
+    }
+
+    fn offers(&self, package: &str, namespace: &str) -> Option<Vec<Offer>> {
+        self.offers.of(package, namespace)
+    }
+
     async fn resource(&mut self, api_version: &str, kind: &str, _: bool) -> Result<Option<Resource>, ApiError> {
         Ok(self.served(api_version).await?.into_iter().map(|(resource, _)| resource).find(|it| it.kind == kind))
     }
@@ -121,38 +160,23 @@ impl Cluster for Kubernetes {
     }
 
     async fn list(&mut self, at: &Read) -> Result<Vec<Value>, ApiError> {
-        let (mut all, mut next) = (Vec::new(), String::new());
-        loop {
-            let mut page =
-                self.call(Method::GET, &format!("{}?limit=500&continue={next}", collection(at)?), None).await?;
-            for mut item in page["items"].as_array_mut().map(std::mem::take).unwrap_or_default() {
-                // Lists of built-in kinds leave these out.
-                (item["apiVersion"], item["kind"]) = (json!(at.resource.api_version), json!(at.resource.kind));
-                all.push(item);
-            }
-            next =
-                form_urlencoded::byte_serialize(page["metadata"]["continue"].as_str().unwrap_or_default().as_bytes())
-                    .collect();
-            if next.is_empty() {
-                return Ok(all);
-            }
-        }
+        self.pages(at, &[]).await
     }
 
     async fn try_update(&mut self, at: &Read, body: &Value) -> Result<Option<Value>, ApiError> {
-        self.call(Method::PUT, &format!("{}?{WRITE}&dryRun=All", object(at)?), Some(body)).await.map(Some)
+        self.call(Method::PUT, &format!("{}?{}&dryRun=All", object(at)?, self.terms()), Some(body)).await.map(Some)
     }
 
     async fn try_create(&mut self, at: &Read, body: &Value) -> Result<(), ApiError> {
-        self.call(Method::POST, &format!("{}?{WRITE}&dryRun=All", collection(at)?), Some(body)).await.map(drop)
+        self.call(Method::POST, &format!("{}?{}&dryRun=All", collection(at)?, self.terms()), Some(body)).await.map(drop)
     }
 
     async fn create(&mut self, at: &Read, body: &Value) -> Result<Value, ApiError> {
-        self.write(Method::POST, format!("{}?{WRITE}", collection(at)?), body).await
+        self.write(Method::POST, format!("{}?{}", collection(at)?, self.terms()), body).await
     }
 
     async fn update(&mut self, at: &Read, body: &Value) -> Result<Value, ApiError> {
-        self.write(Method::PUT, format!("{}?{WRITE}", object(at)?), body).await
+        self.write(Method::PUT, format!("{}?{}", object(at)?, self.terms()), body).await
     }
 
     async fn delete(&mut self, at: &Read, uid: &str) -> Result<(), ApiError> {

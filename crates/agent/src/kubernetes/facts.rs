@@ -1,11 +1,11 @@
-//! The cluster's version and claims.
+//! The cluster's version, claims and operators.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 use waveguide_api::clip;
-use waveguide_api::resources::{ClusterClaim, ClusterFacts, HOLD};
-use waveguide_policy::{ApiError, Cluster, Failure, Read, Resource};
+use waveguide_api::resources::{ClusterClaim, ClusterFacts, HOLD, Operators};
+use waveguide_policy::{ApiError, Cluster, Failure, Read, Resource, operators};
 
 use super::Kubernetes;
 
@@ -13,9 +13,13 @@ const MAX_CLAIMS: usize = 200;
 const MAX_CLAIM_BYTES: usize = 1024;
 
 impl Kubernetes {
-    pub(super) async fn gather(&mut self) -> Result<ClusterFacts, ApiError> {
+    pub(super) async fn server_version(&self) -> Result<String, ApiError> {
         let version = self.fetch("/version").await?.and_then(|found| Some(found["gitVersion"].as_str()?.to_owned()));
-        let version = version.ok_or_else(|| Failure::Unavailable.because("it states no version"))?;
+        version.ok_or_else(|| Failure::Unavailable.because("it states no version"))
+    }
+
+    pub(super) async fn gather(&mut self) -> Result<ClusterFacts, ApiError> {
+        let version = self.server_version().await?;
         let mut claims = BTreeMap::from([("kubeversion.open-cluster-management.io".to_owned(), version.clone())]);
         let mut claim = |name: &str, value: Option<&Value>| {
             claims
@@ -47,6 +51,7 @@ impl Kubernetes {
             }
             reads.push(at);
         }
+        let operators = Box::pin(self.operators(&mut reads)).await.map(Box::new);
         self.fact_reads = reads;
         let claims = claims.into_iter().map(|(name, value)| ClusterClaim { name, value }).collect();
         Ok(ClusterFacts {
@@ -54,7 +59,34 @@ impl Kubernetes {
             claims,
             error: String::new(),
             hold: hold.map(crate::local::reason).unwrap_or_default(),
+            operators,
         })
+    }
+
+    /// `None` without OLM's kinds. A failure here is reported beside the other facts, and holds up no policy.
+    async fn operators(&mut self, reads: &mut Vec<Read>) -> Option<Operators> {
+        let definition = Read::new(&Resource::crds(), "", &format!("subscriptions.{}", operators::GROUP));
+        let is_defined = match self.get(&definition).await {
+            Ok(found) => {
+                reads.push(definition);
+                found.is_some()
+            }
+            Err(_) => self.resource(&Resource::subscriptions().api_version, "Subscription", true).await != Ok(None),
+        };
+        is_defined.then_some(())?;
+        let mut lists = Vec::new();
+        for kind in [Resource::subscriptions(), Resource::csvs(), Resource::install_plans()] {
+            let at = Read::new(&kind, "", "");
+            let found = self.pages(&at, &[("labelSelector", &format!("!{}", operators::COPIED_FROM))]).await;
+            reads.extend((!found.as_ref().is_err_and(|error| error.failure == Failure::Forbidden)).then_some(at));
+            match found {
+                Err(error) if error.failure != Failure::NotFound => {
+                    return Some(Operators { items: Vec::new(), error: clip(&error.message, MAX_CLAIM_BYTES).into() });
+                }
+                found => lists.push(found.unwrap_or_default()),
+            }
+        }
+        Some(operators::inventory(&lists[0], &lists[1], &lists[2]))
     }
 
     /// An agent with narrow rights does without the claims that it may not read.

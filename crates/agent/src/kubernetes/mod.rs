@@ -2,6 +2,7 @@
 
 mod api;
 mod facts;
+mod platform;
 mod watches;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,7 +10,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 use waveguide_api::resources::ClusterFacts;
+use waveguide_olm::install::{self, Offers, Settings};
 use waveguide_policy::Read;
 
 use crate::Site;
@@ -28,6 +31,11 @@ pub struct Kubernetes {
     /// What the facts rest on.
     fact_reads: Vec<Read>,
     probe_at: Instant,
+    /// Whether a write with an unknown field is refused.
+    is_strict: bool,
+    /// Whom writes impersonate.
+    user: Option<String>,
+    offers: Offers,
 }
 
 impl Kubernetes {
@@ -41,6 +49,23 @@ impl Kubernetes {
             facts: ClusterFacts::default(),
             fact_reads: Vec::new(),
             probe_at: Instant::now(),
+            is_strict: true,
+            user: None,
+            offers: Offers::default(),
+        }
+    }
+
+    /// Plays OLM's part on the same cluster, unless that has a real one. It needs no hub, and has a thread of its own,
+    /// so that resolving holds up no report. It runs until it is dropped, and gives a result only if it crashes.
+    pub fn olm(&self, settings: Settings) -> impl Future<Output = anyhow::Error> + use<> {
+        let platform = Self { is_strict: false, ..Self::new(self.client.clone(), self.read_only) };
+        let (offers, stop, runtime) =
+            (self.offers.clone(), CancellationToken::new(), tokio::runtime::Handle::current());
+        async move {
+            let _guard = stop.clone().drop_guard();
+            let work = move || runtime.block_on(stop.run_until_cancelled(install::run(platform, settings, offers)));
+            let cause = tokio::task::spawn_blocking(work).await.err().map(|error| error.to_string());
+            anyhow::anyhow!("the operator installer stopped: {}", cause.unwrap_or_default())
         }
     }
 }

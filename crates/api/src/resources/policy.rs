@@ -112,7 +112,7 @@ shapes! {
         pub disabled: bool,
         /// Overrides the templates' own actions, except `informonly`.
         pub remediation_action: Option<Action>,
-        /// The ConfigurationPolicies.
+        /// The ConfigurationPolicies and OperatorPolicies.
         #[serde(rename = "policy-templates")]
         pub templates: Vec<PolicyTemplate>,
         /// Verdicts on the same cluster that must hold before any template runs.
@@ -125,7 +125,7 @@ shapes! {
 
     #[schemars(extend("required" = ["objectDefinition"]))]
     pub struct PolicyTemplate {
-        /// A ConfigurationPolicy.
+        /// A ConfigurationPolicy or an OperatorPolicy.
         pub object_definition: Opaque,
         /// Verdicts that must hold before this template runs.
         pub extra_dependencies: Vec<Dependency>,
@@ -137,7 +137,7 @@ shapes! {
     pub struct Dependency {
         /// The other object's group and version.
         pub api_version: String,
-        /// Policy, PolicySet, ConfigurationPolicy, or any kind with `status.compliant`.
+        /// Policy, PolicySet, ConfigurationPolicy, OperatorPolicy, or any kind with `status.compliant`.
         pub kind: String,
         /// Its name.
         pub name: String,
@@ -290,8 +290,22 @@ impl PolicyTemplate {
     }
 
     pub fn is_configuration_policy(&self) -> bool {
-        self.kind() == "ConfigurationPolicy"
-            && self.object_definition.get("apiVersion").and_then(Value::as_str)
-                == Some("policy.open-cluster-management.io/v1")
+        self.is("ConfigurationPolicy", "policy.open-cluster-management.io/v1")
+    }
+
+    pub fn is_operator_policy(&self) -> bool {
+        self.is("OperatorPolicy", "policy.open-cluster-management.io/v1beta1")
+    }
+
+    fn is(&self, kind: &str, api_version: &str) -> bool {
+        self.kind() == kind && self.object_definition.get("apiVersion").is_some_and(|it| it == api_version)
+    }
+
+    /// Why clusters cannot run a template of this kind.
+    pub fn unsupported(&self) -> Option<String> {
+        (!self.is_configuration_policy() && !self.is_operator_policy()).then(|| {
+            let kind = self.kind();
+            format!("{kind:?} is not supported, only ConfigurationPolicy of {POLICY_GROUP}/v1 and OperatorPolicy of its v1beta1")
+        })
     }
 }

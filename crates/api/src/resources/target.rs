@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use super::{
     Action, ClusterClaim, CommitOrder, CommitState, Compliance, ConfigOrder, ManagedNode, Named, NodeOrders,
-    NodeReport, PolicyTemplate, Reference, WAVEGUIDE_GROUP, Work,
+    NodeReport, Operators, PolicyTemplate, Reference, WAVEGUIDE_GROUP, Work,
 };
 use crate::{Labels, Object, Time};
 
@@ -229,6 +229,8 @@ shapes! {
         pub error: String,
         /// The annotation waveguide.dev/hold of its Namespace kube-system.
         pub hold: String,
+        /// Absent on a cluster without OLM's kinds.
+        pub operators: Option<Box<Operators>>,
     }
 
     pub struct GrantReport {
@@ -298,7 +300,7 @@ shapes! {
     }
 
     pub struct Finding {
-        /// notification or violation.
+        /// notification or violation. For an OperatorPolicy, the type of its condition.
         pub r#type: String,
         /// The kind of result.
         pub reason: String,
@@ -422,8 +424,16 @@ impl PolicyCopy {
     /// to its cluster and show the secret; this makes it stand down. Agents that know this text pass over it.
     pub const NEEDS_TEMPLATES: &str = "this agent is too old for templates; upgrade it";
 
+    /// Likewise for an OperatorPolicy, which an older agent would take for a ConfigurationPolicy that asks for nothing.
+    pub const NEEDS_OPERATORS: &str = "this agent is too old for an OperatorPolicy; upgrade it";
+
+    /// Whether an error is one that only older agents heed.
+    pub fn is_guard(error: &str) -> bool {
+        [Self::NEEDS_TEMPLATES, Self::NEEDS_OPERATORS].contains(&error)
+    }
+
     pub fn is_faulty(&self) -> bool {
-        self.errors.values().any(|error| error != Self::NEEDS_TEMPLATES)
+        self.errors.values().any(|error| !Self::is_guard(error))
     }
 
     /// Whether a hub template put a secret into it.

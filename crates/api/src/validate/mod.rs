@@ -5,6 +5,7 @@ mod conform;
 mod gitops;
 mod image;
 mod limits;
+mod operator;
 mod policy;
 mod rollout;
 mod rules;
@@ -13,6 +14,7 @@ use std::fmt;
 
 pub use conform::conform;
 pub use image::{MAX_SIGNATURE_BYTES, image_boards, image_text};
+pub use operator::operator_policy;
 pub use policy::{configuration_policy, object_templates, template_use};
 pub use rollout::{plannable, web_address};
 pub use rules::Check;

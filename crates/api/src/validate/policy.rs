@@ -26,12 +26,8 @@ impl Check for Policy {
             if !names.insert(template.name()) {
                 problems.warn(format!("{path}.metadata.name"), "is used twice; clusters will report a template error");
             }
-            if !template.is_configuration_policy() {
-                let message = format!(
-                    "{:?} is not supported, only ConfigurationPolicy of {POLICY_GROUP}/v1; clusters will report a template error",
-                    template.kind()
-                );
-                problems.warn(format!("{path}.kind"), message);
+            if let Some(why) = template.unsupported() {
+                problems.warn(format!("{path}.kind"), why + "; clusters will report a template error");
                 has_action = true;
                 continue;
             }
@@ -43,7 +39,10 @@ impl Check for Policy {
                 find("{{hub", &definition, &path, &mut open);
             }
             let mut inner = Problems::default();
-            configuration_policy(definition, &path, &mut inner);
+            match template.is_operator_policy() {
+                true => drop(super::operator_policy(definition, &path, &mut inner)),
+                false => drop(configuration_policy(definition, &path, &mut inner)),
+            }
             for problem in inner.0.into_iter().filter(|problem| !open.contains(&problem.path)) {
                 problems.add(problem.severity.min(Severity::Fault), problem.path, problem.message);
             }
@@ -89,7 +88,12 @@ fn find(needle: &str, value: &Value, path: &str, found: &mut Vec<String>) {
     }
 }
 
-fn typed<T: DeserializeOwned>(schema: &Schema, mut value: Value, path: &str, problems: &mut Problems) -> Option<T> {
+pub(super) fn typed<T: DeserializeOwned>(
+    schema: &Schema,
+    mut value: Value,
+    path: &str,
+    problems: &mut Problems,
+) -> Option<T> {
     conform(schema, &mut value, path, Severity::Warning, problems);
     problems
         .first_error()
@@ -105,17 +109,7 @@ pub fn configuration_policy(value: Value, path: &str, problems: &mut Problems) -
     let policy: ConfigurationPolicy = typed(&SCHEMA, value, path, problems)?;
     let at = |field: &str| if path.is_empty() { field.into() } else { format!("{path}.{field}") };
     let spec = &policy.spec;
-    if policy.name().is_empty() {
-        problems.error(at("metadata.name"), "is required; add it");
-    }
-    for (field, value, allowed) in [
-        ("spec.remediationAction", &spec.remediation_action, &["inform", "enforce", "informonly"][..]),
-        ("spec.severity", &spec.severity, &["low", "medium", "high", "critical"]),
-    ] {
-        if !value.is_empty() && !allowed.contains(&value.to_lowercase().as_str()) {
-            problems.error(at(field), format!("{value:?} is not one of {}", allowed.join(", ")));
-        }
-    }
+    check_common(policy.name(), &spec.remediation_action, &spec.severity, &at, problems);
     for (field, compliant) in [("compliant", true), ("noncompliant", false)] {
         let interval = spec.evaluation_interval.pick(compliant);
         if let (false, Err(why)) = (["", "watch", "never"].contains(&interval), parse_duration(interval)) {
@@ -129,6 +123,27 @@ pub fn configuration_policy(value: Value, path: &str, problems: &mut Problems) -
     requirements(expressions, &at("spec.namespaceSelector"), problems);
     check_templates(spec.object_templates.as_deref().unwrap_or_default(), &at("spec.object-templates"), problems);
     problems.first_error().is_none().then_some(policy)
+}
+
+/// What every kind of template has. `at` gives the path of a field.
+pub(super) fn check_common(
+    name: &str,
+    action: &str,
+    severity: &str,
+    at: &dyn Fn(&str) -> String,
+    problems: &mut Problems,
+) {
+    if name.is_empty() {
+        problems.error(at("metadata.name"), "is required; add it");
+    }
+    for (field, value, allowed) in [
+        ("spec.remediationAction", action, &["inform", "enforce", "informonly"][..]),
+        ("spec.severity", severity, &["low", "medium", "high", "critical"]),
+    ] {
+        if !value.is_empty() && !allowed.contains(&value.to_lowercase().as_str()) {
+            problems.error(at(field), format!("{value:?} is not one of {}", allowed.join(", ")));
+        }
+    }
 }
 
 /// Reads the list that `object-templates-raw` holds.

@@ -114,12 +114,21 @@ fn policies<'a>(
     }
 }
 
-/// All of a policy's object templates. `None` if it holds anything else.
+/// Stands for a template whose objects are not known here.
+fn checks_a_status() -> Value {
+    serde_json::json!({"objectDefinition": {"status": {}}})
+}
+
+/// All of a policy's object templates. `None` if it holds anything but those and OperatorPolicies.
 fn object_templates(policy: &Policy) -> Option<Vec<Cow<'_, Value>>> {
     let mut all = Vec::new();
     for template in &policy.spec.templates {
         template.object_definition.get("metadata").filter(|metadata| metadata.is_object())?;
         let spec = template.object_definition.get("spec")?;
+        if template.is_operator_policy() {
+            all.push(Cow::Owned(checks_a_status()));
+            continue;
+        }
         if let (Value::Array(items), Value::Null) = (&spec["object-templates"], &spec["object-templates-raw"]) {
             all.extend(items.iter().map(Cow::Borrowed));
             continue;
@@ -137,7 +146,7 @@ fn object_templates(policy: &Policy) -> Option<Vec<Cow<'_, Value>>> {
                     .filter_map(Value::as_array)
                     .flatten()
                     .filter(|item| item["objectDefinition"].is_object());
-                known.cloned().chain([serde_json::json!({"objectDefinition": {"status": {}}})]).collect()
+                known.cloned().chain([checks_a_status()]).collect()
             }
             (Value::Null, Value::String(raw)) => match yaml::parse_value(raw).ok()? {
                 Value::Array(items) => items,

@@ -1,93 +1,236 @@
-//! Approving the InstallPlans that a policy's Subscriptions wait for, while a rollout is at that policy.
+//! A Subscription's way to a running operator: approving its InstallPlans, and saying when it has arrived.
 
 use serde_json::Value;
-use waveguide_api::resources::ObjectId;
+use waveguide_api::Time;
 
 use super::Judge;
 use super::message::{Judged, Verdict};
-use crate::cluster::{ApiError, Cluster, Read, meta};
+use crate::cluster::{ApiError, Cluster, Read, Resource, meta};
+use crate::operators::*;
+
+/// OLM's statuses name no generation, so for this long after a change they may be about what was before it.
+const SETTLE_SECONDS: i64 = 15;
 
 /// A Subscription that an object template wants.
 pub struct Subscribed {
     pub index: usize,
     pub at: Read,
-    /// The version that the template's `status` asks for, if any.
-    pub version: String,
+    pub wish: Wish,
+    /// The template's `status` asks for an installed operator.
+    pub awaits_status: bool,
 }
 
-fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
-    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+impl Subscribed {
+    pub fn new(index: usize, at: &Read, wanted: &Value) -> Self {
+        let stated = |pointer| Some(text(wanted, pointer)).filter(|it| !it.is_empty());
+        let pinned = stated("/status/installedCSV").or(stated("/status/currentCSV"));
+        let is_latest = wanted["status"]["state"] == "AtLatestKnown";
+        let is_held = !is_latest && wanted["spec"]["installPlanApproval"] == "Manual";
+        let last = pinned.or(stated("/spec/startingCSV").filter(|_| is_held));
+        let wish = last.map_or(Wish::Latest, |csv| Wish::UpTo(csv.into()));
+        Self { index, at: at.clone(), wish, awaits_status: is_latest || stated("/status/installedCSV").is_some() }
+    }
 }
 
-pub fn wanted_version(wanted: &Value) -> String {
-    text(wanted, "/status/installedCSV").into()
+/// A Subscription, and what it names. What is absent is null.
+pub struct Flow {
+    pub subscription: Value,
+    pub catalog: Value,
+    pub csv: Value,
+    /// The CSV that the installed one replaces, until it has gone.
+    pub predecessor: Value,
+    pub plan: Value,
 }
 
-/// The plan that a Subscription waits for. One that has the `version` that is wanted waits for nothing.
-fn awaited<'a>(subscription: &'a Value, version: &str) -> Option<&'a str> {
-    let is_there = !version.is_empty() && text(subscription, "/status/installedCSV") == version;
-    let names = ["/status/installPlanRef/name", "/status/installplan/name"].map(|at| text(subscription, at));
-    let is_pending = text(subscription, "/status/state") == "UpgradePending" && !is_there;
-    names.into_iter().find(|name| is_pending && !name.is_empty())
-}
+impl Flow {
+    pub fn installed(&self) -> &str {
+        text(&self.subscription, "/status/installedCSV")
+    }
 
-/// A version in the plan that would move one of these Subscriptions, and the name of that one.
-fn intruder<'a>(plan: &Value, others: impl IntoIterator<Item = &'a Value>) -> Option<(&'a str, &'a str)> {
-    let versions = plan["spec"]["clusterServiceVersionNames"].as_array()?;
-    others.into_iter().find_map(|other| {
-        let (next, installed) = (text(other, "/status/currentCSV"), text(other, "/status/installedCSV"));
-        (next != installed && versions.iter().any(|version| version == next)).then(|| (next, meta(other, "name")))
-    })
-}
+    /// The CSV to which it is to move, if the wish allows that.
+    pub fn allowed_next(&self, wish: &Wish) -> Option<&str> {
+        next_csv(&self.subscription).filter(|next| wish.allows(self.installed(), next))
+    }
 
-impl<C: Cluster> Judge<'_, C> {
-    /// Adds a violation to each template whose plan cannot be approved.
-    pub(super) async fn approve(&mut self, outcomes: &mut [Vec<Judged>]) {
-        let (Some(granted), own) = (self.terms.approves, std::mem::take(&mut self.subscribed)) else { return };
-        for subscribed in &own {
-            let refusal = self.approve_one(subscribed, &own, granted).await.unwrap_or_else(|error| {
-                self.result.retry = true;
-                Some(format!("the InstallPlan of the Subscription {} cannot be approved: {error}", subscribed.at.name))
-            });
-            outcomes[subscribed.index]
-                .extend(refusal.map(|why| Judged::general(Verdict::Fault("InstallPlan not approved", why))));
+    /// A sentence, and what the Subscription itself says is wrong.
+    pub fn explain(&self, text: String) -> String {
+        troubles(&self.subscription).take(1).fold(text, |text, trouble| format!("{text}: {}", describe(trouble)))
+    }
+
+    fn title(&self) -> String {
+        let (name, namespace) = (meta(&self.subscription, "name"), meta(&self.subscription, "namespace"));
+        format!("the Subscription {name} in namespace {namespace}")
+    }
+
+    /// Why no operator runs for it.
+    pub fn ailment(&self) -> Option<String> {
+        if self.csv.is_null() {
+            return Some(self.explain(format!("{} has installed no ClusterServiceVersion", self.title())));
+        }
+        let old = meta(&self.predecessor, "name");
+        ailment(&self.csv)
+            .or_else(|| (!old.is_empty()).then(|| format!("{} has yet to replace {old}", self.installed())))
+    }
+
+    /// Whether the wish leaves nowhere further to go.
+    fn is_final(&self, wish: &Wish) -> bool {
+        match wish {
+            Wish::Latest => false,
+            Wish::UpTo(last) => last == self.installed(),
+            Wish::OneOf { versions, upgrades } => !upgrades || versions.len() == 1 && versions[0] == self.installed(),
         }
     }
 
-    async fn approve_one(
-        &mut self,
-        subscribed: &Subscribed,
-        own: &[Subscribed],
-        granted: &[ObjectId],
-    ) -> Result<Option<String>, ApiError> {
-        let (subscription, namespace) =
-            (self.cluster.get(&subscribed.at).await?.unwrap_or_default(), &subscribed.at.namespace);
-        let Some(name) = awaited(&subscription, &subscribed.version) else { return Ok(None) };
-        let Some(plans) = self.cluster.resource(&subscribed.at.resource.api_version, "InstallPlan", true).await? else {
-            return Ok(None);
-        };
-        let (at, all) = (Read::new(&plans, namespace, name), Read { name: String::new(), ..subscribed.at.clone() });
-        self.result.reads.extend([at.clone(), all.clone()]);
-        let waits = |plan: &Value| plan["spec"]["approval"] == "Manual" && plan["spec"]["approved"] != true;
-        let Some(mut plan) = self.cluster.get(&at).await?.filter(waits) else { return Ok(None) };
-        let is_allowed = |other: &Value| {
-            let name = meta(other, "name");
-            match own.iter().find(|it| it.at.namespace == *namespace && it.at.name == name) {
-                Some(it) => it.version.is_empty() || text(other, "/status/installedCSV") != it.version,
-                None => granted.iter().any(|it| it.metadata.namespace == *namespace && it.metadata.name == name),
-            }
-        };
-        let neighbours = self.cluster.list(&all).await?;
-        if let Some((version, other)) = intruder(&plan, neighbours.iter().filter(|other| !is_allowed(other))) {
-            return Ok(Some(format!(
-                "installplans [{name}] in namespace {namespace} is not approved, as it would also install {version} for the Subscription {other}, which the rollout has not asked for; add that to this policy, or approve the plan by hand"
-            )));
+    /// Why it may not yet be as far as the wish would take it.
+    pub fn shortfall(&self, wish: &Wish) -> Option<String> {
+        if let Some(next) = self.allowed_next(wish) {
+            return Some(self.explain(format!("{} has yet to move to {next}", self.title())));
         }
-        if (self.terms.may_enforce)() {
+        let is_about_next =
+            |it: &Value| next_csv(&self.subscription).is_some() && text(it, "/type").starts_with("Bundle");
+        let is_blocking = |it: &&Value| {
+            !text(it, "/type").starts_with("InstallPlan") && it["type"] != "UpgradeWithheld" && !is_about_next(it)
+        };
+        let trouble = troubles(&self.subscription).find(is_blocking).filter(|_| !self.is_final(wish));
+        trouble.map(|it| format!("{} cannot tell whether an upgrade is due: {}", self.title(), describe(it)))
+    }
+
+    /// Why its status may be out of date.
+    fn doubt(&self, wish: &Wish, now: Time) -> Option<String> {
+        let is_recent = |time: &str| Time::parse(time).is_some_and(|time| now.since(time).abs() < SETTLE_SECONDS);
+        let lags = |object: &Value, observed: Option<i64>| {
+            let generation = object["metadata"]["generation"].as_i64().unwrap_or(0);
+            let mut writes =
+                items(object, "/metadata/managedFields").iter().filter(|it| !it["fieldsV1"]["f:spec"].is_null());
+            observed
+                .map_or_else(|| generation > 1 && writes.any(|it| is_recent(text(it, "/time"))), |it| it < generation)
+        };
+        let observed = self.subscription["status"]["observedGeneration"].as_i64();
+        let read = items(&self.catalog, "/status/conditions").iter().find_map(|it| it["observedGeneration"].as_i64());
+        let has_just_moved = observed.is_none()
+            && !text(&self.csv, "/spec/replaces").is_empty()
+            && is_recent(text(&self.csv, "/status/lastTransitionTime"));
+        let is_stale = lags(&self.subscription, observed) || lags(&self.catalog, read) || has_just_moved;
+        (is_stale && !self.is_final(wish))
+            .then(|| format!("{} may not have been resolved since the last change", self.title()))
+    }
+}
+
+impl<C: Cluster> Judge<'_, C> {
+    /// Null if it is absent, or has no name.
+    pub(super) async fn peek(&mut self, resource: &Resource, namespace: &str, name: &str) -> Result<Value, ApiError> {
+        if name.is_empty() || resource.namespaced && namespace.is_empty() {
+            return Ok(Value::Null);
+        }
+        let at = Read::new(resource, namespace, name);
+        let found = self.cluster.get(&at).await;
+        self.result.reads.insert(at);
+        Ok(found?.filter(|it| !is_copy(it)).unwrap_or_default())
+    }
+
+    pub(super) async fn all_in(&mut self, resource: &Resource, namespace: &str) -> Result<Vec<Value>, ApiError> {
+        let at = Read::new(resource, namespace, "");
+        self.result.reads.insert(at.clone());
+        self.cluster.list(&at).await
+    }
+
+    pub(super) async fn serves(&mut self, resource: &Resource) -> Result<bool, ApiError> {
+        Ok(self.cluster.resource(&resource.api_version, &resource.kind, true).await?.is_some())
+    }
+
+    pub(super) async fn flow(&mut self, Read { resource, namespace, name }: &Read) -> Result<Flow, ApiError> {
+        let first = self.peek(resource, namespace, name).await?;
+        let [source, home] = ["/spec/source", "/spec/sourceNamespace"].map(|at| text(&first, at));
+        let catalog = match self.peek(&Resource::catalog_sources(), home, source).await {
+            Err(error) if error.failure == crate::Failure::Forbidden => Value::Null,
+            found => found?,
+        };
+        // A catalog counts as read only once its Subscriptions are resolved, so they must be looked at after it.
+        let subscription = self.peek(resource, namespace, name).await?;
+        let csv = self.peek(&Resource::csvs(), namespace, text(&subscription, "/status/installedCSV")).await?;
+        let replaced = Some(text(&csv, "/spec/replaces")).filter(|old| *old != meta(&csv, "name"));
+        let predecessor = self.peek(&Resource::csvs(), namespace, replaced.unwrap_or_default()).await?;
+        let plan =
+            self.peek(&Resource::install_plans(), namespace, awaited_plan(&subscription).unwrap_or_default()).await?;
+        Ok(Flow { subscription, catalog, csv, predecessor, plan })
+    }
+
+    /// Approves the plan that the Subscription waits for, or says why that may not be.
+    pub(super) async fn approve(&mut self, flow: &Flow) -> Result<Option<String>, ApiError> {
+        let (namespace, name) = (meta(&flow.plan, "namespace"), meta(&flow.plan, "name"));
+        if !needs_approval(&flow.plan) {
+            return Ok(None);
+        }
+        let neighbours = self.all_in(&Resource::subscriptions(), namespace).await?;
+        let asks =
+            Vec::from_iter(self.result.asks.iter().chain(self.terms.asks).filter(|it| it.namespace == namespace));
+        if let Some(why) = refusal(&flow.plan, &flow.subscription, &neighbours, &asks) {
+            return Ok(Some(format!("installplans [{name}] in namespace {namespace} is not approved, as {why}")));
+        }
+        // An approval outlasts the grant, so a plan that cannot run now would run at some time that nobody chose.
+        let mut can_run = flow.csv.is_null() || flow.ailment().is_none();
+        if flow.csv["status"]["phase"] == "Failed" {
+            let groups = self.all_in(&Resource::operator_groups(), namespace).await?;
+            can_run = groups.iter().any(|group| group["spec"]["upgradeStrategy"] == FAIL_FORWARD);
+        }
+        if can_run && (self.terms.may_enforce)() {
+            let (at, mut plan) = (Read::new(&Resource::install_plans(), namespace, name), flow.plan.clone());
             plan["spec"]["approved"] = true.into();
             self.cluster.update(&at, &plan).await?;
             self.result.writes.push(at);
         }
         Ok(None)
+    }
+
+    /// Why the Subscription may have further to go, or may not know yet.
+    pub(super) fn unsettled(&mut self, flow: &Flow, wish: &Wish) -> Option<String> {
+        flow.shortfall(wish).or_else(|| flow.doubt(wish, self.terms.now).inspect(|_| self.result.retry = true))
+    }
+
+    /// Adds a violation to each object template whose operator is not there yet.
+    pub(super) async fn follow_subscriptions(&mut self, outcomes: &mut [Vec<Judged>]) {
+        let all = std::mem::take(&mut self.subscribed);
+        self.result.asks.extend(all.iter().map(|Subscribed { at, wish, .. }| Ask {
+            namespace: at.namespace.clone(),
+            name: at.name.clone(),
+            wish: wish.clone(),
+        }));
+        let is_watched = self.terms.is_awaited || self.terms.is_owed;
+        for subscribed in all.iter().filter(|it| it.awaits_status || is_watched) {
+            let is_met = outcomes[subscribed.index].iter().all(|judged| judged.verdict.passes());
+            let verdict = self.follow(subscribed, is_met).await.unwrap_or_else(|error| {
+                self.result.retry = true;
+                let text =
+                    format!("the operator of the Subscription {} cannot be followed: {error}", subscribed.at.name);
+                Some(Verdict::Fault("api error", text))
+            });
+            outcomes[subscribed.index].extend(verdict.map(Judged::general));
+        }
+    }
+
+    async fn follow(
+        &mut self,
+        Subscribed { at, wish, .. }: &Subscribed,
+        is_met: bool,
+    ) -> Result<Option<Verdict>, ApiError> {
+        let flow = self.flow(at).await?;
+        let is_held_back = next_csv(&flow.subscription).is_some() && flow.allowed_next(wish).is_none();
+        // One that has what was asked for leaves its next plan alone, and that is no fault.
+        let is_content = is_held_back && (flow.is_final(wish) || is_met && !flow.installed().is_empty());
+        if self.terms.is_awaited
+            && !is_content
+            && let Some(why) = self.approve(&flow).await?
+        {
+            return Ok(Some(Verdict::Fault("InstallPlan not approved", why)));
+        }
+        // Files and simulated clusters have a status without the objects that it stands for.
+        let is_nominal = flow.installed().is_empty() && flow.subscription["status"]["state"] == "AtLatestKnown";
+        let has_no_csvs = !self.cluster.is_live() || !self.serves(&Resource::csvs()).await?;
+        if flow.subscription.is_null() || flow.csv.is_null() && (is_nominal || has_no_csvs) {
+            return Ok(None);
+        }
+        let trouble = || troubles(&flow.subscription).next().filter(|_| !is_met).map(describe);
+        let text = flow.ailment().or_else(|| self.unsettled(&flow, wish)).or_else(trouble);
+        Ok(text.map(|text| Verdict::Fault("Operator not ready", text)))
     }
 }

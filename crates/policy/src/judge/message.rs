@@ -29,7 +29,7 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    fn passes(&self) -> bool {
+    pub fn passes(&self) -> bool {
         !matches!(self, Self::NotFound | Self::Mismatch | Self::Found | Self::Fault(..))
     }
 

@@ -5,6 +5,7 @@ mod diff;
 mod message;
 mod namespaces;
 mod object;
+mod operator;
 mod render;
 
 use std::collections::BTreeSet;
@@ -19,6 +20,7 @@ use waveguide_api::{Object, Time};
 use self::message::{Judged, Verdict};
 use crate::cluster::{ApiError, Cluster, Read, Resource, labels_of, meta};
 use crate::compare::{Rules, compare};
+use crate::operators::Ask;
 use crate::prune::Tracked;
 use crate::secrecy;
 use crate::template::Side;
@@ -42,6 +44,15 @@ pub struct Evaluation {
     pub retry: bool,
     /// Diffs that the policy wants logged.
     pub logs: Vec<String>,
+    /// What it wants of Subscriptions.
+    pub asks: Vec<Ask>,
+}
+
+/// A template that has been read. An OperatorPolicy comes with a ConfigurationPolicy that has the fields they share.
+#[derive(Debug)]
+pub struct Definition {
+    pub policy: ConfigurationPolicy,
+    pub operator: Option<OperatorSpec>,
 }
 
 /// What one evaluation may do, and what it knows beforehand.
@@ -50,8 +61,14 @@ pub struct Terms<'a> {
     /// Asked again before each write, because leave can end at any moment.
     pub may_enforce: &'a (dyn Fn() -> bool + Sync),
     pub known: &'a [Tracked],
-    /// Present while a rollout is at this policy: the Subscriptions of all that the rollout enforces.
-    pub approves: Option<&'a [ObjectId]>,
+    /// The policy says `enforce`, and needs no grant.
+    pub enforces_itself: bool,
+    /// A rollout is at this policy.
+    pub is_awaited: bool,
+    /// A rollout has left it before its operators were running.
+    pub is_owed: bool,
+    /// What the other templates that are being enforced want of Subscriptions.
+    pub asks: &'a [Ask],
     /// The claims that the agent makes for its cluster.
     pub claims: &'a [ClusterClaim],
     pub now: Time,
@@ -79,16 +96,16 @@ struct Wanted<'a> {
     is_secret: bool,
 }
 
-pub async fn evaluate(cluster: &mut impl Cluster, policy: &ConfigurationPolicy, terms: Terms<'_>) -> Evaluation {
-    let (subscribed, secrets, result) = Default::default();
+pub async fn evaluate(cluster: &mut impl Cluster, definition: &Definition, terms: Terms<'_>) -> Evaluation {
+    let (policy, (subscribed, secrets, result)) = (&definition.policy, Default::default());
     let mut judge = Judge { cluster, policy, terms, subscribed, secrets, result };
-    let mut outcomes = judge.all().await.unwrap_or_else(|verdict| vec![vec![Judged::general(verdict)]]);
-    Box::pin(judge.approve(&mut outcomes)).await;
-    for judged in outcomes.iter_mut().flatten() {
-        if let Verdict::Fault(_, text) = &mut judged.verdict {
-            *text = secrecy::without(text, judge.secrets.iter().cloned());
-        }
+    if let Some(spec) = &definition.operator {
+        Box::pin(judge.operator(spec)).await;
+        return judge.result;
     }
+    let mut outcomes = judge.all().await.unwrap_or_else(|verdict| vec![vec![Judged::general(verdict)]]);
+    Box::pin(judge.follow_subscriptions(&mut outcomes)).await;
+    judge.conceal(&mut outcomes);
     message::sum_up(policy, &outcomes, terms.now, &mut judge.result);
     judge.result
 }
@@ -103,6 +120,14 @@ fn no_namespace(resource: &Resource, name: &str, place: &str) -> String {
 }
 
 impl<C: Cluster> Judge<'_, C> {
+    fn conceal(&self, outcomes: &mut [Vec<Judged>]) {
+        for judged in outcomes.iter_mut().flatten() {
+            if let Verdict::Fault(_, text) = &mut judged.verdict {
+                *text = secrecy::without(text, self.secrets.iter().cloned());
+            }
+        }
+    }
+
     /// A violation that leaves it unknown which objects a template addresses.
     fn unknown(&mut self, reason: &'static str, text: String) -> Verdict {
         self.result.partial = true;

@@ -43,9 +43,8 @@ impl<C: Cluster> Judge<'_, C> {
                 }
             }
         };
-        if at.resource.kind == "Subscription" && !wanted.forbidden && self.terms.approves.is_some() {
-            let version = approve::wanted_version(&wanted.object);
-            self.subscribed.push(approve::Subscribed { index: wanted.index, at: at.clone(), version });
+        if at.resource.kind == "Subscription" && at.resource.group() == crate::operators::GROUP && !wanted.forbidden {
+            self.subscribed.push(approve::Subscribed::new(wanted.index, at, &wanted.object));
         }
         if !wanted.forbidden && !judged.properties.uid.is_empty() {
             let created = judged.properties.created_by_policy.unwrap_or_else(|| self.created(&judged.properties.uid));

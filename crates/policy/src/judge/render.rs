@@ -27,7 +27,7 @@ struct Subject {
 
 impl<C: Cluster> Judge<'_, C> {
     /// Look-ups wait for the cluster and templates cannot, so each new one starts the template over.
-    async fn resolve<T>(
+    pub(super) async fn resolve<T>(
         &mut self,
         context: Value,
         run: impl Fn(&mut dyn FnMut(&Query) -> Result<Arc<Value>, Miss>) -> (Result<T, Failure>, Trace) + Send,

@@ -53,6 +53,9 @@ pub(super) fn revision(templates: &[PolicyTemplate], errors: &Labels) -> String 
 
 /// See [`PolicyCopy::NEEDS_TEMPLATES`].
 pub(super) fn guard(template: &PolicyTemplate) -> Option<String> {
+    if template.is_operator_policy() {
+        return Some(PolicyCopy::NEEDS_OPERATORS.into());
+    }
     let (annotations, spec) = (
         template.object_definition.get("metadata").map(|it| &it["annotations"]),
         template.object_definition.get("spec")?,
@@ -68,11 +71,8 @@ fn fault(policy: &Policy, template: &PolicyTemplate) -> Option<String> {
     if policy.spec.templates.iter().filter(|other| other.name() == template.name()).count() > 1 {
         return Some("All policy-template names must be unique within a policy".into());
     }
-    if !template.is_configuration_policy() {
-        return Some(format!(
-            "the kind {:?} is not supported yet; only ConfigurationPolicy of {POLICY_GROUP}/v1 is",
-            template.kind()
-        ));
+    if let Some(why) = template.unsupported() {
+        return Some(format!("the kind {why}"));
     }
     (!policy.spec.hub_template_options.is_empty())
         .then(|| "spec.hubTemplateOptions: is not supported yet; remove it".into())

@@ -9,7 +9,7 @@ mod roll_up;
 mod whole;
 
 pub use binding::{Link, Links, Placed};
-pub use cel::cel_fault;
+pub use cel::{cel_fault, compile as compile_cel};
 pub use copy::copy;
 pub use placement::{Clusters, Fit, Placer, in_set, placer_id};
 pub use render::{Basis, Pattern, READABLE, Reader, Rendering, Shelf, template_faults};

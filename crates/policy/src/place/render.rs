@@ -58,8 +58,7 @@ pub struct Rendering {
 impl Pattern {
     /// `None` if the policy has no hub templates. `copy` is the policy's [`copy`](super::copy()).
     pub fn of(policy: &Policy, copy: &PolicyCopy) -> Option<Self> {
-        let is_sound =
-            |index: &usize| copy.errors.get(&index.to_string()).is_none_or(|it| it == PolicyCopy::NEEDS_TEMPLATES);
+        let is_sound = |index: &usize| copy.errors.get(&index.to_string()).is_none_or(|it| PolicyCopy::is_guard(it));
         let parse = |index: usize| {
             let definition = Value::Object(copy.templates[index].object_definition.clone());
             Side::Hub.is_used_in(&definition).then(|| (index, Program::of_object(&definition, Side::Hub)))
@@ -237,7 +236,7 @@ pub fn template_faults(policy: &Policy, problems: &mut Problems) {
         };
         if renders(policy.annotation(DISABLE_TEMPLATES)) && Side::Hub.is_used_in(&definition) {
             note("", Program::of_object(&definition, Side::Hub), Policy::KIND);
-        } else if template.is_configuration_policy()
+        } else if template.unsupported().is_none()
             && renders(definition["metadata"]["annotations"][DISABLE_TEMPLATES].as_str())
         {
             let objects = definition["spec"]["object-templates"]
@@ -251,6 +250,9 @@ pub fn template_faults(policy: &Policy, problems: &mut Problems) {
             }
             if let Some(raw) = definition["spec"]["object-templates-raw"].as_str() {
                 note(".spec.object-templates-raw", Program::of_yaml(raw, Side::Cluster), ConfigurationPolicy::KIND);
+            }
+            if template.is_operator_policy() {
+                note(".spec", Program::of_object(&definition["spec"], Side::Cluster), OperatorPolicy::KIND);
             }
         }
     }

@@ -214,7 +214,8 @@ fn a_plan_is_approved_only_at_its_policy_and_only_for_what_was_asked() {
         (stored(&site, "plan")["spec"]["approved"] == true, message)
     };
     let latest = "state: AtLatestKnown";
-    assert!(run("musthave", latest, "ptp.v2, dependency.v1", "ns.p").0);
+    assert!(run("musthave", latest, "ptp.v2", "ns.p").0);
+    assert!(!run("musthave", latest, "ptp.v2, stranger.v1", "ns.p").0);
     assert!(!run("musthave", latest, "ptp.v2", "ns.other").0);
     assert!(!run("mustnothave", latest, "ptp.v2", "ns.p").0);
     assert!(!run("musthave", "installedCSV: ptp.v1", "ptp.v2", "ns.p").0);

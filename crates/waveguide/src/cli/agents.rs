@@ -97,6 +97,8 @@ pub struct ClusterAgent {
     #[arg(long, value_name = "ADDR", value_parser = address)]
     pub health_listen: Option<SocketAddr>,
     #[command(flatten)]
+    pub olm: super::Olm,
+    #[command(flatten)]
     pub neighbours: Neighbours,
     #[command(flatten)]
     pub logging: Logging,

@@ -54,6 +54,9 @@ pub struct Manifest {
     /// Report drift, with the right to read only
     #[arg(long)]
     pub read_only: bool,
+    /// Have the agent provide OLM, unless the cluster has it
+    #[arg(long, conflicts_with = "read_only")]
+    pub olm: bool,
     /// Use this token, and call no hub
     #[arg(long, value_name = "TOKEN", conflicts_with_all = ["ztp", "ttl", "replace"])]
     pub join: Option<String>,

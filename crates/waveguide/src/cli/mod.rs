@@ -6,6 +6,7 @@ mod gitops;
 mod hub;
 mod images;
 mod nodes;
+mod operators;
 mod rollouts;
 pub mod tg;
 pub mod tg_config;
@@ -25,6 +26,7 @@ pub use gitops::*;
 pub use hub::*;
 pub use images::*;
 pub use nodes::*;
+pub use operators::*;
 pub use rollouts::*;
 use values::{at_least, label, role};
 
@@ -81,6 +83,9 @@ pub enum Command {
     /// Show and edit the layers of nodes' configuration
     #[command(subcommand)]
     Config(Config),
+    /// Look into a catalog of operators, with no hub and no cluster
+    #[command(subcommand)]
+    Operator(Operator),
     /// Terragraph's commands. They also run if this program is called tg
     #[command(subcommand)]
     Tg(tg::Tg),
@@ -92,7 +97,7 @@ pub enum Command {
     Sync(Sync),
     /// Check every document in some files, then create or update them all
     Apply(Apply),
-    /// List objects
+    /// List objects. `get operators [PACKAGE]...` shows which version runs on which cluster
     Get(Get),
     /// Show objects in full, with their verdicts and events
     Describe(Describe),

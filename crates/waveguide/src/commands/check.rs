@@ -78,14 +78,17 @@ pub async fn run(server: &Server, flags: Check) -> Result<bool> {
     Ok(compliant == Some(Compliance::Compliant))
 }
 
-/// The document as a Policy, if it is one or a ConfigurationPolicy. Placements and the like are passed over.
+/// The document as a Policy, if it is one or one of its templates. Placements and the like are passed over.
 fn policy(source: &Source, findings: &mut Findings) -> Option<Policy> {
     const WRAPPING: &str = "spec.policy-templates[0].objectDefinition.";
-    let (is_bare, document) = (source.text("/kind") == ConfigurationPolicy::KIND, &source.value);
+    let bare =
+        [(ConfigurationPolicy::KIND, ConfigurationPolicy::VERSION), (OperatorPolicy::KIND, OperatorPolicy::VERSION)];
+    let version = bare.into_iter().find(|(kind, _)| *kind == source.text("/kind")).map(|(_, version)| version);
+    let (is_bare, document) = (version.is_some(), &source.value);
     let mut problems = Problems::default();
-    let mut object = if is_bare {
-        if source.text("/apiVersion") != format!("{POLICY_GROUP}/v1") {
-            findings.error(source, "apiVersion", format!("must be {POLICY_GROUP}/v1"));
+    let mut object = if let Some(version) = version {
+        if source.text("/apiVersion") != format!("{POLICY_GROUP}/{version}") {
+            findings.error(source, "apiVersion", format!("must be {POLICY_GROUP}/{version}"));
         }
         let annotations =
             json!({DISABLE_TEMPLATES: document["metadata"]["annotations"][DISABLE_TEMPLATES].as_str().unwrap_or("")});

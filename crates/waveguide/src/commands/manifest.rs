@@ -87,7 +87,8 @@ fn pod(flags: &Manifest) -> Value {
     let name = flags.name.as_deref().unwrap_or("{{hub .ManagedClusterName hub}}");
     let arguments = ["agent", "cluster", "--name", name, "--state-dir", STATE]
         .into_iter()
-        .chain(flags.read_only.then_some("--read-only"));
+        .chain(flags.read_only.then_some("--read-only"))
+        .chain(flags.olm.then_some("--olm"));
     let mut security = json!({"runAsUser": 0, "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}});
     let volume = match flags.storage_class {
         Some(_) => json!({"name": "state", "persistentVolumeClaim": {"claimName": NAME}}),

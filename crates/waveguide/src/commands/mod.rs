@@ -16,6 +16,8 @@ mod image;
 mod manifest;
 pub mod node;
 pub mod on_node;
+mod operator;
+mod operators;
 mod pick;
 mod plan;
 mod rollout;
@@ -71,6 +73,10 @@ pub async fn run(Cli { server, command }: Cli) -> Result<bool> {
         Command::Token(cli::Token::Create(flags)) => token::run(&with_agents("token").await?, flags).await?,
         Command::Credential(command) => credential::run(&with_agents("credential").await?, command).await?,
         Command::Apply(flags) => apply::run(&server, files::objects(&flags.files, &flags.building)?, flags).await?,
+        Command::Operator(command) => return operator::run(command),
+        Command::Get(flags) if operators::is_meant(&flags) => {
+            operators::run(&with_agents("get operators").await?, flags).await?
+        }
         Command::Get(flags) => get::run(&hub().await?, flags).await?,
         Command::Describe(flags) => describe::run(&hub().await?, flags).await?,
         Command::Delete(flags) => delete::run(&hub().await?, flags).await?,

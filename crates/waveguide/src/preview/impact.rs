@@ -114,7 +114,7 @@ impl Impact {
         let errors = to
             .iter()
             .flat_map(|(copy, _)| copy.errors.values())
-            .filter(|error| *error != PolicyCopy::NEEDS_TEMPLATES)
+            .filter(|error| !PolicyCopy::is_guard(error))
             .cloned()
             .collect();
         Self { policy: policy.to_string(), change, enforce, errors, diff, clusters: Vec::new() }

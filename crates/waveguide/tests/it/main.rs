@@ -18,6 +18,7 @@ mod kubectl;
 mod limits;
 mod nodes;
 mod ocm;
+mod operators;
 mod planning;
 mod reference;
 mod rollouts;

@@ -1,0 +1,115 @@
+//! Policies and rollouts, over the agent's OLM and over a real one.
+
+use serde_json::json;
+
+use super::toys::*;
+use super::*;
+
+#[test]
+fn an_operator_policy_installs_in_an_upgrade_and_goes_no_further_than_its_versions() {
+    let Some(rig) = Rig::start() else { return };
+    let (hub, toys) = (&rig.hub, [1, 2, 3].map(|major| toy("chosen", major)));
+    let (global, space) = (Space::with(&rig, "olm", &toys), Space { cluster: &rig.cluster, name: "chosen" });
+    let with = |versions: &str| {
+        let subscription = "subscription: {name: chosen, namespace: chosen, startingCSV: chosen.v1.0.0}";
+        operator_policy(
+            "op",
+            "inform",
+            &format!("complianceType: musthave, upgradeApproval: Automatic, {subscription}, versions: [{versions}]"),
+        )
+    };
+    global.kubectl("create configmap wanted --from-literal versions=chosen.v1.0.0,chosen.v2.0.0");
+    hub.apply(&with(r#"'{{ fromConfigMap "olm" "wanted" "versions" }}'"#));
+    why_says(hub, "edge", "subscriptions [chosen] not found");
+    hub.apply(&upgrade("first", "op", "maxConcurrency: 1", ""));
+    space.runs(&["chosen.v2.0.0"]);
+    hub.waveguide("rollout status first --watch").ok();
+    let (plan, subscription) = (space.plan("chosen", "chosen.v3.0.0"), space.get("subscriptions", "chosen"));
+    assert_eq!(
+        json!(["channel", "source", "installPlanApproval"].map(|it| &subscription["spec"][it])),
+        json!(["stable", "toys", "Manual"])
+    );
+    until("the plan is shown", || {
+        hub.waveguide("get operators chosen").out.contains(&format!("chosen.v3.0.0: approval of {plan}"))
+    });
+
+    // A rollout that brings the catalog and the version together must not trust the status from before.
+    let four = [&toys[..], &[toy("chosen", 4)]].concat();
+    four[3].push(&rig);
+    rig.registry.push_catalog("olm:second", &catalog(&four));
+    space.approve("chosen", "chosen.v3.0.0");
+    space.runs(&["chosen.v3.0.0"]);
+    let source = placed(&catalog_source("toys", "registry.invalid/olm:second"), "olm", "");
+    let latest = placed(&olm("Subscription", "chosen", "name: chosen"), "chosen", "status: {state: AtLatestKnown},");
+    hub.apply(&(policy("source", "inform", &must_have(&source)) + &policy("latest", "inform", &must_have(&latest))));
+    hub.shows(&format!("{POLICIES}/latest"), "/status/compliant", "Compliant");
+    hub.apply(&own("Rollout", "second", "selector: {}, steps: [{policy: source}, {policy: latest}]"));
+    space.runs(&["chosen.v4.0.0"]);
+    hub.waveguide("rollout status second --watch").ok();
+}
+
+#[test]
+fn rolling_back_a_first_install_uninstalls() {
+    let Some(rig) = Rig::shared() else { return };
+    let space = Space::with(&rig, "undone", &[toy("undone", 1)]);
+    let wanted = placed(&space.subscription("undone", "installPlanApproval: Manual"), "undone", "");
+    rig.hub.apply(&(policy("undone", "inform", &must_have(&wanted)) + &rollout("undone", "undone", "")));
+    space.runs(&["undone.v1.0.0"]);
+    rig.hub.waveguide("rollout status undone --watch").ok();
+    rig.hub.waveguide("rollout rollback undone").ok();
+    until("the operator has gone", || space.csvs().is_empty() && space.all("deployments").is_empty());
+    assert!(space.all("subscriptions").is_empty());
+}
+
+#[test]
+fn beside_a_real_olm_the_agent_only_approves_and_waits_for_the_csv() {
+    let Some(rig) = Rig::start() else { return };
+    let (hub, space) = (&rig.hub, Space::new(&rig.cluster, "real"));
+    let set = |plural: &str, name: &str, status: Value| {
+        rig.cluster.call("PATCH", &(space.path(plural, name) + "/status"), json!({"status": status}), 200)
+    };
+    space.kubectl("create deployment catalog-operator --image olm");
+    rig.agent.lock().unwrap().logs("OLM runs on this cluster");
+    space.apply(&format!(
+        "{}\n---\n{}",
+        olm("OperatorGroup", "theirs", ""),
+        catalog_source("toys", "registry.invalid/real:1")
+    ));
+    let subscription =
+        "subscription: {name: op, namespace: real, channel: stable, source: toys, sourceNamespace: real}";
+    let spec = format!("complianceType: musthave, upgradeApproval: Automatic, versions: [op.v1.0.0], {subscription}");
+    hub.apply(&(operator_policy("op", "inform", &spec) + &rollout("op", "op", "")));
+    until("it is subscribed", || !space.get("subscriptions", "op").is_null());
+    let offer = |name: &str, csvs: &str| {
+        space.apply(&olm(
+            "InstallPlan",
+            name,
+            &format!("approval: Manual, approved: false, clusterServiceVersionNames: [{csvs}]"),
+        ));
+        set(
+            "subscriptions",
+            "op",
+            json!({"state": "UpgradePending", "currentCSV": "op.v1.0.0", "installPlanRef": {"name": name}}),
+        );
+    };
+    space.apply(&olm(
+        "InstallPlan",
+        "stray",
+        "approval: Manual, approved: false, clusterServiceVersionNames: [op.v1.0.0]",
+    ));
+    offer("mixed", "op.v1.0.0, other.v1.0.0");
+    why_says(hub, "edge", "would also install other.v1.0.0");
+    offer("plain", "op.v1.0.0");
+    rig.cluster.shows(&space.path("installplans", "plain"), "/spec/approved", true);
+
+    space.apply(&olm("ClusterServiceVersion", "op.v1.0.0", "install: {strategy: deployment}"));
+    set("clusterserviceversions", "op.v1.0.0", json!({"phase": "Installing", "reason": "InstallWaiting"}));
+    set("subscriptions", "op", json!({"state": "AtLatestKnown", "installedCSV": "op.v1.0.0"}));
+    why_says(hub, "edge", "op.v1.0.0 is Installing");
+    assert!(hub.get(&format!("{ROLLOUTS}/op"))["status"]["phase"] != "Succeeded");
+    set("clusterserviceversions", "op.v1.0.0", json!({"phase": "Succeeded"}));
+    hub.waveguide("rollout status op --watch").ok();
+    let approved = space.all("installplans").into_iter().filter(|it| it["spec"]["approved"] == true);
+    assert_eq!((approved.count(), space.kubectl("get og -o name").lines().count()), (1, 1));
+    assert!(!space.kubectl("get og,catsrc,sub,ip,csv -o yaml --show-managed-fields").contains("waveguide-olm"));
+}
