@@ -42,6 +42,8 @@ agent:
   # Replaces the token's addresses.
   hubs: []
   readOnly: false
+  # Provide OLM, unless the cluster has it. It needs clusterRole: cluster-admin. Registry flags go in extraArgs.
+  olm: false
   # RBAC rules for what your policies name: get, list and watch to judge; create, update, patch and delete to enforce.
   rules: []
   # Instead, the name of a ClusterRole to bind, such as cluster-admin.

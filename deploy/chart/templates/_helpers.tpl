@@ -81,6 +81,10 @@ subjects:
 {{- if .Values.agent.readOnly }}
 - --read-only
 {{- end }}
+{{- if .Values.agent.olm }}
+{{- $_ := required "agent.olm needs agent.clusterRole, such as cluster-admin" .Values.agent.clusterRole }}
+- --olm
+{{- end }}
 {{- end }}
 {{- range .Values.extraArgs }}
 - {{ . | quote }}

@@ -22,6 +22,8 @@ stringData: {token: {{ . | quote }}}
 - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
 - {apiGroups: [config.openshift.io], resources: [clusterversions], verbs: [get, list, watch]}
 - {apiGroups: [cluster.open-cluster-management.io], resources: [clusterclaims], verbs: [get, list, watch]}
+# For `waveguide get operators`.
+- {apiGroups: [operators.coreos.com], resources: [subscriptions, installplans, clusterserviceversions], verbs: [get, list, watch]}
 {{- range .Values.agent.rules }}
 - {{ toJson . }}
 {{- end }}
