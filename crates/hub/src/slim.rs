@@ -55,7 +55,7 @@ pub fn trim_for_ocm(object: &mut impl Object) {
         conditions.iter_mut().for_each(|it| (it.reason, it.message) = Default::default());
     } else if let Some(view) = object.downcast_mut::<ManagedClusterView>() {
         // Anyone's view may hold anything, even a Secret.
-        const READ: [&str; 8] = [
+        const READ: [&str; 12] = [
             "name",
             "namespace",
             "resourceVersion",
@@ -64,6 +64,10 @@ pub fn trim_for_ocm(object: &mut impl Object) {
             "clusterServiceVersionNames",
             "state",
             "installplan",
+            "installPlanApproval",
+            "currentCSV",
+            "installedCSV",
+            "bundleLookups",
         ];
         view.status.result.retain(|part, _| ["metadata", "spec", "status"].contains(&part.as_str()));
         let parts = view.status.result.values_mut().filter_map(Value::as_object_mut);

@@ -285,13 +285,13 @@ impl Evaluator {
         moved
     }
 
-    /// Those of the other templates that a grant enforces, and of the OperatorPolicies that enforce by themselves.
+    /// Those of the other templates. `enforce` gives a ConfigurationPolicy no leave to approve plans.
     fn asks_beside(&self, own: usize, leave: &Leave) -> Vec<Ask> {
-        let others = self.slots.iter().zip(&self.jobs).enumerate().filter(|(at, _)| *at != own).map(|(_, pair)| pair);
-        let asking = others.filter(|(slot, _)| !slot.live.asks.is_empty() && !slot.inform_only);
-        let heard = asking
-            .filter(|(slot, job)| slot.enforces && job.kind() == "OperatorPolicy" || (leave.granted)(&slot.policy));
-        heard.flat_map(|(slot, _)| slot.live.asks.clone()).collect()
+        let others = self.slots.iter().zip(&self.jobs).enumerate().filter(|(at, _)| *at != own);
+        Vec::from_iter(others.flat_map(|(_, (slot, job))| {
+            let has_leave = move || slot.enforces && job.kind() == "OperatorPolicy" || (leave.granted)(&slot.policy);
+            slot.live.asks.iter().map(move |ask| Ask { is_enforced: !slot.inform_only && has_leave(), ..ask.clone() })
+        }))
     }
 
     async fn gate(&self, dependencies: &[Dependency], cluster: &mut impl Cluster) -> Gate {

@@ -86,7 +86,16 @@ impl Kubernetes {
                 found => lists.push(found.unwrap_or_default()),
             }
         }
-        Some(operators::inventory(&lists[0], &lists[1], &lists[2]))
+        let mut found = operators::inventory(&lists[0], &lists[1], &lists[2]);
+        let why = self.offers.rival().map_or("no OLM has acted on it yet".into(), |it| {
+            format!("the agent takes the Deployment {it} for a real OLM, which has not acted on it yet")
+        });
+        for untouched in
+            found.items.iter_mut().filter(|it| [&it.csv, &it.next, &it.message].iter().all(|it| it.is_empty()))
+        {
+            untouched.message = format!("NotResolved: {why}");
+        }
+        Some(found)
     }
 
     /// An agent with narrow rights does without the claims that it may not read.

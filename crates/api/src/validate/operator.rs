@@ -34,6 +34,12 @@ pub fn operator_policy(value: Value, path: &str, problems: &mut Problems) -> Opt
             format!("{:?} is not one of musthave, mustnothave", spec.compliance_type),
         );
     }
+    if !spec.versions.is_empty() && spec.allowed_versions().is_empty() {
+        problems.error(
+            at("spec.versions"),
+            "holds only empty names, as an unset variable gives; to allow any version, leave it out",
+        );
+    }
     check_part(&spec.subscription, &SUBSCRIPTION, &at("spec.subscription"), problems);
     if let Some(group) = &spec.operator_group {
         check_part(group, &GROUP, &at("spec.operatorGroup"), problems);

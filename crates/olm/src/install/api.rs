@@ -14,6 +14,8 @@ use super::{Done, place};
 
 /// The annotation with a hash of what was last wanted, which tells when something is wanted no more.
 const APPLIED: &str = "waveguide.dev/applied";
+/// With more changed objects than this, a list is fetched whole.
+const MAX_STALE: usize = 16;
 
 /// What the installer needs of a cluster beyond what policies do. Its writes drop unknown fields, as OLM's do.
 pub trait Platform: Cluster {
@@ -38,6 +40,8 @@ pub struct Api<P> {
     pub platform: P,
     /// An object is a list of one, or of none.
     cache: BTreeMap<Read, Arc<Vec<Value>>>,
+    /// For a cached list, its objects that have changed since.
+    stale: BTreeMap<Read, BTreeSet<Read>>,
     used: BTreeSet<Read>,
 }
 
@@ -49,6 +53,10 @@ fn slim(mut object: Value) -> Value {
         versions.into_iter().flatten().for_each(|version| unset(version, &["schema"]));
     }
     object
+}
+
+fn sort(objects: &mut [Value]) {
+    objects.sort_by(|a, b| [meta(a, "namespace"), meta(a, "name")].cmp(&[meta(b, "namespace"), meta(b, "name")]));
 }
 
 /// The live object with the wanted one's fields in place of its own. Metadata is merged, and owners are added.
@@ -73,12 +81,13 @@ fn merged(live: &Value, wanted: &Value, owners: &[&str]) -> Value {
 
 impl<P: Platform> Api<P> {
     pub fn new(platform: P) -> Self {
-        Self { platform, cache: BTreeMap::new(), used: BTreeSet::new() }
+        Self { platform, cache: BTreeMap::new(), stale: BTreeMap::new(), used: BTreeSet::new() }
     }
 
     pub fn end_pass(&mut self) {
         let used = std::mem::take(&mut self.used);
         self.cache.retain(|read, _| used.contains(read));
+        self.stale.retain(|read, _| used.contains(read));
         self.platform.follow(&used);
     }
 
@@ -90,21 +99,46 @@ impl<P: Platform> Api<P> {
     }
 
     fn forget(&mut self, changed: &Read) {
-        self.cache.retain(|read, _| !read.overlaps(changed));
+        let is_one = !changed.name.is_empty() && changed.namespace.is_empty() != changed.resource.namespaced;
+        self.cache.retain(|read, _| {
+            if !read.overlaps(changed) {
+                return true;
+            }
+            let stale = self.stale.entry(read.clone()).or_default();
+            stale.insert(Read { resource: read.resource.clone(), ..changed.clone() });
+            is_one && read.name.is_empty() && stale.len() <= MAX_STALE
+        });
+        self.stale.retain(|read, _| self.cache.contains_key(read));
+    }
+
+    /// Brings a cached list up to date, object by object.
+    async fn refresh(&mut self, list: &Read) -> Done {
+        while let Some(at) = self.stale.get(list).and_then(|stale| stale.first().cloned()) {
+            let found = self.platform.get(&at).await?.map(slim);
+            self.stale.get_mut(list).and_then(BTreeSet::pop_first);
+            if let Some(all) = self.cache.get_mut(list).map(Arc::make_mut) {
+                all.retain(|it| meta(it, "name") != at.name || meta(it, "namespace") != at.namespace);
+                all.extend(found);
+                sort(all);
+            }
+        }
+        Ok(())
     }
 
     async fn read(&mut self, at: Read) -> Done<Arc<Vec<Value>>> {
         self.used.insert(at.clone());
+        self.refresh(&at).await?;
         if let Some(known) = self.cache.get(&at) {
             return Ok(known.clone());
         }
-        let found = match (at.name.is_empty(), at.resource.namespaced && at.namespace.is_empty()) {
+        let mut found = match (at.name.is_empty(), at.resource.namespaced && at.namespace.is_empty()) {
             (true, _) => self.platform.list(&at).await?,
             (false, true) => {
                 self.platform.select(&at, ("fieldSelector", &format!("metadata.name={}", at.name))).await?
             }
             (false, false) => Vec::from_iter(self.platform.get(&at).await?),
         };
+        sort(&mut found);
         Ok(self.cache.entry(at).or_insert(Arc::new(found.into_iter().map(slim).collect())).clone())
     }
 

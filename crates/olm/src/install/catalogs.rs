@@ -38,6 +38,7 @@ struct Stock {
     global_namespaces: Vec<String>,
     /// By name and namespace, best first. Absent while the agent does not provide OLM.
     catalogs: Option<Vec<(String, String, Arc<Catalog>)>>,
+    rival: Option<String>,
 }
 
 impl Offers {
@@ -45,8 +46,15 @@ impl Offers {
         self.0.lock().global_namespaces = global_namespaces.into();
     }
 
-    pub(super) fn publish(&self, sources: Option<&[Source]>) {
-        self.0.lock().catalogs = sources.map(|sources| {
+    /// The Deployment of a real OLM, if the agent stands aside for one.
+    pub fn rival(&self) -> Option<String> {
+        self.0.lock().rival.clone()
+    }
+
+    pub(super) fn publish(&self, sources: Result<&[Source], &str>) {
+        let mut stock = self.0.lock();
+        stock.rival = sources.err().map(String::from);
+        stock.catalogs = sources.ok().map(|sources| {
             let mut ranked = Vec::from_iter(sources);
             ranked.sort_by_key(|it| std::cmp::Reverse(it.priority()));
             let named = |it: &Source| Some((it.name().into(), it.namespace().into(), it.holding.content.clone()?));

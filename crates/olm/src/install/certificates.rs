@@ -42,7 +42,8 @@ impl Serving {
         let (leaf, root) = (leaf.parse_x509().ok()?, root.parse_x509().ok()?);
         let names = &leaf.subject_alternative_name().ok()??.value.general_names;
         let is_for = |name: &x509_parser::extensions::GeneralName| matches!(name, x509_parser::extensions::GeneralName::DNSName(host) if *host == hosts(service, namespace)[1]);
-        (names.iter().any(is_for) && leaf.issuer() == root.subject() && !key.is_empty()).then_some(())?;
+        let fits = KeyPair::from_pem(&key).ok()?.public_key_raw() == &*leaf.public_key().subject_public_key.data;
+        (names.iter().any(is_for) && leaf.issuer() == root.subject() && fits).then_some(())?;
         let (issued, expires) =
             (leaf.validity().not_before.timestamp(), leaf.validity().not_after.min(root.validity().not_after));
         Some(Self { issued: Time(issued), renew_at: Time(expires.timestamp() - DAY), certificate, key, authority })

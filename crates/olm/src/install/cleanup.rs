@@ -9,6 +9,7 @@ use waveguide_policy::{Read, Resource, meta};
 use super::components::{CONVERTER, owned_crds};
 use super::csvs::{FINALIZER, predecessor};
 use super::json::*;
+use super::manifests::ADOPTED;
 use super::{Done, Olm, Platform, definitions, place, rbac, steps, webhooks};
 use crate::bundle::CSV;
 
@@ -118,6 +119,12 @@ impl<P: Platform> Olm<P> {
                 match others.iter().find(is_owner).or(fallback).map(owner_labels) {
                     Some(labels) => {
                         extend(&mut object, &["metadata", "labels"], &labels);
+                        self.api.update(kind, &object).await?;
+                    }
+                    None if !annotation(&object, ADOPTED).is_empty() => {
+                        entries(&owner_labels(csv))
+                            .for_each(|(key, _)| unset(&mut object, &["metadata", "labels", key]));
+                        unset(&mut object, &["metadata", "annotations", ADOPTED]);
                         self.api.update(kind, &object).await?;
                     }
                     None => self.api.delete(kind, &object).await?,

@@ -5,6 +5,7 @@ use waveguide_policy::operators::{holding, is_ready, items, package_of, text};
 use waveguide_policy::{Failure, Read, Resource, meta};
 
 use super::certificates::{Serving, secrets};
+use super::csvs::predecessor;
 use super::deployment::{self, SPEC_HASH, Surroundings};
 use super::groups::Group;
 use super::json::{MANAGED, Wanted, annotation, covers, is_deleting, label, slot, unset};
@@ -14,6 +15,14 @@ use super::{Done, Olm, Platform, definitions, rbac};
 
 /// The annotation of a CRD whose conversion the agent has pointed at an operator. It names that one's namespace.
 pub const CONVERTER: &str = "waveguide.dev/converter";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    /// Certificates are renewed and Deployments written. In the other stages both are left as they are.
+    Anew,
+    Waiting,
+    Ready,
+}
 
 pub fn owned_crds(csv: &Value) -> std::collections::BTreeSet<&str> {
     items(csv, "/spec/customresourcedefinitions/owned").iter().map(|it| text(it, "/name")).collect()
@@ -82,14 +91,15 @@ impl<P: Platform> Olm<P> {
         Ok(worst)
     }
 
-    /// With `is_installing` it also renews certificates and writes the Deployments. Otherwise it mends the rest.
+    /// Writes or mends what the CSV runs on.
     pub(super) async fn equip(
         &mut self,
         csv: &Value,
         group: &Group,
         certificates: &mut Certificates,
-        is_installing: bool,
+        stage: Stage,
     ) -> Done {
+        let is_installing = stage == Stage::Anew;
         let namespace = meta(csv, "namespace");
         for name in webhooks::serving(csv).into_iter().filter(|_| is_installing) {
             if certificates.get(name).is_none_or(|it| it.renew_at <= self.now) {
@@ -109,12 +119,19 @@ impl<P: Platform> Olm<P> {
         let rights = self.rights(csv, group).await?;
         self.keep(&rights).await?;
         let deployments = if is_installing { self.deployments(csv, certificates).await? } else { Vec::new() };
-        let [plumbing, registrations] =
+        let [plumbing, mut registrations] =
             [webhooks::plumbing(csv, certificates), webhooks::registrations(csv, group, certificates)];
+        // The old pods go on admitting requests until the new ones can.
+        let is_early = stage != Stage::Ready && predecessor(csv, &self.csvs_in(namespace).await?).is_some();
+        registrations.retain(|it| !is_early || it.resource == webhooks::api_services());
         self.api.platform.act_as(group.user());
         let result = self.write_components(csv, &plumbing, &deployments, &registrations).await;
         self.api.platform.act_as(None);
-        result.map(|()| self.settle(csv))
+        result?;
+        if !is_early {
+            self.settle(csv);
+        }
+        self.convert(csv, certificates, stage == Stage::Ready).await
     }
 
     async fn write_components(
@@ -166,7 +183,7 @@ impl<P: Platform> Olm<P> {
 
     /// Points conversion at the CSV's webhooks, and clears it where the CSV has none. A conversion that works is left
     /// until the new pods are ready, but must trust a renewed certificate at once.
-    pub(super) async fn convert(&mut self, csv: &Value, certificates: &Certificates, is_ready: bool) -> Done {
+    async fn convert(&mut self, csv: &Value, certificates: &Certificates, is_ready: bool) -> Done {
         for name in owned_crds(csv) {
             let (live, wanted) =
                 (self.api.get(&Resource::crds(), "", name).await?, webhooks::conversion(csv, name, certificates));

@@ -5,6 +5,8 @@ use waveguide_api::Time;
 use waveguide_policy::operators::{items, text, texts};
 use waveguide_policy::{Resource, meta};
 
+use super::catalogs::Source;
+use super::components::Stage;
 use super::groups::{self, apis};
 use super::json::{Cause, annotation, bounded, extend, is_deleting, seniority, slot, unset};
 use super::phase::{self, Facts, Health, Next};
@@ -102,7 +104,7 @@ fn moved(csv: &Value, phase: &str, (reason, message): Cause, now: Time) -> Value
 }
 
 impl<P: Platform> Olm<P> {
-    pub(super) async fn csv(&mut self, csv: &Value) -> Done {
+    pub(super) async fn csv(&mut self, csv: &Value, sources: &[Source]) -> Done {
         let (namespace, kind) = (meta(csv, "namespace"), Resource::csvs());
         if is_deleting(csv) {
             return self.clean_up(csv).await;
@@ -159,13 +161,18 @@ impl<P: Platform> Olm<P> {
             && matches!(facts.health, Health::Ready | Health::Unready(_) | Health::Stalled(_));
         let (step, mut mending) = (phase::next(phase, text(csv, "/status/reason"), facts), Ok(()));
         let step = match (step, &group) {
-            (Next::Install, Ok(group)) => match self.install(csv, group, &mut certificates, true, false).await {
+            (Next::Install, Ok(group)) => match self.equip(csv, group, &mut certificates, Stage::Anew).await {
                 Ok(()) => Next::To("Installing", ("InstallSucceeded", "its components are written".into())),
                 Err(error) if is_passing(&error) => return Err(error),
                 Err(error) => Next::To("Failed", ("InstallComponentFailed", error.message)),
             },
+            (step @ Next::To("Pending", _), Ok(group)) if phase == "Replacing" => {
+                if Box::pin(self.restore(csv, group, sources)).await? { step } else { Next::Stay(None) }
+            }
             (step, Ok(group)) if is_sound || matches!(step, Next::To("Succeeded", _)) => {
-                mending = self.install(csv, group, &mut certificates, false, is_ready).await;
+                mending = self
+                    .equip(csv, group, &mut certificates, if is_ready { Stage::Ready } else { Stage::Waiting })
+                    .await;
                 // It has not succeeded until its webhooks are in place.
                 if mending.is_err() && phase != "Succeeded" && is_ready { Next::Stay(None) } else { step }
             }
@@ -192,18 +199,6 @@ impl<P: Platform> Olm<P> {
             );
         }
         self.api.set_status(&kind, csv, status, Some(("lastUpdateTime", self.now))).await.and(mending)
-    }
-
-    async fn install(
-        &mut self,
-        csv: &Value,
-        group: &groups::Group,
-        certificates: &mut Certificates,
-        is_anew: bool,
-        is_ready: bool,
-    ) -> Done {
-        self.equip(csv, group, certificates, is_anew).await?;
-        self.convert(csv, certificates, is_ready).await
     }
 
     /// Notes when the certificates are due, and when time alone will move the CSV.

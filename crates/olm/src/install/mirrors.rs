@@ -111,7 +111,13 @@ impl<P: Platform> Olm<P> {
         let (kind, mut wanted) = (definitions::operators(), BTreeMap::<_, Vec<Value>>::new());
         let plans = self.api.list(&Resource::install_plans(), "").await?;
         for subscription in self.api.list(&Resource::subscriptions(), "").await?.iter() {
-            let plan = plans.iter().find(|it| it["metadata"]["uid"] == subscription["status"]["installPlanRef"]["uid"]);
+            let is_its = |plan: &&Value| {
+                let has = |field: &str| {
+                    items(plan, "/spec/clusterServiceVersionNames").contains(&subscription["status"][field])
+                };
+                meta(plan, "namespace") == meta(subscription, "namespace") && (has("installedCSV") || has("currentCSV"))
+            };
+            let plan = plans.iter().filter(is_its);
             let key = (text(subscription, "/spec/name").to_owned(), meta(subscription, "namespace").to_owned());
             wanted.entry(key).or_default().extend([subscription].into_iter().chain(plan).map(component));
         }

@@ -8,12 +8,14 @@ mod catalogs;
 mod certificates;
 mod cleanup;
 mod components;
+mod crds;
 mod csvs;
 mod definitions;
 mod deployment;
 mod groups;
 mod json;
 mod library;
+mod manifests;
 mod mirrors;
 mod phase;
 mod plans;
@@ -126,15 +128,16 @@ impl<P: Platform> Olm<P> {
     async fn pass(&mut self) -> Done<Option<String>> {
         for name in RIVALS {
             if let Some(found) = self.api.named_anywhere(&Resource::deployments(), name).await?.first() {
-                self.offers.publish(None);
-                return Ok(Some(format!("{}/{name}", meta(found, "namespace"))));
+                let rival = format!("{}/{name}", meta(found, "namespace"));
+                self.offers.publish(Err(&rival));
+                return Ok(Some(rival));
             }
         }
         if !self.define().await? {
             return Ok(None);
         }
         let sources = self.sources().await?;
-        self.offers.publish(Some(&sources));
+        self.offers.publish(Ok(&sources));
         let mut namespaces = BTreeSet::new();
         for kind in
             [Resource::operator_groups(), Resource::subscriptions(), Resource::install_plans(), Resource::csvs()]
@@ -150,7 +153,7 @@ impl<P: Platform> Olm<P> {
             let result = Box::pin(self.groups(namespace)).await;
             self.note(&format!("the OperatorGroup of {namespace}"), result);
             for csv in self.csvs_in(namespace).await? {
-                let result = Box::pin(self.csv(&csv)).await;
+                let result = Box::pin(self.csv(&csv, &sources)).await;
                 self.note(&format!("{namespace}/{}", meta(&csv, "name")), result);
             }
             let result = Box::pin(self.subscriptions(namespace, &sources)).await;

@@ -4,24 +4,22 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use waveguide_api::{Condition, Time};
-use waveguide_policy::operators::{holding, is_copy, items, properties_in, text};
-use waveguide_policy::{ApiError, Failure, Read, Resource, meta};
+use waveguide_policy::operators::{is_copy, items, properties_in, text};
+use waveguide_policy::{ApiError, Failure, Resource, meta};
 
 use super::catalogs::Source;
-use super::components::CONVERTER;
 use super::csvs::{UNFINISHED, phase_of, predecessor, successor};
 use super::groups::{Group, OVERLAP};
-use super::json::{Wanted, annotation, bounded, conditions, extend, is_deleting, slot, unset};
-use super::library::Request;
-use super::{Done, Olm, Platform, is_passing, place, rbac, safety, steps, webhooks};
+use super::json::{Wanted, annotation, bounded, conditions, extend, is_deleting, slot};
+use super::manifests::Absence;
+use super::{Done, Olm, Platform, is_passing, rbac, steps};
 use crate::bundle::{CRD, Manifests};
-use crate::registry::{self, Part};
 
 const GIVE_UP_SECONDS: i64 = 60;
 const REST_SECONDS: i64 = 5;
 
 /// Why a plan is not complete.
-enum Stop {
+pub enum Stop {
     /// Something that is watched must change first.
     Waiting(String),
     /// Trying again cannot help.
@@ -41,9 +39,6 @@ struct Parcel<'a> {
     csv: Wanted,
     others: Vec<Wanted>,
 }
-
-/// Why a bundle is not at hand: a reason and a message, or nothing while it is being pulled.
-pub type Absence = Option<(String, String)>;
 
 pub fn package_in(lookup: &Value) -> String {
     let properties = properties_in(&lookup["properties"]);
@@ -69,66 +64,11 @@ fn step<'a>(status: &'a mut Value, lookup: &Value, object: &Value) -> &'a mut Va
     slot(&mut status["plan"][index], &["status"])
 }
 
-fn is_written(step: &Value) -> bool {
+pub fn is_written(step: &Value) -> bool {
     ["Created", "Present", "WaitingForApi"].iter().any(|it| step == it)
 }
 
-/// The CRD as it will be stored. A conversion that works stays until the new pods are ready.
-fn upgraded(live: &Value, wanted: &Value, csv: &Value) -> Value {
-    let (mut crd, own) = (live.clone(), &live["spec"]["conversion"]);
-    crd["spec"] = wanted["spec"].clone();
-    ["labels", "annotations"]
-        .into_iter()
-        .for_each(|part| extend(&mut crd, &["metadata", part], &wanted["metadata"][part]));
-    let keeps = match webhooks::converter(csv, meta(live, "name")) {
-        Some(_) => !text(own, "/webhook/clientConfig/caBundle").is_empty(),
-        None => {
-            !annotation(live, CONVERTER).is_empty()
-                && text(wanted, "/spec/conversion/webhook/clientConfig/caBundle").is_empty()
-        }
-    };
-    if keeps {
-        *slot(&mut crd, &["spec", "conversion"]) = own.clone()
-    } else {
-        unset(&mut crd, &["metadata", "annotations", CONVERTER])
-    }
-    crd
-}
-
 impl<P: Platform> Olm<P> {
-    pub(super) fn manifests(&mut self, lookup: &Value, sources: &[&Source]) -> Result<Arc<Manifests>, Absence> {
-        let (name, from) = (text(lookup, "/identifier"), &lookup["catalogSourceRef"]);
-        let failed =
-            |reason: &str, why: &str| Some((reason.to_owned(), format!("the bundle {name} cannot be unpacked: {why}")));
-        let source = sources.iter().find(|it| from["name"] == it.name() && from["namespace"] == it.namespace());
-        let source = source.ok_or_else(|| failed("CatalogSourceNotFound", "its CatalogSource is gone"))?;
-        let manifests = match text(lookup, "/path") {
-            "" => {
-                let bundle = source
-                    .holding
-                    .content
-                    .as_ref()
-                    .and_then(|it| it.packages.get(&package_in(lookup))?.bundles.get(name));
-                let bundle = bundle.ok_or_else(|| failed("ImageNotFound", "its catalog no longer holds it"))?;
-                Arc::new(Manifests::inline(&bundle.objects).map_err(|why| failed("MalformedContent", &why))?)
-            }
-            image => {
-                let wanted =
-                    registry::Wanted { image: image.into(), part: Part::Bundle, namespace: source.namespace().into() };
-                let request =
-                    Request { wanted, logins: source.logins.clone(), generation: source.generation(), poll: None };
-                let holding = self.library.bundle(meta(&source.object, "uid"), request, self.now);
-                holding
-                    .content
-                    .ok_or_else(|| holding.fault.and_then(|it| failed(&format!("{:?}", it.reason), &it.message)))?
-            }
-        };
-        match meta(&manifests.csv, "name") {
-            own if own == name => Ok(manifests),
-            other => Err(failed("MalformedContent", &format!("it holds {other}"))),
-        }
-    }
-
     /// Takes a plan as far as it can go now, and gives it as it is then.
     pub(super) async fn run_plan(&mut self, plan: Value, group: &Group, sources: &[&Source]) -> Done<Value> {
         let (uid, now) = (meta(&plan, "uid").to_owned(), self.now);
@@ -194,7 +134,7 @@ impl<P: Platform> Olm<P> {
         }
         for (parcel, crd) in parcels.iter().flat_map(|it| it.others.iter().map(move |other| (it, other))) {
             if crd.resource.kind == CRD && !is_written(step(status, parcel.lookup, &crd.object)) {
-                self.check(crd, &parcel.csv.object).await?;
+                self.check_crd(crd, &parcel.csv.object).await?;
             }
         }
         let mut are_served = true;
@@ -208,7 +148,7 @@ impl<P: Platform> Olm<P> {
                     are_served &= self.put_crd(wanted, &csv, state).await?;
                 } else if !is_written(state) {
                     self.api.platform.act_as(group.user());
-                    mark(state, self.api.put(&wanted.clone().owned_by(&csv)).await?);
+                    mark(state, self.put_manifest(wanted, &csv).await?);
                 }
             }
         }
@@ -291,33 +231,6 @@ impl<P: Platform> Olm<P> {
         }
     }
 
-    async fn check(&mut self, wanted: &Wanted, csv: &Value) -> Result<(), Stop> {
-        let at = place(&wanted.resource, &wanted.object);
-        let Some(live) = self.api.platform.get(&at).await? else {
-            return self.api.platform.try_create(&at, &wanted.object).await.map_err(|error| refused(&at, error));
-        };
-        let new = upgraded(&live, &wanted.object, csv);
-        let is_unsafe = |why: String| {
-            let advice = "nothing was changed; mend that, then delete this InstallPlan to try again";
-            Err(Stop::Hopeless(format!("UnsafeCRDChange: the CRD {} cannot be updated, as {why}; {advice}", at.name)))
-        };
-        if let Some(version) = safety::lost_version(&live, &new) {
-            return is_unsafe(format!("it drops {version}, which is among its status.storedVersions"));
-        }
-        let [group, kind, plural] = ["/spec/group", "/spec/names/kind", "/spec/names/plural"].map(|at| text(&live, at));
-        let converts = wanted.object["spec"]["conversion"]["strategy"] == "Webhook"
-            || webhooks::converter(csv, &at.name).is_some();
-        for (version, schema) in Vec::from_iter(safety::changed_schemas(&live, &new)) {
-            let all = Read::new(&Resource::new(&format!("{group}/{version}"), kind, plural, false), "", "");
-            match safety::rejection(schema, &self.api.platform.list(&all).await?) {
-                Some(why) if converts => tracing::warn!(crd = at.name, "{why}; its conversion webhook must mend that"),
-                Some(why) => return is_unsafe(why),
-                None => {}
-            }
-        }
-        self.api.platform.try_update(&at, &new).await.map(drop).map_err(|error| refused(&at, error))
-    }
-
     /// Gives the stored CSV, and whether it is new.
     async fn put_csv(&mut self, wanted: &Wanted, group: &Group) -> Done<(Value, bool)> {
         self.api.platform.act_as(group.user());
@@ -326,51 +239,10 @@ impl<P: Platform> Olm<P> {
             live => Ok((live, false)),
         }
     }
-
-    /// Says whether it is served.
-    async fn put_crd(&mut self, wanted: &Wanted, csv: &Value, state: &mut Value) -> Done<bool> {
-        self.api.platform.act_as(None);
-        if !is_written(state) {
-            *state = match self.api.platform.get(&place(&wanted.resource, &wanted.object)).await? {
-                Some(live) => {
-                    self.api.update(&wanted.resource, &upgraded(&live, &wanted.object, csv)).await.map(|_| "Present")?
-                }
-                None => self.api.create(wanted).await.map(|_| "WaitingForApi")?,
-            }
-            .into();
-        }
-        if state == "WaitingForApi" {
-            let live = self.api.get(&wanted.resource, "", meta(&wanted.object, "name")).await?;
-            if let Some(clash) = items(&live, "/status/conditions")
-                .iter()
-                .find(|it| it["type"] == "NamesAccepted" && it["status"] == "False")
-            {
-                return Err(Failure::Invalid.because(format!(
-                    "the CRD {}: {}",
-                    meta(&live, "name"),
-                    text(clash, "/message")
-                )));
-            } else if live.is_null() {
-                *state = "NotPresent".into();
-            } else if holding(&live, "Established").is_some() {
-                *state = "Created".into();
-            }
-        }
-        Ok(state == "Created" || state == "Present")
-    }
 }
 
 fn mark(state: &mut Value, is_new: bool) {
     if !is_written(state) {
         *state = if is_new { "Created" } else { "Present" }.into();
-    }
-}
-
-fn refused(at: &Read, error: ApiError) -> Stop {
-    match error.failure {
-        Failure::Invalid | Failure::Malformed => {
-            Stop::Hopeless(format!("UnsafeCRDChange: the API server refuses the CRD {}: {error}", at.name))
-        }
-        _ => Stop::Refused(error),
     }
 }

@@ -3,7 +3,7 @@
 use semver::Version;
 use serde_json::{Value, json};
 use waveguide_policy::operators::{GROUP, holding, items, text};
-use waveguide_policy::{Resource, meta};
+use waveguide_policy::{Failure, Resource, meta};
 
 use super::{Done, Olm, Platform, rbac, webhooks};
 
@@ -29,7 +29,10 @@ pub fn unmet(entries: &[Value]) -> Option<String> {
     let lacks = Vec::from_iter(
         lacks.map(|it| format!("{} {}: {}", text(it, "/kind"), text(it, "/name"), text(it, "/message"))),
     );
-    (!lacks.is_empty()).then(|| lacks.join("; "))
+    let is_of_rights = entries.iter().any(|it| it["status"] != "Present" && it["kind"] == "ServiceAccount");
+    let advice =
+        if is_of_rights { "; grant that, or delete this CSV for its Subscription to install it again" } else { "" };
+    (!lacks.is_empty()).then(|| lacks.join("; ") + advice)
 }
 
 impl<P: Platform> Olm<P> {
@@ -67,7 +70,10 @@ impl<P: Platform> Olm<P> {
         for wanted in items(csv, "/spec/nativeAPIs") {
             let [group, version, kind] = ["/group", "/version", "/kind"].map(|at| text(wanted, at));
             let api_version = if group.is_empty() { version.into() } else { format!("{group}/{version}") };
-            let is_served = self.api.platform.resource(&api_version, kind, false).await?.is_some();
+            let is_served = match self.api.platform.resource(&api_version, kind, false).await {
+                Err(error) if error.failure == Failure::Malformed => false,
+                found => found?.is_some(),
+            };
             if !is_served {
                 self.wake_at(self.now.plus(30));
             }

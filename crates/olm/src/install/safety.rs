@@ -89,6 +89,29 @@ pub fn rejection(schema: &Value, objects: &[Value]) -> Option<String> {
     })
 }
 
+/// The path of a value that the API server would prune under this schema.
+fn pruned(schema: &Value, value: &Value, is_resource: bool) -> Option<String> {
+    let is_resource = is_resource || schema["x-kubernetes-embedded-resource"] == true;
+    let mut fields = entries(value)
+        .filter(|(key, _)| !is_resource || !["apiVersion", "kind", "metadata", "status"].contains(&key.as_str()));
+    let within =
+        fields.find_map(|(key, field)| match schema["properties"].get(key).or(schema.get("additionalProperties")) {
+            Some(inner) => {
+                pruned(inner, field, false).filter(|_| inner.is_object()).map(|rest| format!("/{key}{rest}"))
+            }
+            None => (schema["x-kubernetes-preserve-unknown-fields"] != true).then(|| format!("/{key}")),
+        });
+    within.or_else(|| items(value, "").iter().find_map(|item| pruned(schema.get("items")?, item, false)))
+}
+
+/// The first of the objects that would lose a value outside its status.
+pub fn loss(schema: &Value, objects: &[Value]) -> Option<String> {
+    objects.iter().find_map(|object| {
+        let name = Key::new(meta(object, "namespace"), meta(object, "name"));
+        pruned(schema, object, true).map(|path| format!("the stored object {name} would lose {path:?}"))
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -104,6 +127,8 @@ mod tests {
         let rejected = |object: Value| rejection(&schema, &[object]);
         assert_eq!(rejected(json!({"size": 5, "port": "http", "note": null, "unknown": 1})), None);
         assert!(rejected(json!({"size": 6})).unwrap().contains("/size"));
+        assert_eq!(loss(&schema, &[json!({"kind": "T", "size": 1, "status": {"old": 1}})]), None);
+        assert!(loss(&schema, &[json!({"size": 1, "backup": "x"})]).unwrap().ends_with("\"/backup\""));
         assert!(rejected(json!({})).unwrap().contains("size"));
         assert!(!rejected(json!({"size": 1, "note": "S3CRET"})).unwrap().contains("S3CRET"));
     }

@@ -6,9 +6,9 @@ use waveguide_policy::operators::{PROPERTIES, items, properties_in, text};
 use waveguide_policy::{Resource, meta};
 
 use super::catalogs::Source;
-use super::csvs::{is_unfinished, successor};
+use super::csvs::{is_unfinished, phase_of, successor};
 use super::groups::{self, apis};
-use super::json::{Wanted, annotation, hash, is_deleting, owner_reference, pick, reference};
+use super::json::{Wanted, annotation, hash, is_deleting, owner_reference, pick, reference, slot};
 use super::plans::has_started;
 use super::status::Standing;
 use super::{Done, Olm, Platform, steps};
@@ -18,13 +18,24 @@ use crate::resolve::{self, Change, Failure, Installed, Problem, Subscription};
 
 /// The annotation with a hash of what a plan installs, by which the same resolution finds the same plan.
 const RESOLUTION: &str = "waveguide.dev/resolution";
+/// A Subscription's annotation with the last of its CSVs that succeeded.
+const LAST_RUN: &str = "waveguide.dev/last-succeeded";
 const HIDE_GLOBAL: &str = "olm.operatorframework.io/exclude-global-namespace-resolution";
 const KEPT_PLANS: usize = 5;
 
-fn subscription(object: &Value) -> Subscription {
+/// A CSV that was deleted is installed again as it was. `startingCSV` might take the operator back many versions.
+fn subscription(object: &Value, sources: &[&Source]) -> Subscription {
     let [package, channel, source, source_namespace, starting_csv] =
         ["name", "channel", "source", "sourceNamespace", "startingCSV"]
             .map(|field| text(object, &format!("/spec/{field}")).to_owned());
+    let (own, last) = (
+        sources.iter().find(|it| it.name() == source && it.namespace() == source_namespace),
+        annotation(object, LAST_RUN),
+    );
+    let offered = own.and_then(|it| it.holding.content.as_ref()?.packages.get(&package));
+    let is_offered =
+        offered.is_some_and(|it| it.channels(&channel).flat_map(|it| it.entries()).any(|entry| entry.name == last));
+    let starting_csv = if is_offered { last.into() } else { starting_csv };
     Subscription { name: meta(object, "name").into(), package, channel, source, source_namespace, starting_csv }
 }
 
@@ -80,7 +91,7 @@ impl<P: Platform> Olm<P> {
                 || !hides_global && self.global_namespaces.iter().any(|name| name == it.namespace())
         };
         let sources = Vec::from_iter(every_source.iter().filter(is_seen));
-        let subscriptions = Vec::from_iter(objects.iter().map(subscription));
+        let subscriptions = Vec::from_iter(objects.iter().map(|it| subscription(it, &sources)));
         let is_subscribed = |source: &Source| {
             subscriptions.iter().any(|it| it.source == source.name() && it.source_namespace == source.namespace())
         };
@@ -134,7 +145,18 @@ impl<P: Platform> Olm<P> {
             (plan.as_ref(), &plans, group.is_ok_and(|it| it.fails_forward()));
         for object in &objects {
             let status = standing.of(object, self.now);
-            self.api.set_status(&Resource::subscriptions(), object, status, Some(("lastUpdated", self.now))).await?;
+            let mut object = self
+                .api
+                .set_status(&Resource::subscriptions(), object, status, Some(("lastUpdated", self.now)))
+                .await?;
+            let running = csvs
+                .iter()
+                .find(|it| object["status"]["installedCSV"] == meta(it, "name") && phase_of(it) == "Succeeded");
+            if let Some(name) = running.map(|it| meta(it, "name")).filter(|name| *name != annotation(&object, LAST_RUN))
+            {
+                *slot(&mut object, &["metadata", "annotations", LAST_RUN]) = name.into();
+                self.api.update(&Resource::subscriptions(), &object).await?;
+            }
         }
         Ok(())
     }

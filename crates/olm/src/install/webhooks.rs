@@ -202,6 +202,27 @@ mod tests {
     use super::*;
 
     #[test]
+    fn an_owned_api_is_served_through_its_deployments_service() {
+        let api = json!({"group": "x.io", "version": "v1", "deploymentName": "d", "containerPort": 8443});
+        let install =
+            json!({"spec": {"deployments": [{"name": "d", "spec": {"selector": {"matchLabels": {"a": "b"}}}}]}});
+        let csv = json!({"metadata": {"name": "op", "namespace": "n"}, "spec": {"install": install, "apiservicedefinitions": {"owned": [api]}}});
+        let serving = Serving::issue("d-service", "n", None, waveguide_api::Time(1_800_000_000)).unwrap();
+        let (group, certificates) =
+            (Group { object: json!({}), targets: vec![String::new()] }, [("d".into(), serving)].into());
+        let (service, registered) =
+            (&plumbing(&csv, &certificates)[1].object, &registrations(&csv, &group, &certificates)[0].object);
+        assert_eq!(
+            service["spec"],
+            json!({"selector": {"a": "b"}, "ports": [{"name": "443", "port": 443, "targetPort": 8443}]})
+        );
+        assert_eq!(
+            (meta(registered, "name"), &registered["spec"]["service"]),
+            ("v1.x.io", &json!({"name": "d-service", "namespace": "n", "port": 443}))
+        );
+    }
+
+    #[test]
     fn webhooks_that_could_lock_the_cluster_are_rejected() {
         let fault_of = |changes: &[Value]| {
             let hook = |change| {

@@ -123,7 +123,7 @@ impl Registries {
         }
     }
 
-    /// Tries each place where the image may be. The first one's fault is the one to tell.
+    /// Tries each place where the image may be. The fault has the first one's reason.
     async fn refresh<T: Send + 'static>(
         &self,
         wanted: &Wanted,
@@ -131,7 +131,7 @@ impl Registries {
         known: &Known,
         read: Reader<T>,
     ) -> Result<Option<(String, T)>, Fault> {
-        let mut first = None;
+        let mut faults = Vec::new();
         for reference in self.access.places(&wanted.image)? {
             let attempt = async {
                 let remote = Remote::find(&self.access, &reference, logins).await?;
@@ -152,10 +152,11 @@ impl Registries {
                 Ok(content) => return Ok(content),
                 // A mirror with the same image would only say the same.
                 Err(fault) if fault.digest.is_some() => return Err(named(&reference.whole(), fault)),
-                Err(fault) => _ = first.get_or_insert(named(&reference.whole(), fault)),
+                Err(fault) => faults.push(named(&reference.whole(), fault)),
             }
         }
-        Err(first.unwrap_or_else(|| Reason::ImageNotFound.because("it has no registry")))
+        let reason = faults.first().map_or(Reason::ImageNotFound, |it| it.reason);
+        Err(reason.because(Vec::from_iter(faults.into_iter().map(|it| it.message)).join("; ")))
     }
 
     /// The entry is replaced only by content that could be read.

@@ -8,6 +8,7 @@ use super::model::{Model, Origin};
 use super::solver::Blame;
 use super::{Failure, Installed, Source, Subscription};
 use crate::catalog::Package;
+use crate::property::Requirement;
 
 const MAX_NAMES: usize = 4;
 const MAX_SENTENCES: usize = 12;
@@ -87,7 +88,13 @@ pub fn no_path(csv: &Installed, channel: &str, package: &Package) -> String {
     let leading =
         package.channels("").filter(|it| it.successors(&csv.name, csv.properties.version.as_ref()).next().is_some());
     let others = some(leading.map(|it| it.name.as_str()).filter(|name| *name != channel), MAX_NAMES);
-    let hint = if others.is_empty() { String::new() } else { format!("; there is one in {others}") };
+    let barred =
+        package.channels(channel).find_map(|it| it.successors(&csv.name, csv.properties.version.as_ref()).next());
+    let hint = match barred {
+        Some(entry) => format!(", as {} is marked olm.deprecated", entry.name),
+        None if others.is_empty() => String::new(),
+        None => format!("; there is one in {others}"),
+    };
     let heads =
         package.channels(channel).take(1).map(|it| format!("{}, the head of the channel {}", it.head(), it.name));
     format!("no path from {} to {}{hint}", csv.name, String::from_iter(heads))
@@ -115,7 +122,12 @@ fn sentences(model: &Model, blames: &BTreeSet<Blame>) -> Vec<String> {
     }
     for (need, nodes) in dependents {
         let (need, verb) = (&model.needs[need], if nodes.len() == 1 { "requires" } else { "require" });
-        let lack = if need.candidates.is_empty() { lack(model, need.requirement) } else { String::new() };
+        let is_own = |node: &usize| nodes.iter().all(|it| model.nodes[*it].package() == model.nodes[*node].package());
+        let lack = match &need.candidates[..] {
+            [] => lack(model, need.requirement),
+            all if all.iter().all(is_own) => ", which only its own package offers, and that does not count".into(),
+            _ => String::new(),
+        };
         all.push(format!("{} {verb} {}{lack}", names(&nodes), need.requirement));
     }
     let rivals = providers.into_iter().filter(|(_, packages)| packages.len() > 1);
@@ -128,7 +140,7 @@ fn sentences(model: &Model, blames: &BTreeSet<Blame>) -> Vec<String> {
 }
 
 /// Why nothing meets a requirement: an operator of the namespace is in the way, or there is no such bundle.
-fn lack(model: &Model, requirement: &crate::property::Requirement) -> String {
+fn lack(model: &Model, requirement: &Requirement) -> String {
     let passes = requirement.test();
     let catalogs = model.problem.sources.iter().filter_map(|source| source.catalog.as_ref().ok());
     let packages = catalogs.flat_map(|catalog| catalog.packages.values());
@@ -145,7 +157,11 @@ fn lack(model: &Model, requirement: &crate::property::Requirement) -> String {
 
 pub fn failure(model: &Model, blames: &BTreeSet<Blame>) -> Failure {
     let text = sentences(model, blames).join("; ");
-    let involves_a_choice = blames.iter().any(|blame| matches!(blame, Blame::Need { .. }));
+    // No catalog could add a bundle of a package that the namespace already decides on.
+    let is_decided = |name: &str| model.goals.iter().any(|goal| model.nodes[goal.candidates[0]].package() == name);
+    let is_open =
+        |need: usize| !matches!(model.needs[need].requirement, Requirement::Package(name, _) if is_decided(name));
+    let involves_a_choice = blames.iter().any(|blame| matches!(blame, Blame::Need { need, .. } if is_open(*need)));
     match model.problem.sources.iter().find_map(Source::fault).filter(|_| involves_a_choice) {
         Some(why) => Failure::Prevented(format!("{text}; and {why}")),
         None => Failure::Unsatisfiable(text),

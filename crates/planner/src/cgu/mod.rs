@@ -22,7 +22,7 @@ pub use explain::{Standing, cause, impossible, lapsed, standing};
 pub use forecast::{as_rollout, forecast};
 pub use run::{claim, deadline};
 pub(crate) use run::{holder, is_finishing};
-pub(crate) use validate::subscriptions_of;
+pub(crate) use validate::{stated_subscription, subscriptions_of};
 
 /// The time that does not count against the timeout, as JSON.
 pub const CLOCK: &str = "waveguide.dev/clock";

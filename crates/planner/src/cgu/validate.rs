@@ -180,6 +180,14 @@ pub(crate) fn subscriptions_of(policy: &Policy) -> Option<String> {
     subscriptions(&object_templates(policy)?)
 }
 
+/// The Subscription as a policy states it.
+pub(crate) fn stated_subscription(policy: &Policy, namespace: &str, name: &str) -> Option<Value> {
+    let is_it = |it: &&Value| {
+        it["kind"] == "Subscription" && it["metadata"]["name"] == name && it["metadata"]["namespace"] == namespace
+    };
+    object_templates(policy)?.iter().map(|template| &template["objectDefinition"]).find(is_it).cloned()
+}
+
 fn subscriptions(templates: &[Cow<Value>]) -> Option<String> {
     #[derive(Serialize)]
     #[serde(rename_all = "camelCase")]

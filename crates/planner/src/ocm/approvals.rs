@@ -4,13 +4,16 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
+use waveguide_api::resources::Policy;
 use waveguide_api::resources::ocm::{ManagedClusterAction, ManagedClusterView, RNAME};
 use waveguide_api::{Condition, Key, Object, names};
+use waveguide_policy::operators::{Ask, Wish, refusal};
 
 use super::mirror::Mirror;
 use super::names::Namer;
 use super::shelf::Owned;
 use super::write::{Chores, Wanted};
+use crate::cgu;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -19,25 +22,72 @@ pub struct Subscription {
     pub name: String,
     namespace: String,
     api_version: String,
+    #[serde(skip)]
+    wish: Wish,
 }
 
 /// `content` is an entry of `status.managedPoliciesContent`.
-pub fn subscriptions(content: Option<&String>) -> Vec<Subscription> {
+pub fn subscriptions(content: Option<&String>, policy: Option<&Policy>) -> Vec<Subscription> {
     let mut all: Vec<Subscription> = content.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
     all.retain(|it| it.kind == "Subscription" && !it.name.is_empty() && !it.namespace.is_empty());
+    for it in &mut all {
+        let stated = policy.and_then(|policy| cgu::stated_subscription(policy, &it.namespace, &it.name));
+        // The root policy does not show what a template gives.
+        it.wish = Some(Wish::of(&stated.unwrap_or_default()))
+            .filter(|wish| !matches!(wish, Wish::UpTo(csv) if csv.contains("{{")))
+            .unwrap_or_default();
+    }
     all
 }
 
 impl Chores {
-    /// Adds to `views` those that it needs.
+    /// For the Subscriptions of one policy. Adds to `views` those that it needs.
     pub(super) fn approve(
+        &mut self,
+        mirror: &Mirror,
+        namer: Namer,
+        cluster: &str,
+        all: &[Subscription],
+        views: &mut BTreeSet<Key>,
+    ) {
+        let seen = Vec::from_iter(all.iter().filter_map(|it| self.view(mirror, namer, cluster, it, views)));
+        for (subscription, plan) in
+            seen.iter().filter(|(_, plan)| plan["spec"]["approval"] == "Manual" && plan["spec"]["approved"] != true)
+        {
+            let is_here = |namespace: &Value| *namespace == subscription["metadata"]["namespace"];
+            let asks = all.iter().filter(|it| is_here(&it.namespace.as_str().into()));
+            let asks = Vec::from_iter(asks.map(|it| Ask {
+                namespace: it.namespace.clone(),
+                name: it.name.clone(),
+                wish: it.wish.clone(),
+                is_enforced: true,
+            }));
+            let neighbours = Vec::from_iter(
+                seen.iter().map(|(it, _)| it).filter(|it| is_here(&it["metadata"]["namespace"])).cloned(),
+            );
+            let name = subscription["status"]["installplan"]["name"].as_str().unwrap_or_default();
+            // Without a currentCSV nothing tells whose a CSV is, and the plan is approved as TALM would.
+            match refusal(plan, subscription, &neighbours, &Vec::from_iter(&asks))
+                .filter(|_| subscription["status"]["currentCSV"].is_string())
+            {
+                Some(why) => {
+                    self.hindrance =
+                        Some(format!("the InstallPlan {name} of the cluster {cluster} is not approved, as {why}"))
+                }
+                None => self.act(mirror, namer, &Key::new(cluster, name), plan),
+            }
+        }
+    }
+
+    /// The Subscription, and the plan that it waits for or else null.
+    fn view(
         &mut self,
         mirror: &Mirror,
         namer: Namer,
         cluster: &str,
         subscription: &Subscription,
         views: &mut BTreeSet<Key>,
-    ) -> Option<()> {
+    ) -> Option<(Value, Value)> {
         let mut look = |name: &str, desired: &str, scope: Value| {
             let key = Key::new(cluster, name);
             views.insert(key.clone()).then(|| self.look(mirror, namer, &key, desired, scope)).flatten()
@@ -50,28 +100,29 @@ impl Chores {
 
         // The name comes from the cluster, and goes into a URL.
         let name = found["status"]["installplan"]["name"].as_str().filter(|name| names::dns_subdomain(name).is_ok());
-        let name = name.filter(|_| found["status"]["state"] == "UpgradePending")?;
-        let scope =
-            json!({"resource": "InstallPlan", "name": name, "namespace": found["metadata"]["namespace"].as_str()?});
-        let plan = look(name, name, scope)?;
+        let plan = name.filter(|_| found["status"]["state"] == "UpgradePending").and_then(|name| {
+            look(
+                name,
+                name,
+                json!({"resource": "InstallPlan", "name": name, "namespace": found["metadata"]["namespace"].as_str()?}),
+            )
+        });
+        Some((found, plan.unwrap_or_default()))
+    }
 
-        let key = Key::new(cluster, name);
-        if plan["spec"]["approval"] == "Manual"
-            && plan["spec"]["approved"] != true
-            && mirror.actions.get(&key).is_none()
-        {
+    fn act(&mut self, mirror: &Mirror, namer: Namer, key: &Key, plan: &Value) {
+        if mirror.actions.get(key).is_none() {
             let template = json!({
                 "apiVersion": "operators.coreos.com/v1alpha1",
                 "kind": "InstallPlan",
-                "metadata": {"name": name, "resourceVersion": plan["metadata"]["resourceVersion"]},
+                "metadata": {"name": key.name, "resourceVersion": plan["metadata"]["resourceVersion"]},
                 "spec": {"approval": "Manual", "approved": true, "clusterServiceVersionNames": plan["spec"]["clusterServiceVersionNames"]},
             });
             let kube =
                 json!({"resource": "installplan", "namespace": plan["metadata"]["namespace"], "template": template});
-            let wanted = Wanted { key: &key, labels: &namer.action_labels(), annotation: None, starts: true };
+            let wanted = Wanted { key, labels: &namer.action_labels(), annotation: None, starts: true };
             self.put(None::<&ManagedClusterAction>, wanted, json!({"spec": {"actionType": "Update", "kube": kube}}));
         }
-        Some(())
     }
 
     /// Keeps a view as it should be, and gives what it has found.

@@ -99,8 +99,9 @@ fn of_upgrade(cgu: &ClusterGroupUpgrade, status: &CguStatus, mirror: &Mirror, wo
         let wanted = usable.map(|(step, policy)| (policy.key(), enforced(held, step)));
         chores.keep_placers(mirror, namer, wanted);
         chores.remove_duplicates(mirror, &status.safe_resource_names);
-        let wanted =
-            Vec::from_iter(policies.iter().map(|it| subscriptions(status.managed_policies_content.get(&it.name))));
+        let wanted = Vec::from_iter(policies.iter().map(|it| {
+            subscriptions(status.managed_policies_content.get(&it.name), world.policies.get(&it.key()).map(|it| &**it))
+        }));
         views = chores.approve_all(mirror, namer, &at, &wanted);
     }
     chores.remove(&mirror.views, |view| !views.contains(&view.key()));
@@ -134,7 +135,7 @@ fn of_rollout(rollout: &Rollout, mirror: &Mirror, world: &World, held: &Held) ->
     let at = BTreeMap::from_iter(held.iter().filter_map(|(name, grant)| Some((*name, *grant.steps.last()?))));
     let wanted = |(step, policy): (usize, &Key)| {
         let policy = world.policies.get(policy).filter(|_| at.values().any(|it| *it == step));
-        subscriptions(policy.and_then(|policy| cgu::subscriptions_of(policy)).as_ref())
+        subscriptions(policy.and_then(|policy| cgu::subscriptions_of(policy)).as_ref(), policy.map(|it| &**it))
     };
     let views = chores.approve_all(mirror, namer, &at, &Vec::from_iter(policies.iter().enumerate().map(wanted)));
     chores.remove(&mirror.views, |view| !views.contains(&view.key()));
@@ -194,11 +195,7 @@ impl Chores {
     ) -> BTreeSet<Key> {
         let mut views = BTreeSet::new();
         for (cluster, step) in at {
-            wanted
-                .get(*step)
-                .into_iter()
-                .flatten()
-                .for_each(|it| _ = self.approve(mirror, namer, cluster, it, &mut views));
+            self.approve(mirror, namer, cluster, wanted.get(*step).map_or(&[], Vec::as_slice), &mut views);
         }
         views
     }

@@ -24,7 +24,7 @@ pub fn note_objects(cgu: &ClusterGroupUpgrade, status: &mut CguStatus, mirror: &
     for step in BTreeSet::from_iter(status.members().filter_map(|(_, member)| member.step())) {
         desired.extend(cgu.spec.manifest_work_templates.get(step).map(|template| namer.work(template)));
         let content = policies.get(step).and_then(|policy| status.managed_policies_content.get(&policy.name));
-        desired.extend(subscriptions(content).iter().map(|it| namer.subscription_view(&it.name)));
+        desired.extend(subscriptions(content, None).iter().map(|it| namer.subscription_view(&it.name)));
     }
     desired.retain(|desired| namer.recorded(desired).is_none());
     let (owner, fresh) = (namer.owner(), Vec::from_iter(desired.iter().map(|it| (it.entry(), namer.fresh(it)))));

@@ -1,15 +1,11 @@
 //! A Subscription's way to a running operator: approving its InstallPlans, and saying when it has arrived.
 
 use serde_json::Value;
-use waveguide_api::Time;
 
 use super::Judge;
 use super::message::{Judged, Verdict};
 use crate::cluster::{ApiError, Cluster, Read, Resource, meta};
 use crate::operators::*;
-
-/// OLM's statuses name no generation, so for this long after a change they may be about what was before it.
-const SETTLE_SECONDS: i64 = 15;
 
 /// A Subscription that an object template wants.
 pub struct Subscribed {
@@ -22,97 +18,9 @@ pub struct Subscribed {
 
 impl Subscribed {
     pub fn new(index: usize, at: &Read, wanted: &Value) -> Self {
-        let stated = |pointer| Some(text(wanted, pointer)).filter(|it| !it.is_empty());
-        let pinned = stated("/status/installedCSV").or(stated("/status/currentCSV"));
-        let is_latest = wanted["status"]["state"] == "AtLatestKnown";
-        let is_held = !is_latest && wanted["spec"]["installPlanApproval"] == "Manual";
-        let last = pinned.or(stated("/spec/startingCSV").filter(|_| is_held));
-        let wish = last.map_or(Wish::Latest, |csv| Wish::UpTo(csv.into()));
-        Self { index, at: at.clone(), wish, awaits_status: is_latest || stated("/status/installedCSV").is_some() }
-    }
-}
-
-/// A Subscription, and what it names. What is absent is null.
-pub struct Flow {
-    pub subscription: Value,
-    pub catalog: Value,
-    pub csv: Value,
-    /// The CSV that the installed one replaces, until it has gone.
-    pub predecessor: Value,
-    pub plan: Value,
-}
-
-impl Flow {
-    pub fn installed(&self) -> &str {
-        text(&self.subscription, "/status/installedCSV")
-    }
-
-    /// The CSV to which it is to move, if the wish allows that.
-    pub fn allowed_next(&self, wish: &Wish) -> Option<&str> {
-        next_csv(&self.subscription).filter(|next| wish.allows(self.installed(), next))
-    }
-
-    /// A sentence, and what the Subscription itself says is wrong.
-    pub fn explain(&self, text: String) -> String {
-        troubles(&self.subscription).take(1).fold(text, |text, trouble| format!("{text}: {}", describe(trouble)))
-    }
-
-    fn title(&self) -> String {
-        let (name, namespace) = (meta(&self.subscription, "name"), meta(&self.subscription, "namespace"));
-        format!("the Subscription {name} in namespace {namespace}")
-    }
-
-    /// Why no operator runs for it.
-    pub fn ailment(&self) -> Option<String> {
-        if self.csv.is_null() {
-            return Some(self.explain(format!("{} has installed no ClusterServiceVersion", self.title())));
-        }
-        let old = meta(&self.predecessor, "name");
-        ailment(&self.csv)
-            .or_else(|| (!old.is_empty()).then(|| format!("{} has yet to replace {old}", self.installed())))
-    }
-
-    /// Whether the wish leaves nowhere further to go.
-    fn is_final(&self, wish: &Wish) -> bool {
-        match wish {
-            Wish::Latest => false,
-            Wish::UpTo(last) => last == self.installed(),
-            Wish::OneOf { versions, upgrades } => !upgrades || versions.len() == 1 && versions[0] == self.installed(),
-        }
-    }
-
-    /// Why it may not yet be as far as the wish would take it.
-    pub fn shortfall(&self, wish: &Wish) -> Option<String> {
-        if let Some(next) = self.allowed_next(wish) {
-            return Some(self.explain(format!("{} has yet to move to {next}", self.title())));
-        }
-        let is_about_next =
-            |it: &Value| next_csv(&self.subscription).is_some() && text(it, "/type").starts_with("Bundle");
-        let is_blocking = |it: &&Value| {
-            !text(it, "/type").starts_with("InstallPlan") && it["type"] != "UpgradeWithheld" && !is_about_next(it)
-        };
-        let trouble = troubles(&self.subscription).find(is_blocking).filter(|_| !self.is_final(wish));
-        trouble.map(|it| format!("{} cannot tell whether an upgrade is due: {}", self.title(), describe(it)))
-    }
-
-    /// Why its status may be out of date.
-    fn doubt(&self, wish: &Wish, now: Time) -> Option<String> {
-        let is_recent = |time: &str| Time::parse(time).is_some_and(|time| now.since(time).abs() < SETTLE_SECONDS);
-        let lags = |object: &Value, observed: Option<i64>| {
-            let generation = object["metadata"]["generation"].as_i64().unwrap_or(0);
-            let mut writes =
-                items(object, "/metadata/managedFields").iter().filter(|it| !it["fieldsV1"]["f:spec"].is_null());
-            observed
-                .map_or_else(|| generation > 1 && writes.any(|it| is_recent(text(it, "/time"))), |it| it < generation)
-        };
-        let observed = self.subscription["status"]["observedGeneration"].as_i64();
-        let read = items(&self.catalog, "/status/conditions").iter().find_map(|it| it["observedGeneration"].as_i64());
-        let has_just_moved = observed.is_none()
-            && !text(&self.csv, "/spec/replaces").is_empty()
-            && is_recent(text(&self.csv, "/status/lastTransitionTime"));
-        let is_stale = lags(&self.subscription, observed) || lags(&self.catalog, read) || has_just_moved;
-        (is_stale && !self.is_final(wish))
-            .then(|| format!("{} may not have been resolved since the last change", self.title()))
+        let awaits_status =
+            wanted["status"]["state"] == "AtLatestKnown" || !text(wanted, "/status/installedCSV").is_empty();
+        Self { index, at: at.clone(), wish: Wish::of(wanted), awaits_status }
     }
 }
 
@@ -152,7 +60,8 @@ impl<C: Cluster> Judge<'_, C> {
         let predecessor = self.peek(&Resource::csvs(), namespace, replaced.unwrap_or_default()).await?;
         let plan =
             self.peek(&Resource::install_plans(), namespace, awaited_plan(&subscription).unwrap_or_default()).await?;
-        Ok(Flow { subscription, catalog, csv, predecessor, plan })
+        let others = if has_requirements(&csv) { self.all_in(&Resource::csvs(), namespace).await? } else { Vec::new() };
+        Ok(Flow { dependencies: dependencies(&csv, others), subscription, catalog, csv, predecessor, plan })
     }
 
     /// Approves the plan that the Subscription waits for, or says why that may not be.
@@ -168,7 +77,7 @@ impl<C: Cluster> Judge<'_, C> {
             return Ok(Some(format!("installplans [{name}] in namespace {namespace} is not approved, as {why}")));
         }
         // An approval outlasts the grant, so a plan that cannot run now would run at some time that nobody chose.
-        let mut can_run = flow.csv.is_null() || flow.ailment().is_none();
+        let mut can_run = flow.csv.is_null() || flow.own_ailment().is_none();
         if flow.csv["status"]["phase"] == "Failed" {
             let groups = self.all_in(&Resource::operator_groups(), namespace).await?;
             can_run = groups.iter().any(|group| group["spec"]["upgradeStrategy"] == FAIL_FORWARD);
@@ -184,7 +93,9 @@ impl<C: Cluster> Judge<'_, C> {
 
     /// Why the Subscription may have further to go, or may not know yet.
     pub(super) fn unsettled(&mut self, flow: &Flow, wish: &Wish) -> Option<String> {
-        flow.shortfall(wish).or_else(|| flow.doubt(wish, self.terms.now).inspect(|_| self.result.retry = true))
+        let (is_watched, now) = (self.terms.is_watched(), self.terms.now);
+        flow.shortfall(wish, is_watched)
+            .or_else(|| flow.doubt(wish, is_watched, now).inspect(|_| self.result.retry = true))
     }
 
     /// Adds a violation to each object template whose operator is not there yet.
@@ -194,8 +105,9 @@ impl<C: Cluster> Judge<'_, C> {
             namespace: at.namespace.clone(),
             name: at.name.clone(),
             wish: wish.clone(),
+            is_enforced: true,
         }));
-        let is_watched = self.terms.is_awaited || self.terms.is_owed;
+        let is_watched = self.terms.is_watched();
         for subscribed in all.iter().filter(|it| it.awaits_status || is_watched) {
             let is_met = outcomes[subscribed.index].iter().all(|judged| judged.verdict.passes());
             let verdict = self.follow(subscribed, is_met).await.unwrap_or_else(|error| {
@@ -216,7 +128,7 @@ impl<C: Cluster> Judge<'_, C> {
         let flow = self.flow(at).await?;
         let is_held_back = next_csv(&flow.subscription).is_some() && flow.allowed_next(wish).is_none();
         // One that has what was asked for leaves its next plan alone, and that is no fault.
-        let is_content = is_held_back && (flow.is_final(wish) || is_met && !flow.installed().is_empty());
+        let is_content = is_held_back && !flow.is_short(wish);
         if self.terms.is_awaited
             && !is_content
             && let Some(why) = self.approve(&flow).await?

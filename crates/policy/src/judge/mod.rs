@@ -74,6 +74,13 @@ pub struct Terms<'a> {
     pub now: Time,
 }
 
+impl Terms<'_> {
+    /// Whether a rollout's success rests on the operators.
+    fn is_watched(&self) -> bool {
+        self.is_awaited || self.is_owed
+    }
+}
+
 struct Judge<'a, C> {
     cluster: &'a mut C,
     policy: &'a ConfigurationPolicy,

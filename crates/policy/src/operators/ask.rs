@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::dependencies::{is_pinned, requires};
 use super::{items, next_csv, properties_in, split_name, text, texts};
 use crate::cluster::meta;
 
@@ -11,11 +12,14 @@ pub struct Ask {
     /// The Subscription.
     pub name: String,
     pub wish: Wish,
+    /// If not, it approves nothing, but still pins what no enforced policy asks to move.
+    pub is_enforced: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum Wish {
     /// Whatever the channel leads to.
+    #[default]
     Latest,
     /// This CSV, and the earlier ones on the way to it.
     UpTo(String),
@@ -24,6 +28,14 @@ pub enum Wish {
 }
 
 impl Wish {
+    /// What a ConfigurationPolicy's Subscription asks for.
+    pub fn of(wanted: &Value) -> Self {
+        let stated = |pointer| Some(text(wanted, pointer)).filter(|it| !it.is_empty());
+        let is_held = wanted["status"]["state"] != "AtLatestKnown" && wanted["spec"]["installPlanApproval"] == "Manual";
+        let pinned = stated("/status/installedCSV").or(stated("/status/currentCSV"));
+        pinned.or(stated("/spec/startingCSV").filter(|_| is_held)).map_or(Self::Latest, |csv| Self::UpTo(csv.into()))
+    }
+
     pub fn allows(&self, installed: &str, csv: &str) -> bool {
         match self {
             Self::Latest => true,
@@ -42,28 +54,14 @@ impl Wish {
         let advice = if installed.is_empty() { "; set startingCSV to begin with another version" } else { "" };
         match self {
             Self::OneOf { upgrades: false, .. } if !installed.is_empty() => "its upgradeApproval is None".into(),
-            Self::OneOf { versions, .. } => format!("its policy allows only {}{advice}", versions.join(", ")),
+            Self::OneOf { versions, .. } => {
+                let advice = if advice.is_empty() { "; if it is on the way, add it to versions" } else { advice };
+                format!("its policy allows only {}{advice}", versions.join(", "))
+            }
             Self::UpTo(last) => format!("its policy asks for {last}{advice}"),
             Self::Latest => String::new(),
         }
     }
-}
-
-/// Whether a bundle names, in any requirement, the package, an API or a label of another.
-fn requires(dependent: &[Value], other: &[Value]) -> bool {
-    fn names(test: &Value, other: &[Value]) -> bool {
-        let has = |kind: &str, fields: &[&str]| {
-            let is_same = |it: &Value| fields.iter().all(|field| it["value"][field] == test[field]);
-            test[fields[0]].is_string() && other.iter().any(|it| it["type"] == kind && is_same(it))
-        };
-        let parts = ["/all/constraints", "/any/constraints"].into_iter().flat_map(|at| items(test, at));
-        has("olm.package", &["packageName"])
-            || has("olm.gvk", &["kind", "group", "version"])
-            || has("olm.label", &["label"])
-            || parts.chain(["gvk", "package"].iter().filter_map(|form| test.get(form))).any(|part| names(part, other))
-    }
-    let is_requirement = |it: &&Value| text(it, "/type").ends_with(".required") || it["type"] == "olm.constraint";
-    dependent.iter().filter(is_requirement).any(|it| names(&it["value"], other))
 }
 
 /// Why the plan that `own` waits for may not be approved. Each of its CSVs must be asked for, or be required by one that
@@ -78,13 +76,14 @@ pub fn refusal(plan: &Value, own: &Value, subscriptions: &[Value], asks: &[&Ask]
             continue;
         };
         let (name, installed) = (meta(mover, "name"), text(mover, "/status/installedCSV"));
-        let wishes = Vec::from_iter(asks.iter().filter(|ask| ask.name == name).map(|ask| &ask.wish));
-        match wishes.iter().find(|wish| !wish.allows(installed, csv)) {
-            Some(wish) => {
-                let why = wish.objection(installed);
+        let is_asked = asks.iter().any(|ask| ask.name == name && ask.is_enforced);
+        let mut heard = asks.iter().filter(|ask| ask.name == name && ask.is_enforced == is_asked);
+        match heard.find(|ask| !ask.wish.allows(installed, csv)) {
+            Some(ask) => {
+                let why = ask.wish.objection(installed);
                 return Some(format!("it would install {csv} for the Subscription {name}, and {why}"));
             }
-            None if !wishes.is_empty() => allowed.push(csv),
+            None if is_asked => allowed.push(csv),
             None => open.push((csv, Some(mover))),
         }
     }
@@ -93,7 +92,7 @@ pub fn refusal(plan: &Value, own: &Value, subscriptions: &[Value], asks: &[&Ask]
         lookup.map(|it| properties_in(&it["properties"])).unwrap_or_default()
     };
     while let Some(at) = open.iter().position(|(csv, mover)| {
-        mover.is_none_or(|it| it["spec"]["installPlanApproval"] != "Manual")
+        !mover.is_some_and(is_pinned)
             && allowed.iter().any(|dependent| requires(&properties(dependent), &properties(csv)))
     }) {
         allowed.push(open.remove(at).0);
@@ -127,7 +126,7 @@ mod tests {
             json!({"identifier": package, "properties": json!({"properties": [own, required]}).to_string()})
         };
         let own = json!({"metadata": {"name": "app"}, "status": {"currentCSV": "app"}});
-        let ask = Ask { namespace: String::new(), name: "app".into(), wish: Wish::Latest };
+        let ask = Ask { namespace: String::new(), name: "app".into(), wish: Wish::Latest, is_enforced: true };
         let refused = |lookups: &[Value]| {
             let plan = json!({"spec": {"clusterServiceVersionNames": ["c", "b", "app"]}, "status": {"bundleLookups": lookups}});
             refusal(&plan, &own, std::slice::from_ref(&own), &[&ask])

@@ -51,7 +51,16 @@ pub fn inventory(subscriptions: &[Value], csvs: &[Value], plans: &[Value]) -> Op
     for csv in csvs.iter().filter(|csv| !is_copy(csv)) {
         let (namespace, name) = (meta(csv, "namespace"), meta(csv, "name"));
         let is_listed = items.iter().any(|it| it.namespace == namespace && (it.csv == name || it.next == name));
-        items.extend((!is_listed).then(|| running(csv)));
+        let is_left = |it: &OperatorState| {
+            it.message.is_empty()
+                && !items.iter().any(|other| other.package == it.package && other.namespace == namespace)
+        };
+        if let Some(mut state) = (!is_listed).then(|| running(csv)) {
+            if is_left(&state) {
+                state.message = "NoSubscription: nothing will upgrade it".into();
+            }
+            items.push(state);
+        }
     }
     items.sort_by(|a, b| (&a.namespace, &a.package, &a.csv).cmp(&(&b.namespace, &b.package, &b.csv)));
     items.iter_mut().for_each(|it| it.message = clip(&it.message, MAX_MESSAGE_BYTES).into());

@@ -1,12 +1,16 @@
 //! OLM's objects, as policies and reports read them. Nothing here depends on who plays OLM's part.
 
 mod ask;
+mod dependencies;
+mod flow;
 mod inventory;
 
 use semver::Version;
 use serde_json::Value;
 
-pub(crate) use ask::{Ask, Wish, refusal};
+pub use ask::{Ask, Wish, refusal};
+pub(crate) use dependencies::{dependencies, depends_on, has_requirements, hold_dependencies};
+pub(crate) use flow::Flow;
 pub use inventory::inventory;
 
 use crate::cluster::{Resource, meta};
@@ -141,6 +145,11 @@ pub(crate) fn needs_approval(plan: &Value) -> bool {
 
 pub(crate) fn troubles(subscription: &Value) -> impl Iterator<Item = &Value> {
     TROUBLES.into_iter().filter_map(|kind| holding(subscription, kind))
+}
+
+/// Whether a Subscription's condition will last until somebody changes the namespace.
+pub(crate) fn is_mistake(condition: &Value) -> bool {
+    condition["reason"] == "ConstraintsNotSatisfiable" || condition["type"] == "OperatorGroupUnusable"
 }
 
 pub(crate) fn describe(condition: &Value) -> String {

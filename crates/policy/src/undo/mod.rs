@@ -4,6 +4,7 @@
 //! somebody else has done since is kept.
 
 mod contents;
+mod operators;
 mod revert;
 #[cfg(test)]
 mod tests;
@@ -15,7 +16,6 @@ use serde_json::Value;
 use waveguide_api::resources::{ObjectId, ObjectName};
 
 use crate::cluster::{ApiError, Cluster, Failure, Read, Resource, group_of, meta};
-use crate::operators::{is_copy, items, package_of, text};
 use crate::secrecy;
 use revert::revert;
 
@@ -160,7 +160,7 @@ impl Entry {
             (None, Some(_)) if !is_ours || self.after.is_none() => kept("somebody else has replaced it, so it is kept"),
             (None, Some(live)) => match contents::reason_to_keep(cluster, &at, &live).await? {
                 Some(why) => kept(&why),
-                None if resource == Resource::subscriptions() => unsubscribe(cluster, &at, &live).await,
+                None if resource == Resource::subscriptions() => operators::unsubscribe(cluster, &at, &live).await,
                 None => remove(cluster, &at, &live).await.map(|()| updated),
             },
             (Some(_), None) if self.after.is_some() && !is_replaced => kept("somebody else has deleted it"),
@@ -172,6 +172,9 @@ impl Entry {
                 let is_same =
                     meta(&live, "uid") == meta(before, "uid") || without_uid(&declared(&live)) == without_uid(before);
                 if is_same { Ok(Rest::None) } else { kept("somebody else has created it again, so it is kept") }
+            }
+            (Some(_), Some(live)) if resource == Resource::install_plans() && operators::has_run(&live) => {
+                Ok(Rest::Lost("it has run, and OLM cannot take an operator back to an earlier version"))
             }
             (Some(before), Some(live)) => {
                 let mut clashes = Some(Vec::new());
@@ -207,38 +210,6 @@ fn without_uid(object: &Value) -> Value {
 
 async fn recreate(cluster: &mut impl Cluster, at: &Read, before: &Value) -> Result<(), ApiError> {
     cluster.create(at, &without_uid(before)).await.map(drop)
-}
-
-/// Uninstalls, as a Subscription's operator would run on without it. A CSV that was there before it stays.
-async fn unsubscribe(cluster: &mut impl Cluster, at: &Read, subscription: &Value) -> Result<Rest, ApiError> {
-    let is_its = |csv: &Value| {
-        let is_named = subscription["status"]["installedCSV"] == meta(csv, "name");
-        !is_copy(csv) && (is_named || subscription["spec"]["name"] == package_of(csv))
-    };
-    let all = Read::new(&Resource::csvs(), &at.namespace, "");
-    let csvs = match cluster.list(&all).await {
-        Err(error) if error.failure == Failure::NotFound => Vec::new(),
-        found => found?,
-    };
-    // An upgrade makes a new CSV for an old operator, but keeps its Deployments.
-    let (mut own, mut older, made) = (Vec::new(), Vec::new(), meta(subscription, "creationTimestamp"));
-    for csv in csvs.iter().filter(|csv| is_its(csv)) {
-        let mut is_new = meta(csv, "creationTimestamp") >= made;
-        for name in items(csv, "/spec/install/spec/deployments").iter().map(|it| text(it, "/name")) {
-            let deployment = cluster.get(&Read::new(&Resource::deployments(), &at.namespace, name)).await?;
-            is_new &= deployment.is_none_or(|it| meta(&it, "creationTimestamp") >= made);
-        }
-        if is_new { own.push(csv) } else { older.push(csv) }
-    }
-    remove(cluster, at, subscription).await?;
-    for csv in &own {
-        cluster.delete(&Read { name: meta(csv, "name").into(), ..all.clone() }, meta(csv, "uid")).await?;
-    }
-    Ok(match (own.is_empty(), older.is_empty()) {
-        (true, true) => Rest::None,
-        (_, true) => Rest::Lost("its operator is uninstalled, but that one's CRDs and dependencies stay"),
-        (_, false) => Rest::Lost("it is deleted, and the operator that it took over stays as it is now"),
-    })
 }
 
 async fn remove(cluster: &mut impl Cluster, at: &Read, live: &Value) -> Result<(), ApiError> {

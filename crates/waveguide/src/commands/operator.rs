@@ -37,6 +37,13 @@ fn resolve(flags: Resolve) -> Result<bool> {
     };
     let mut own = Subscription { starting_csv: flags.starting_csv.unwrap_or_default(), ..subscribe(&flags.package) };
     own.channel = flags.channel.filter(|it| !it.is_empty()).unwrap_or(own.channel);
+    let subscribed = catalog.packages.get(&own.package);
+    let mut deprecations = Vec::from_iter(subscribed.into_iter().flat_map(|it| {
+        it.channels
+            .get(&own.channel)
+            .into_iter()
+            .flat_map(|channel| [(&it.name, &it.deprecation), (&channel.name, &channel.deprecation)])
+    }));
     let (mut subscriptions, mut installed) = (vec![own], Vec::<Installed>::new());
     for name in std::collections::BTreeSet::from_iter(flags.installed.iter().chain(&flags.subscribed)) {
         let all = catalog.packages.values().flat_map(|package| package.bundles.keys());
@@ -61,9 +68,19 @@ fn resolve(flags: Resolve) -> Result<bool> {
             return Ok(false);
         }
     };
-    let notes = Vec::from_iter(
-        found.remarks.iter().map(|(Remark::NoPath(it) | Remark::Withheld(it) | Remark::Unreadable(it))| it),
+    let bundles = catalog.packages.values().flat_map(|package| package.bundles.values());
+    deprecations.extend(
+        bundles
+            .filter(|it| found.plans.iter().any(|plan| plan.contains(&it.name)))
+            .map(|it| (&it.name, &it.deprecation)),
     );
+    let remarks =
+        found.remarks.iter().map(|(Remark::NoPath(it) | Remark::Withheld(it) | Remark::Unreadable(it))| it.clone());
+    let deprecations = deprecations
+        .iter()
+        .filter(|(_, why)| !why.is_empty())
+        .map(|(name, why)| format!("{name} is deprecated: {why}"));
+    let notes = Vec::from_iter(remarks.chain(deprecations));
     if flags.output.is_json() {
         output::json(&json!({"plans": found.plans, "notes": notes}));
     } else {

@@ -7,7 +7,6 @@ use super::locate::{spec_of, stated};
 use super::{Findings, Halt, Judge, Judged, Verdict, place, verdict};
 use crate::cluster::{Cluster, Read, Resource, meta};
 use crate::compare::{Rules, compare};
-use crate::judge::approve::Flow;
 use crate::operators::*;
 
 fn is_tolerated(weight: Option<Weight>) -> bool {
@@ -32,11 +31,10 @@ impl<C: Cluster> Judge<'_, C> {
         let at = Read::new(&Resource::subscriptions(), &namespace, existing.map_or(package, |it| meta(it, "name")));
         let wanted = self.subscription(spec, existing.is_some()).await?;
 
-        let mut group = vec![self.hold(&Read::new(&Resource::namespaces(), "", &namespace), None, false).await];
-        group.retain(|judged| !judged.verdict.passes());
-        group.push(self.group(spec, &namespace).await?);
+        let home = self.hold(&Read::new(&Resource::namespaces(), "", &namespace), None, false).await;
+        let group = self.group(spec, &namespace).await?;
         // In a group that is not as it should be, the operator would watch the wrong namespaces.
-        if group.iter().any(|judged| !judged.verdict.passes()) {
+        if !group.verdict.passes() {
             self.terms.may_enforce = &|| false;
         }
         let mut subscription = vec![self.hold(&at, Some(wanted), false).await];
@@ -46,23 +44,21 @@ impl<C: Cluster> Judge<'_, C> {
         let start = Some(stated(spec, "startingCSV")).filter(|it| !it.is_empty() && flow.installed().is_empty());
         versions.extend(start.filter(|_| !versions.is_empty()).map(String::from));
         let wish = Wish::OneOf { versions, upgrades };
-        self.result.asks.push(Ask { namespace, name: at.name, wish: wish.clone() });
+        self.result.asks.push(Ask { namespace, name: at.name, wish: wish.clone(), is_enforced: true });
+        let mut findings = vec![("NamespaceCompliant", vec![home]), ("OperatorGroupCompliant", vec![group])];
         if flow.subscription.is_null() {
-            return Ok(vec![("OperatorGroupCompliant", group), ("SubscriptionCompliant", subscription)]);
+            findings.push(("SubscriptionCompliant", subscription));
+            return Ok(findings);
         }
 
         let csv = self.csv(spec, &flow);
-        let is_watched = self.terms.is_awaited || self.terms.is_owed;
-        let stuck = troubles(&flow.subscription)
-            .find(|it| it["reason"] == "ConstraintsNotSatisfiable" || it["type"] == "OperatorGroupUnusable")
-            .map(describe);
-        let stuck = stuck.or_else(|| is_watched.then(|| self.unsettled(&flow, &wish)).flatten());
+        let stuck = troubles(&flow.subscription).find(|it| is_mistake(it)).map(describe);
+        let stuck = stuck.or_else(|| self.terms.is_watched().then(|| self.unsettled(&flow, &wish)).flatten());
         let stuck = stuck.filter(|_| csv.verdict.passes());
         subscription.extend(stuck.map(|text| Judged::general(Verdict::Fault("SubscriptionUnsettled", text))));
         let plan = self.plan(spec, &flow, &wish, csv.verdict.passes()).await?;
         let (crds, deployments) = self.parts(spec, &flow.csv).await?;
-        Ok(vec![
-            ("OperatorGroupCompliant", group),
+        findings.extend([
             ("SubscriptionCompliant", subscription),
             ("InstallPlanCompliant", vec![plan]),
             ("ClusterServiceVersionCompliant", vec![csv]),
@@ -71,7 +67,8 @@ impl<C: Cluster> Judge<'_, C> {
             ("CatalogSourcesUnhealthy", vec![catalog(spec, &flow)]),
             ("NoDeprecations", deprecations(spec, &flow)),
             ("MinorChannelUpgradeAvailable", self.newer_channel(spec, &flow).await?),
-        ])
+        ]);
+        Ok(findings)
     }
 
     /// The Subscription's `spec`. One that exists keeps what the policy leaves open.
@@ -146,7 +143,10 @@ impl<C: Cluster> Judge<'_, C> {
     }
 
     async fn plan(&mut self, spec: &OperatorSpec, flow: &Flow, wish: &Wish, is_met: bool) -> Result<Judged, Halt> {
-        if flow.plan.is_null() {
+        let is_tolerant = is_tolerated(spec.compliance_config.upgrades_available);
+        if let Some(withheld) = holding(&flow.subscription, "UpgradeWithheld") {
+            return Ok(Judged::general(verdict(is_tolerant, "UpgradeWithheld", text(withheld, "/message").into())));
+        } else if flow.plan.is_null() {
             return Ok(Judged::general(Verdict::Fine(
                 "NoInstallPlansRequiringApproval",
                 "no InstallPlan is waiting".into(),
@@ -165,12 +165,18 @@ impl<C: Cluster> Judge<'_, C> {
             None if is_wanted || !needs_approval(&flow.plan) => {
                 Verdict::Fault("InstallPlansInstalling", format!("{title} has not finished"))
             }
-            None => {
-                let passes = is_tolerated(spec.compliance_config.upgrades_available);
-                verdict(passes, "InstallPlanRequiresApproval", format!("{title} waits for approval"))
-            }
+            None => verdict(
+                is_tolerant && (is_met || flow.allowed_next(wish).is_none()),
+                "InstallPlanRequiresApproval",
+                format!("{title} waits for approval"),
+            ),
         };
-        Ok(Judged::new(&place(&Resource::install_plans(), &flow.plan), found))
+        let mut judged = Judged::new(&place(&Resource::install_plans(), &flow.plan), found);
+        if !approves && needs_approval(&flow.plan) && flow.allowed_next(wish).is_some() {
+            (judged.properties.change, judged.properties.changed_fields) =
+                (Some(Change::Update), vec!["spec.approved".into()]);
+        }
+        Ok(judged)
     }
 
     /// The CSV's CRDs, and its Deployments.

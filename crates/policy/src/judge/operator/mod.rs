@@ -104,11 +104,7 @@ impl<C: Cluster> Judge<'_, C> {
         let policy = operator_policy(whole, "", &mut problems);
         let policy =
             policy.ok_or_else(|| Halt::Invalid(String::from_iter(problems.first_error().map(ToString::to_string))))?;
-        // No versions would allow every version.
-        match policy.spec.allowed_versions().is_empty() && !spec.allowed_versions().is_empty() {
-            true => Err(Halt::Invalid("spec.versions is empty after template resolution".into())),
-            false => Ok(policy.spec),
-        }
+        Ok(policy.spec)
     }
 
     /// Judges and enforces one object as a `musthave` or `mustnothave` template would.

@@ -44,6 +44,15 @@ impl<C: Cluster> Judge<'_, C> {
                 && ["/status/installedCSV", "/status/currentCSV"].iter().any(|at| is_meant(text(it, at)))
         });
 
+        let living = || other_csvs.iter().filter(|it| is_here(it) && meta(it, "deletionTimestamp").is_empty());
+        if let Some(dependent) = living().find(|other| csvs.iter().any(|csv| depends_on(other, csv))) {
+            let text = format!("{package} is installed, and stays while {} requires it", meta(dependent, "name"));
+            return Ok(vec![(
+                "ClusterServiceVersionCompliant",
+                vec![Judged::general(Verdict::Fault("OperatorRequired", text))],
+            )]);
+        }
+
         let names = |csv: &Value, role: &str| {
             let all = items(csv, &format!("/spec/customresourcedefinitions/{role}")).iter();
             Vec::from_iter(all.map(|it| text(it, "/name").to_owned()))
@@ -81,6 +90,11 @@ impl<C: Cluster> Judge<'_, C> {
             ("ClusterServiceVersionCompliant", places(Resource::csvs(), &csvs), keeps_csvs),
             ("OperatorGroupCompliant", places(Resource::operator_groups(), &[&group]), keeps_group),
         ];
+        for leaving in subscriptions.iter().filter(|_| !keeps_subscriptions) {
+            if (self.terms.may_enforce)() {
+                self.result.writes.extend(hold_dependencies(self.cluster, leaving).await?);
+            }
+        }
         let mut findings = Findings::new();
         for (kind, objects, is_kept) in stages {
             let mut all = Vec::new();

@@ -11,7 +11,7 @@ const WORK_API: &str = "/apis/work.open-cluster-management.io";
 #[test]
 fn install_plans_are_approved_through_views_and_actions() {
     let Some(ocm) = Ocm::start("a b") else { return };
-    let _hub = ocm.hub();
+    let hub = ocm.hub();
     ocm.policy_of(
         "p",
         json!({}),
@@ -63,6 +63,18 @@ kube:
     // The cluster removes an action that it has run. It is made again for as long as the view calls for it.
     ocm.call("DELETE", &action("a"), json!({}), 200);
     ocm.shows(&action("a"), "/metadata/labels", json!({OWNER: "default-u"}));
+    // A plan that holds another's CSV gets no action.
+    let amend = |name: &str, result: Value| {
+        ocm.call(
+            "PATCH",
+            &format!("{VIEWS}/namespaces/a/managedclusterviews/{name}/status"),
+            json!({"status": {"result": result}}),
+            200,
+        )
+    };
+    amend("u-default-subscription-ptp-x", json!({"status": {"currentCSV": "ptp.v2"}}));
+    amend("install-1", json!({"spec": {"clusterServiceVersionNames": ["ptp.v2", "pinned.v2"]}}));
+    hub.logs("would also install pinned.v2");
     ocm.comply("p", "a");
     until("the finished cluster's views are gone", || ocm.count(&format!("{VIEWS}/managedclusterviews")) == 2);
     ocm.age(&path, 11);

@@ -49,16 +49,57 @@ fn an_operator_policy_installs_in_an_upgrade_and_goes_no_further_than_its_versio
 }
 
 #[test]
-fn rolling_back_a_first_install_uninstalls() {
+fn a_dependency_is_waited_for_and_never_moves_unasked() {
     let Some(rig) = Rig::shared() else { return };
-    let space = Space::with(&rig, "undone", &[toy("undone", 1)]);
-    let wanted = placed(&space.subscription("undone", "installPlanApproval: Manual"), "undone", "");
-    rig.hub.apply(&(policy("undone", "inform", &must_have(&wanted)) + &rollout("undone", "undone", "")));
-    space.runs(&["undone.v1.0.0"]);
-    rig.hub.waveguide("rollout status undone --watch").ok();
-    rig.hub.waveguide("rollout rollback undone").ok();
-    until("the operator has gone", || space.csvs().is_empty() && space.all("deployments").is_empty());
-    assert!(space.all("subscriptions").is_empty());
+    let app = |major| Toy { requires: vec!["lib"], ..toy("app", major) };
+    let (hub, space) = (&rig.hub, Space::with(&rig, "needs", &[app(1), app(2), toy("lib", 1), toy("lib", 2)]));
+    let wants = |name: &str, action: &str, package: &str, rest: &str| {
+        let subscription = format!("name: {package}, namespace: needs, source: toys, sourceNamespace: needs");
+        operator_policy(name, action, &format!("upgradeApproval: Automatic, subscription: {{{subscription}{rest}"))
+    };
+    space.kubectl("delete og group");
+    let rest = ", startingCSV: app.v1.0.0}, complianceType: musthave, versions: [app.v1.0.0]";
+    hub.apply(&(wants("app", "inform", "app", rest) + &rollout("app", "app", "")));
+    until("the app runs", || {
+        space.start_pods_of("app");
+        space.get("clusterserviceversions", "app.v1.0.0")["status"]["phase"] == "Succeeded"
+    });
+    why_says(hub, "edge", "app.v1.0.0 requires it");
+    space.runs(&["app.v1.0.0", "lib.v1.0.0"]);
+    hub.waveguide("rollout status app --watch").ok();
+    hub.waveguide("rollout rollback app").ok();
+    hub.waveguide("rollout status app --watch").says(1, "the operator lib.v1.0.0 needs it");
+    space.runs(&["lib.v1.0.0"]);
+    space.says("lib-stable-toys-needs", "InstallPlanPending", "RequiresApproval");
+
+    // A policy that only reports pins it too.
+    hub.apply(&wants("lib", "inform", "lib", "}, complianceType: musthave, versions: [lib.v1.0.0]"));
+    hub.shows(&format!("{POLICIES}/lib"), "/status/compliant", "Compliant");
+    hub.apply(&wants("app", "enforce", "app", "}, complianceType: musthave, versions: [app.v2.0.0]"));
+    why_says(
+        hub,
+        "edge",
+        "lib.v2.0.0 for the Subscription lib-stable-toys-needs, and its policy allows only lib.v1.0.0",
+    );
+    hub.apply(&wants("lib", "inform", "lib", "}, complianceType: mustnothave"));
+    space.runs(&["app.v2.0.0", "lib.v2.0.0"]);
+    why_says(hub, "edge", "stays while app.v2.0.0 requires it");
+}
+
+#[test]
+fn uninstalling_the_last_manual_operator_holds_its_dependency() {
+    let Some(rig) = Rig::shared() else { return };
+    let space =
+        Space::with(&rig, "leaves", &[Toy { requires: vec!["base"], ..toy("top", 1) }, toy("base", 1), toy("base", 2)]);
+    space.pin("top");
+    space.runs(&["base.v1.0.0", "top.v1.0.0"]);
+    rig.hub.apply(&operator_policy(
+        "top",
+        "enforce",
+        "complianceType: mustnothave, upgradeApproval: None, subscription: {name: top}",
+    ));
+    space.says("base-stable-toys-leaves", "InstallPlanPending", "RequiresApproval");
+    assert_eq!(space.csvs(), ["base.v1.0.0"]);
 }
 
 #[test]
@@ -79,7 +120,10 @@ fn beside_a_real_olm_the_agent_only_approves_and_waits_for_the_csv() {
         "subscription: {name: op, namespace: real, channel: stable, source: toys, sourceNamespace: real}";
     let spec = format!("complianceType: musthave, upgradeApproval: Automatic, versions: [op.v1.0.0], {subscription}");
     hub.apply(&(operator_policy("op", "inform", &spec) + &rollout("op", "op", "")));
-    until("it is subscribed", || !space.get("subscriptions", "op").is_null());
+    rig.cluster.shows(&space.path("subscriptions", "op"), "/spec/channel", "fast");
+    until("the hub says who is to act", || {
+        hub.waveguide("get operators -o wide").out.contains("real/catalog-operator")
+    });
     let offer = |name: &str, csvs: &str| {
         space.apply(&olm(
             "InstallPlan",

@@ -1,5 +1,6 @@
 //! Groups, accounts and a CSV's life.
 
+use base64::prelude::*;
 use serde_json::json;
 
 use super::toys::*;
@@ -60,7 +61,14 @@ fn rights_follow_the_targets_and_the_deployment_its_subscription() {
 #[test]
 fn a_successor_waits_for_the_veto_and_deleting_it_brings_the_old_one_back() {
     let Some(rig) = Rig::shared() else { return };
-    let space = Space::with(&rig, "veto", &[toy("veto", 1), toy("veto", 2)]);
+    let toys = [1, 2].map(|major| {
+        let mut toy = toy("veto", major);
+        toy.others.push(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "own"}, "data": {"version": major.to_string()}}));
+        toy.csv["spec"]["webhookdefinitions"] = json!([{"type": "ValidatingAdmissionWebhook", "generateName": "v.veto.example",
+            "deploymentName": "veto", "admissionReviewVersions": ["v1"], "sideEffects": "None", "webhookPath": format!("/v{major}")}]);
+        toy
+    });
+    let space = Space::with(&rig, "veto", &toys);
     let image = || space.get("deployments", "veto")["spec"]["template"]["spec"]["containers"][0]["image"].take();
     let say = |field: &str, status: &str| {
         let body = json!({"spec": {field: [{"type": "Upgradeable", "status": status, "reason": "Busy", "message": "migrating"}]}});
@@ -80,8 +88,12 @@ fn a_successor_waits_for_the_veto_and_deleting_it_brings_the_old_one_back() {
     say("overrides", "True");
     space.is("veto.v2.0.0", "Installing", "InstallWaiting");
     let uid = space.get("deployments", "veto")["metadata"]["uid"].take();
+    assert!(
+        space.kubectl("get validatingwebhookconfigurations -o yaml -l olm.owner.namespace=veto").contains("path: /v1")
+    );
     space.kubectl("delete csv veto.v2.0.0");
     space.runs(&["veto.v1.0.0"]);
+    assert_eq!(space.kubectl("get configmap own -o jsonpath={.data.version}"), "1");
     assert_eq!([image(), space.get("deployments", "veto")["metadata"]["uid"].take()], [json!("manager:1"), uid]);
 }
 
@@ -105,4 +117,54 @@ fn a_failed_csv_is_replaced_only_under_fail_forward() {
         "targetNamespaces: [forward], upgradeStrategy: TechPreviewUnsafeFailForward",
     ));
     space.runs(&["forward.v3.0.0"]);
+}
+
+#[test]
+fn reinstalling_and_uninstalling_lose_nothing_that_was_stored() {
+    let Some(rig) = Rig::shared() else { return };
+    let (mut old, mut new) = (toy("keeps", 1), toy("keeps", 2));
+    new.crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["backup"] = json!({"type": "string"});
+    old.others.push(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}, "stringData": {"password": "default"}}));
+    let space = Space::with(&rig, "keeps", &[old, new]);
+    space.kubectl("create secret generic login --from-literal password=real");
+    space.kubectl("create serviceaccount keeps");
+    space.subscribe("keeps", "startingCSV: keeps.v1.0.0");
+    space.runs(&["keeps.v2.0.0"]);
+    rig.cluster.shows(
+        &space.path("subscriptions", "keeps"),
+        "/metadata/annotations/waveguide.dev~1last-succeeded",
+        "keeps.v2.0.0",
+    );
+    space.apply("{apiVersion: keeps.example/v1, kind: Thing, metadata: {name: dear}, backup: here}");
+    space.kubectl("delete csv keeps.v2.0.0");
+    space.runs(&["keeps.v2.0.0"]);
+    assert_eq!(space.all("installplans").len(), 3);
+
+    space.kubectl("delete subscription/keeps csv/keeps.v2.0.0");
+    assert_eq!(space.kubectl("get secret/login serviceaccount/keeps -o jsonpath={..password}"), "cmVhbA==");
+    space.subscribe("keeps", "startingCSV: keeps.v1.0.0");
+    assert!(
+        space
+            .says("keeps", "InstallPlanFailed", "InstallComponentFailed")
+            .contains("keeps/dear would lose \"/backup\"")
+    );
+}
+
+#[test]
+fn a_bundle_inside_its_catalog_is_installed_and_a_kind_that_is_not_allowed_is_named() {
+    let Some(rig) = Rig::shared() else { return };
+    let (first, mut second) = (toy("inline", 1), toy("inline", 2));
+    second.others.push(json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate"}}));
+    let space = Space::with(&rig, "inline", std::slice::from_ref(&second));
+    let objects = [&first.csv, &first.crd]
+        .map(|it| json!({"type": "olm.bundle.object", "value": {"data": BASE64_STANDARD.encode(it.to_string())}}));
+    let text = catalog(&[first, second]).replace("registry.invalid/inline:1.0.0", "");
+    space.publish(
+        &rig,
+        "second",
+        &text.replacen("\"properties\":[", &format!("\"properties\":[{},{},", objects[0], objects[1]), 1),
+    );
+    space.subscribe("inline", "startingCSV: inline.v1.0.0");
+    space.runs(&["inline.v1.0.0"]);
+    assert!(space.says("inline", "InstallPlanFailed", "InstallComponentFailed").contains("a Job of batch/v1"));
 }

@@ -174,11 +174,14 @@ impl<'a> Space<'a> {
     }
 
     fn start_pods(&self) {
-        for deployment in self
-            .all("deployments")
-            .iter()
-            .filter(|it| it["status"]["observedGeneration"] != it["metadata"]["generation"])
-        {
+        self.start_pods_of("");
+    }
+
+    /// Of the Deployments whose names start so.
+    fn start_pods_of(&self, prefix: &str) {
+        let mut all = self.all("deployments");
+        all.retain(|it| it["metadata"]["name"].as_str().unwrap().starts_with(prefix));
+        for deployment in all.iter().filter(|it| it["status"]["observedGeneration"] != it["metadata"]["generation"]) {
             let status = json!({"observedGeneration": deployment["metadata"]["generation"], "replicas": 1, "updatedReplicas": 1,
                 "conditions": [{"type": "Available", "status": "True"}]});
             let path = self.path("deployments", deployment["metadata"]["name"].as_str().unwrap());

@@ -66,6 +66,7 @@ fn an_operator_policy_is_checked_against_files_and_a_bad_field_is_named() {
     check("}, complianceConfig: {deprecationsPresent: NonCompliant}", "Succeeded").says(1, "ChannelDeprecated: old");
     check("}, complianceConfig: {catalogSourceUnhealthy: NonCompliant}", "Succeeded").says(1, "was not found");
     check("}, operatorGroup: {name: own, targetNamespaces: [b]}", "Succeeded").says(1, "differs from own");
+    check("}, versions: ['']", "Succeeded").says(2, "holds only empty names");
     check(", startingCsv: x}", "Succeeded").says(2, "did you mean startingCSV?");
     check(", installPlanApproval: Manual}", "Succeeded").says(2, "use spec.upgradeApproval");
 }

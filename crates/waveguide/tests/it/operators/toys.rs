@@ -10,6 +10,8 @@ pub struct Toy {
     pub csv: Value,
     pub crd: Value,
     pub others: Vec<Value>,
+    /// Packages, each in its own version.
+    pub requires: Vec<&'static str>,
 }
 
 pub fn crd_path(package: &str) -> String {
@@ -34,7 +36,7 @@ pub fn toy(package: &str, major: u32) -> Toy {
     let crd = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("things.{group}")},
         "spec": {"group": group, "scope": "Namespaced", "names": {"kind": "Thing", "plural": "things"},
             "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}]}});
-    Toy { package: package.into(), csv, crd, others: Vec::new() }
+    Toy { package: package.into(), csv, crd, others: Vec::new(), requires: Vec::new() }
 }
 
 impl Toy {
@@ -64,7 +66,8 @@ pub fn catalog(toys: &[Toy]) -> String {
         all.push(json!({"schema": "olm.channel", "package": package, "name": "stable", "entries": entries}));
         all.extend(same.iter().enumerate().map(|(at, toy)| {
             let own = json!({"type": "olm.package", "value": {"packageName": package, "version": toy.csv["spec"]["version"]}});
-            json!({"schema": "olm.bundle", "package": package, "name": name(at), "image": format!("registry.invalid/{}", toy.image()), "properties": [own]})
+            let required = toy.requires.iter().map(|it| json!({"type": "olm.package.required", "value": {"packageName": it, "versionRange": toy.csv["spec"]["version"]}}));
+            json!({"schema": "olm.bundle", "package": package, "name": name(at), "image": format!("registry.invalid/{}", toy.image()), "properties": Vec::from_iter(required.chain([own]))})
         }));
     }
     String::from_iter(all.iter().map(|it| format!("{it}\n")))
