@@ -246,6 +246,7 @@ impl Evaluator {
         let job = self.jobs[at].clone();
         cluster.act_for(&self.slots[at].policy);
         let before = self.slots[at].report.compliant;
+        self.slots[at].live.is_heard = true;
         let definition = match &job.definition {
             Ok(definition) => definition,
             Err(error) => {
@@ -259,7 +260,7 @@ impl Evaluator {
         };
         let gate = self.gate(&job.dependencies, cluster).await;
         let (is_current, asks) = (self.slots[at].policy == self.current, self.asks_beside(at, leave));
-        let setting = Setting { is_current, asks: &asks, claims: &self.claims, now };
+        let setting = Setting { is_current, asks: asks.as_deref(), claims: &self.claims, now };
         let slot = &mut self.slots[at];
         let moved = if gate.unmet.is_empty() {
             slot.run(definition, cluster, leave, setting, pass).await
@@ -286,12 +287,13 @@ impl Evaluator {
     }
 
     /// Those of the other templates. `enforce` gives a ConfigurationPolicy no leave to approve plans.
-    fn asks_beside(&self, own: usize, leave: &Leave) -> Vec<Ask> {
+    fn asks_beside(&self, own: usize, leave: &Leave) -> Option<Vec<Ask>> {
+        self.slots.iter().all(|slot| slot.live.is_heard).then_some(())?;
         let others = self.slots.iter().zip(&self.jobs).enumerate().filter(|(at, _)| *at != own);
-        Vec::from_iter(others.flat_map(|(_, (slot, job))| {
+        Some(Vec::from_iter(others.flat_map(|(_, (slot, job))| {
             let has_leave = move || slot.enforces && job.kind() == "OperatorPolicy" || (leave.granted)(&slot.policy);
             slot.live.asks.iter().map(move |ask| Ask { is_enforced: !slot.inform_only && has_leave(), ..ask.clone() })
-        }))
+        })))
     }
 
     async fn gate(&self, dependencies: &[Dependency], cluster: &mut impl Cluster) -> Gate {

@@ -52,7 +52,7 @@ pub struct Slot {
 pub struct Setting<'a> {
     /// A rollout is at its policy.
     pub is_current: bool,
-    pub asks: &'a [Ask],
+    pub asks: Option<&'a [Ask]>,
     pub claims: &'a [ClusterClaim],
     pub now: Time,
 }
@@ -67,8 +67,12 @@ pub struct Live {
     pub unsound: bool,
     /// What it wants of Subscriptions.
     pub asks: Vec<Ask>,
-    /// Whether a rollout was at it in the last evaluation, and what the others asked for then.
-    company: (bool, Vec<Ask>),
+    /// Whether a pass has got to it, so that `asks` says all that it has to say.
+    pub is_heard: bool,
+    /// Whether a rollout was at it in the last evaluation.
+    was_awaited: bool,
+    /// If that left a plan unapproved, what the others asked for then.
+    refused_beside: Option<Option<Vec<Ask>>>,
     failures: u32,
     fixes: u32,
     last_fix: Time,
@@ -155,13 +159,13 @@ impl Slot {
     ) -> bool {
         let may_enforce = self.may_enforce(leave);
         let (policy, is_awaited) = (&definition.policy, is_current && may_enforce());
-        let company = (is_awaited, if self.live.asks.is_empty() { Vec::new() } else { asks.to_vec() });
         let has_subscription = self.tracked.iter().any(|tracked| tracked.object.kind == "Subscription");
-        let has_new_company = std::mem::replace(&mut self.live.company, company) != self.live.company;
+        let begins_approving = !std::mem::replace(&mut self.live.was_awaited, is_awaited) && is_awaited;
         let mut due = !self.running
             || self.enforced != may_enforce()
             || self.wake().is_some_and(|wake| wake <= now)
-            || has_new_company && has_subscription && may_enforce();
+            || begins_approving && has_subscription
+            || self.live.refused_beside.as_ref().is_some_and(|then| then.as_deref() != asks);
         if !due && !self.watching && !self.live.fresh {
             self.live.fresh = true;
             if self.namespaces.is_some() {
@@ -188,6 +192,7 @@ impl Slot {
         };
         let mut evaluation = evaluate(cluster, definition, terms).await;
         self.live.asks = std::mem::take(&mut evaluation.asks);
+        self.live.refused_beside = evaluation.has_refused.then(|| asks.map(Vec::from));
         self.is_owed = !evaluation.compliant && (self.is_owed || is_awaited && !self.live.asks.is_empty());
         let mut dropped = std::mem::replace(&mut self.tracked, std::mem::take(&mut evaluation.tracked));
         dropped.retain(|old| !self.tracked.iter().any(|new| new.is(old)));

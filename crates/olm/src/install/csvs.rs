@@ -174,7 +174,11 @@ impl<P: Platform> Olm<P> {
                     .equip(csv, group, &mut certificates, if is_ready { Stage::Ready } else { Stage::Waiting })
                     .await;
                 // It has not succeeded until its webhooks are in place.
-                if mending.is_err() && phase != "Succeeded" && is_ready { Next::Stay(None) } else { step }
+                match mending.as_ref().err().filter(|_| phase != "Succeeded" && is_ready) {
+                    Some(error) if is_passing(error) => Next::Stay(None),
+                    Some(error) => Next::To("Failed", ("InstallComponentFailed", error.message.clone())),
+                    None => step,
+                }
             }
             (step, _) => step,
         };

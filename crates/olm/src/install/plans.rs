@@ -146,7 +146,8 @@ impl<P: Platform> Olm<P> {
                 let state = step(status, lookup, &wanted.object);
                 if wanted.resource.kind == CRD {
                     are_served &= self.put_crd(wanted, &csv, state).await?;
-                } else if !is_written(state) {
+                } else if is_new || !is_written(state) {
+                    // A CSV that was deleted half-way took its objects with it.
                     self.api.platform.act_as(group.user());
                     mark(state, self.put_manifest(wanted, &csv).await?);
                 }

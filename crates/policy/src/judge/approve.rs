@@ -70,10 +70,14 @@ impl<C: Cluster> Judge<'_, C> {
         if !needs_approval(&flow.plan) {
             return Ok(None);
         }
+        let Some(others) = self.terms.asks else {
+            self.result.has_refused = true;
+            return Ok(None);
+        };
         let neighbours = self.all_in(&Resource::subscriptions(), namespace).await?;
-        let asks =
-            Vec::from_iter(self.result.asks.iter().chain(self.terms.asks).filter(|it| it.namespace == namespace));
+        let asks = Vec::from_iter(self.result.asks.iter().chain(others).filter(|it| it.namespace == namespace));
         if let Some(why) = refusal(&flow.plan, &flow.subscription, &neighbours, &asks) {
+            self.result.has_refused = true;
             return Ok(Some(format!("installplans [{name}] in namespace {namespace} is not approved, as {why}")));
         }
         // An approval outlasts the grant, so a plan that cannot run now would run at some time that nobody chose.

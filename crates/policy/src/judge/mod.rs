@@ -46,6 +46,8 @@ pub struct Evaluation {
     pub logs: Vec<String>,
     /// What it wants of Subscriptions.
     pub asks: Vec<Ask>,
+    /// It left a plan unapproved, which other asks might allow.
+    pub has_refused: bool,
 }
 
 /// A template that has been read. An OperatorPolicy comes with a ConfigurationPolicy that has the fields they share.
@@ -67,8 +69,8 @@ pub struct Terms<'a> {
     pub is_awaited: bool,
     /// A rollout has left it before its operators were running.
     pub is_owed: bool,
-    /// What the other templates that are being enforced want of Subscriptions.
-    pub asks: &'a [Ask],
+    /// What the other templates want of Subscriptions. Absent until each has been evaluated, as any may hold a pin.
+    pub asks: Option<&'a [Ask]>,
     /// The claims that the agent makes for its cluster.
     pub claims: &'a [ClusterClaim],
     pub now: Time,

@@ -48,7 +48,7 @@ fn the_reference_and_the_generators_own_cases_build() {
 }
 
 /// CRDs that take any field, for the kinds of these objects that Kubernetes lacks.
-fn permissive<'a>(objects: impl Iterator<Item = &'a Value>) -> String {
+pub fn permissive<'a>(objects: impl Iterator<Item = &'a Value>) -> String {
     let mut crds = BTreeMap::new();
     for object in objects {
         let (kind, api_version) = (object["kind"].as_str().unwrap(), object["apiVersion"].as_str().unwrap());

@@ -74,7 +74,6 @@ fn a_dependency_is_waited_for_and_never_moves_unasked() {
 
     // A policy that only reports pins it too.
     hub.apply(&wants("lib", "inform", "lib", "}, complianceType: musthave, versions: [lib.v1.0.0]"));
-    hub.shows(&format!("{POLICIES}/lib"), "/status/compliant", "Compliant");
     hub.apply(&wants("app", "enforce", "app", "}, complianceType: musthave, versions: [app.v2.0.0]"));
     why_says(
         hub,
@@ -116,8 +115,18 @@ fn beside_a_real_olm_the_agent_only_approves_and_waits_for_the_csv() {
         olm("OperatorGroup", "theirs", ""),
         catalog_source("toys", "registry.invalid/real:1")
     ));
-    let subscription =
-        "subscription: {name: op, namespace: real, channel: stable, source: toys, sourceNamespace: real}";
+    let manifest = json!({"apiVersion": "packages.operators.coreos.com/v1", "kind": "PackageManifest", "metadata": {"name": "op", "namespace": "real"}});
+    rig.cluster.define(&crate::reference::permissive([&manifest].into_iter()));
+    space.apply(&manifest.to_string());
+    let offered =
+        json!({"status": {"defaultChannel": "fast", "catalogSource": "toys", "catalogSourceNamespace": "real"}});
+    rig.cluster.call(
+        "PATCH",
+        "/apis/packages.operators.coreos.com/v1/namespaces/real/packagemanifests/op/status",
+        offered,
+        200,
+    );
+    let subscription = "subscription: {name: op, namespace: real}";
     let spec = format!("complianceType: musthave, upgradeApproval: Automatic, versions: [op.v1.0.0], {subscription}");
     hub.apply(&(operator_policy("op", "inform", &spec) + &rollout("op", "op", "")));
     rig.cluster.shows(&space.path("subscriptions", "op"), "/spec/channel", "fast");
