@@ -16,6 +16,11 @@ impl Resource {
         Self { api_version: api_version.into(), kind: kind.into(), plural: plural.into(), namespaced }
     }
 
+    /// A kind whose plural is its name and an s.
+    pub fn regular(api_version: &str, kind: &str, namespaced: bool) -> Self {
+        Self::new(api_version, kind, &(kind.to_lowercase() + "s"), namespaced)
+    }
+
     pub fn namespaces() -> Self {
         Self::new("v1", "Namespace", "namespaces", false)
     }
@@ -29,7 +34,7 @@ impl Resource {
     }
 }
 
-pub(crate) fn group_of(api_version: &str) -> &str {
+pub fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
 }
 

@@ -17,7 +17,7 @@ mod slot;
 pub mod template;
 mod undo;
 
-pub use cluster::{ApiError, Cluster, Failure, Read, Resource, labels_of, meta};
+pub use cluster::{ApiError, Cluster, Failure, Read, Resource, group_of, labels_of, meta};
 pub use evaluator::{Assigned, Evaluator, Leave, Pass};
 pub use judge::REDACTED;
 pub use memory::MemoryCluster;

@@ -13,7 +13,7 @@ use waveguide_policy::{Resource, meta};
 use super::json::{bounded, conditions, is_deleting};
 use super::library::{Holding, Request};
 use super::{Done, Olm, Platform};
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Package};
 use crate::registry::{Login, Part, Wanted, logins};
 use crate::resolve;
 
@@ -95,6 +95,14 @@ fn invalidity(spec: &Value) -> Option<String> {
 fn poll_interval(spec: &Value) -> Option<Result<i64, i64>> {
     let interval = spec.pointer("/updateStrategy/registryPoll/interval")?.as_str()?;
     Some(parse_duration(interval).map(|it| it.as_secs().max(1) as i64).map_err(|_| DEFAULT_POLL_SECONDS))
+}
+
+/// A Subscription's package, as its own catalog has it.
+pub fn offered<'a>(subscription: &Value, sources: &[&'a Source]) -> Option<&'a Package> {
+    let [package, name, namespace] =
+        ["/spec/name", "/spec/source", "/spec/sourceNamespace"].map(|at| text(subscription, at));
+    let source = sources.iter().find(|it| it.name() == name && it.namespace() == namespace)?;
+    source.holding.content.as_ref()?.packages.get(package)
 }
 
 impl Source {

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use waveguide_policy::operators::{is_copy, items, texts};
+use waveguide_policy::operators::{is_copy, items, owned_crds, texts};
 use waveguide_policy::{Read, Resource, meta};
 
-use super::components::{CONVERTER, owned_crds};
+use super::components::CONVERTER;
 use super::csvs::{FINALIZER, predecessor};
 use super::json::*;
 use super::manifests::ADOPTED;
@@ -38,8 +38,7 @@ fn identity(owner: &Value) -> Owner {
 }
 
 fn derived_kinds() -> impl Iterator<Item = Resource> {
-    let plumbing =
-        [super::certificates::secrets(), Resource::new("v1", "Service", "services", true), webhooks::api_services()];
+    let plumbing = [super::certificates::secrets(), webhooks::services(), webhooks::api_services()];
     webhooks::configurations().into_iter().chain(plumbing).chain(rbac::kinds("")).chain(rbac::kinds("any"))
 }
 

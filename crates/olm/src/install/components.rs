@@ -1,7 +1,7 @@
 //! Inspecting and writing what a CSV runs on.
 
 use serde_json::{Value, json};
-use waveguide_policy::operators::{holding, is_ready, items, package_of, text};
+use waveguide_policy::operators::{holding, is_ready, items, owned_crds, package_of, text};
 use waveguide_policy::{Failure, Read, Resource, meta};
 
 use super::certificates::{Serving, secrets};
@@ -22,10 +22,6 @@ pub enum Stage {
     Anew,
     Waiting,
     Ready,
-}
-
-pub fn owned_crds(csv: &Value) -> std::collections::BTreeSet<&str> {
-    items(csv, "/spec/customresourcedefinitions/owned").iter().map(|it| text(it, "/name")).collect()
 }
 
 fn health_of(live: &Value, wanted: &Value) -> Health {

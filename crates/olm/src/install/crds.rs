@@ -1,10 +1,10 @@
 //! Checking and writing a bundle's CRDs.
 
 use serde_json::Value;
-use waveguide_policy::operators::{holding, is_copy, items, text};
+use waveguide_policy::operators::{holding, is_copy, items, owned_crds, text};
 use waveguide_policy::{ApiError, Failure, Read, Resource, meta};
 
-use super::components::{CONVERTER, owned_crds};
+use super::components::CONVERTER;
 use super::json::{Wanted, annotation, extend, slot, unset};
 use super::plans::{Stop, is_written};
 use super::{Done, Olm, Platform, place, safety, webhooks};

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use serde_json::{Value, json};
-use waveguide_policy::operators::{GROUP, holding};
+use waveguide_policy::operators::{GROUP, holding, kind};
 use waveguide_policy::{Resource, meta};
 
 use super::json::{Wanted, annotation, hash, slot};
@@ -12,20 +12,16 @@ use super::{Done, Olm, Platform};
 /// The annotation with the hash of a definition of the agent's. A CRD without it is somebody else's, and is left as it is.
 const DEFINITION: &str = "waveguide.dev/definition";
 
-fn own(version: &str, kind: &str, namespaced: bool) -> Resource {
-    Resource::new(&format!("{GROUP}/{version}"), kind, &(kind.to_lowercase() + "s"), namespaced)
-}
-
 pub fn conditions() -> Resource {
-    own("v2", "OperatorCondition", true)
+    kind("v2", "OperatorCondition")
 }
 
 pub fn configs() -> Resource {
-    own("v1", "OLMConfig", false)
+    Resource { namespaced: false, ..kind("v1", "OLMConfig") }
 }
 
 pub fn operators() -> Resource {
-    own("v1", "Operator", false)
+    Resource { namespaced: false, ..kind("v1", "Operator") }
 }
 
 fn open() -> Value {

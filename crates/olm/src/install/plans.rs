@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use waveguide_api::{Condition, Time};
-use waveguide_policy::operators::{is_copy, items, properties_in, text};
+use waveguide_policy::operators::{is_copy, items, package_named, text};
 use waveguide_policy::{ApiError, Failure, Resource, meta};
 
 use super::catalogs::Source;
@@ -41,8 +41,7 @@ struct Parcel<'a> {
 }
 
 pub fn package_in(lookup: &Value) -> String {
-    let properties = properties_in(&lookup["properties"]);
-    properties.iter().find(|it| it["type"] == "olm.package").map_or("", |it| text(it, "/value/packageName")).into()
+    package_named(&lookup["properties"])
 }
 
 pub fn has_started(plan: &Value) -> bool {

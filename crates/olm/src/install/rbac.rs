@@ -23,7 +23,7 @@ pub fn accounts() -> Resource {
 pub fn kinds(namespace: &str) -> [Resource; 2] {
     ["Role", "RoleBinding"].map(|kind| {
         let kind = if namespace.is_empty() { format!("Cluster{kind}") } else { kind.into() };
-        Resource::new(&format!("{RBAC}/v1"), &kind, &(kind.to_lowercase() + "s"), !namespace.is_empty())
+        Resource::regular(&format!("{RBAC}/v1"), &kind, !namespace.is_empty())
     })
 }
 

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 use waveguide_api::{Condition, Time};
 use waveguide_policy::meta;
-use waveguide_policy::operators::{items, text};
+use waveguide_policy::operators::{is_manual, items, text};
 
-use super::catalogs::Source;
+use super::catalogs::{Source, offered};
 use super::csvs::phase_of;
 use super::json::{conditions, extend, pick, reference};
 use super::plans::package_in;
@@ -105,7 +105,6 @@ impl Standing<'_> {
 
     fn progress(&self, plan: &Value, subscription: &Value) -> Option<Condition> {
         let (name, phase, message) = (meta(plan, "name"), text(plan, "/status/phase"), text(plan, "/status/message"));
-        let is_manual = |it: &&Value| it["spec"]["installPlanApproval"] == "Manual";
         let message = match phase {
             "Complete" => return None,
             "Failed" => {
@@ -116,10 +115,11 @@ impl Standing<'_> {
                     format!("{name}: {message}"),
                 ));
             }
-            "RequiresApproval" if is_manual(&subscription) => format!("{name} waits for approval"),
+            "RequiresApproval" if is_manual(subscription) => format!("{name} waits for approval"),
             "RequiresApproval" => {
                 let manual =
-                    Vec::from_iter(self.subscriptions.iter().filter(is_manual).map(|it| meta(it, "name"))).join(", ");
+                    Vec::from_iter(self.subscriptions.iter().filter(|it| is_manual(it)).map(|it| meta(it, "name")))
+                        .join(", ");
                 format!(
                     "{name} waits for approval, as it is for the whole namespace and the Subscription {manual} is Manual"
                 )
@@ -136,12 +136,8 @@ impl Standing<'_> {
     }
 
     fn deprecations(&self, subscription: &Value, installed: &str) -> Vec<Condition> {
-        let [name, channel, source, home] = ["name", "channel", "source", "sourceNamespace"]
-            .map(|it| subscription["spec"][it].as_str().unwrap_or_default());
-        let source = self.sources.iter().find(|it| it.name() == source && it.namespace() == home);
-        let Some(package) = source.and_then(|it| it.holding.content.as_ref()?.packages.get(name)) else {
-            return Vec::new();
-        };
+        let Some(package) = offered(subscription, self.sources) else { return Vec::new() };
+        let channel = text(subscription, "/spec/channel");
         let messages = [
             ("PackageDeprecated", Some(&package.deprecation)),
             ("ChannelDeprecated", package.channels(channel).next().map(|it| &it.deprecation)),

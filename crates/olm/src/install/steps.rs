@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use waveguide_policy::operators::{PROPERTIES, text};
-use waveguide_policy::{Resource, meta};
+use waveguide_policy::{Resource, group_of, meta};
 
 use super::csvs::{FINALIZER, UNFINISHED};
 use super::json::{Wanted, extend, pick, slot, unset};
@@ -35,13 +35,11 @@ pub const KINDS: [(&str, &str); 19] = [
     ("ConsolePlugin", "console.openshift.io/v1"),
 ];
 
-fn group(api_version: &str) -> &str {
-    api_version.split_once('/').map_or("", |(group, _)| group)
-}
-
 pub fn is_allowed(object: &Value) -> bool {
     let mut all = KINDS.into_iter().chain([(CRD, "apiextensions.k8s.io/v1")]);
-    all.any(|(kind, api_version)| object["kind"] == kind && group(api_version) == group(text(object, "/apiVersion")))
+    all.any(|(kind, api_version)| {
+        object["kind"] == kind && group_of(api_version) == group_of(text(object, "/apiVersion"))
+    })
 }
 
 /// A manifest without what a server once added to it.
@@ -82,7 +80,7 @@ pub fn entry(lookup: &Value, object: &Value) -> Value {
     let kind = if object["kind"] == "Secret" { "BundleSecret" } else { text(object, "/kind") };
     let manifest = if kind == "Subscription" { object.clone() } else { json!({"image": lookup["path"]}) };
     let resource = json!({
-        "group": group(api_version), "version": api_version.rsplit('/').next(), "kind": kind, "name": meta(object, "name"),
+        "group": group_of(api_version), "version": api_version.rsplit('/').next(), "kind": kind, "name": meta(object, "name"),
         "manifest": manifest.to_string(), "sourceName": source["name"], "sourceNamespace": source["namespace"],
     });
     json!({"resolving": lookup["identifier"], "resource": resource, "status": "Unknown"})

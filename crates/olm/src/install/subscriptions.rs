@@ -5,7 +5,7 @@ use waveguide_api::Condition;
 use waveguide_policy::operators::{PROPERTIES, items, properties_in, text};
 use waveguide_policy::{Resource, meta};
 
-use super::catalogs::Source;
+use super::catalogs::{Source, offered};
 use super::csvs::{is_unfinished, phase_of, successor};
 use super::groups::{self, apis};
 use super::json::{Wanted, annotation, hash, is_deleting, owner_reference, pick, reference, slot};
@@ -28,11 +28,7 @@ fn subscription(object: &Value, sources: &[&Source]) -> Subscription {
     let [package, channel, source, source_namespace, starting_csv] =
         ["name", "channel", "source", "sourceNamespace", "startingCSV"]
             .map(|field| text(object, &format!("/spec/{field}")).to_owned());
-    let (own, last) = (
-        sources.iter().find(|it| it.name() == source && it.namespace() == source_namespace),
-        annotation(object, LAST_RUN),
-    );
-    let offered = own.and_then(|it| it.holding.content.as_ref()?.packages.get(&package));
+    let (offered, last) = (offered(object, sources), annotation(object, LAST_RUN));
     let is_offered =
         offered.is_some_and(|it| it.channels(&channel).flat_map(|it| it.entries()).any(|entry| entry.name == last));
     let starting_csv = if is_offered { last.into() } else { starting_csv };
@@ -180,7 +176,7 @@ impl<P: Platform> Olm<P> {
     ) -> Done<Option<Value>> {
         let (kind, lookups, owners) = (Resource::install_plans(), &standing.lookups, standing.subscriptions);
         let (namespace, is_manual) =
-            (meta(&owners[0], "namespace"), owners.iter().any(|it| it["spec"]["installPlanApproval"] == "Manual"));
+            (meta(&owners[0], "namespace"), owners.iter().any(waveguide_policy::operators::is_manual));
         let identity = hash(&json!([lookups, is_manual]));
         // A plan that is complete has done its work. If that is needed again, its objects are gone. One that failed was
         // for the Subscriptions of its time.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use waveguide_policy::operators::{GROUP, items, text, texts};
+use waveguide_policy::operators::{GROUP, items, owned_crds, text, texts};
 use waveguide_policy::{Resource, meta};
 
 use super::certificates::Serving;
@@ -17,13 +17,17 @@ const CONVERSION: &str = "ConversionWebhook";
 /// By the name of the Deployment.
 pub type Certificates = BTreeMap<String, Serving>;
 
+pub fn services() -> Resource {
+    Resource::regular("v1", "Service", true)
+}
+
 pub fn api_services() -> Resource {
     Resource::new("apiregistration.k8s.io/v1", "APIService", "apiservices", false)
 }
 
 pub fn configurations() -> [Resource; 2] {
     ["ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"]
-        .map(|kind| Resource::new(&format!("{ADMISSION}/v1"), kind, &(kind.to_lowercase() + "s"), false))
+        .map(|kind| Resource::regular(&format!("{ADMISSION}/v1"), kind, false))
 }
 
 pub fn api_service_name(api: &Value) -> String {
@@ -80,8 +84,7 @@ pub fn fault(csv: &Value) -> Option<String> {
                 || is_on(rule, GROUP)
                 || is_on(rule, ADMISSION) && texts(rule, "/resources").any(is_configuration)
         };
-        let is_owned =
-            |crd: &str| items(csv, "/spec/customresourcedefinitions/owned").iter().any(|it| it["name"] == crd);
+        let is_owned = |crd: &str| owned_crds(csv).contains(crd);
         let supported = items(csv, "/spec/installModes").iter().filter(|it| it["supported"] == true);
         let why = match text(hook, "/type") {
             _ if name.is_empty() || !names.insert(name) => "needs a generateName of its own",
@@ -140,10 +143,7 @@ pub fn plumbing(csv: &Value, certificates: &Certificates) -> Vec<Wanted> {
             .map(|(port, target)| json!({"name": port.to_string(), "port": port, "targetPort": target}));
         let spec = json!({"selector": deployment["spec"]["selector"]["matchLabels"], "ports": Vec::from_iter(ports)});
         all.push(Wanted::new(super::certificates::secrets(), namespace, &secret, serving.secret()).owned_by(csv));
-        all.push(
-            Wanted::new(Resource::new("v1", "Service", "services", true), namespace, &service, json!({"spec": spec}))
-                .owned_by(csv),
-        );
+        all.push(Wanted::new(services(), namespace, &service, json!({"spec": spec})).owned_by(csv));
         let read = json!({"apiGroups": [""], "resources": ["secrets"], "resourceNames": [secret], "verbs": ["get"]});
         all.extend(rbac::grant(csv, &account, namespace, &secret, &[read]));
         let unique =

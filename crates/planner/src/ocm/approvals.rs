@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use waveguide_api::resources::Policy;
 use waveguide_api::resources::ocm::{ManagedClusterAction, ManagedClusterView, RNAME};
 use waveguide_api::{Condition, Key, Object, names};
-use waveguide_policy::operators::{Ask, Wish, refusal};
+use waveguide_policy::operators::{Ask, Wish, needs_approval, refusal};
 
 use super::mirror::Mirror;
 use super::names::Namer;
@@ -51,9 +51,7 @@ impl Chores {
         views: &mut BTreeSet<Key>,
     ) {
         let seen = Vec::from_iter(all.iter().filter_map(|it| self.view(mirror, namer, cluster, it, views)));
-        for (subscription, plan) in
-            seen.iter().filter(|(_, plan)| plan["spec"]["approval"] == "Manual" && plan["spec"]["approved"] != true)
-        {
+        for (subscription, plan) in seen.iter().filter(|(_, plan)| needs_approval(plan)) {
             let is_here = |namespace: &Value| *namespace == subscription["metadata"]["namespace"];
             let asks = all.iter().filter(|it| is_here(&it.namespace.as_str().into()));
             let asks = Vec::from_iter(asks.map(|it| Ask {
@@ -93,7 +91,7 @@ impl Chores {
             views.insert(key.clone()).then(|| self.look(mirror, namer, &key, desired, scope)).flatten()
         };
         let desired = namer.subscription_view(&subscription.name);
-        let group = subscription.api_version.split_once('/').map_or("", |(group, _)| group);
+        let group = waveguide_policy::group_of(&subscription.api_version);
         let resource = format!("Subscription.{group}");
         let scope = json!({"resource": resource, "name": subscription.name, "namespace": subscription.namespace});
         let found = look(&namer.recorded(&desired)?, &desired.name, scope)?;

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::dependencies::{is_pinned, requires};
-use super::{items, next_csv, properties_in, split_name, text, texts};
+use super::{is_manual, items, next_csv, properties_in, split_name, text, texts};
 use crate::cluster::meta;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,7 +31,7 @@ impl Wish {
     /// What a ConfigurationPolicy's Subscription asks for.
     pub fn of(wanted: &Value) -> Self {
         let stated = |pointer| Some(text(wanted, pointer)).filter(|it| !it.is_empty());
-        let is_held = wanted["status"]["state"] != "AtLatestKnown" && wanted["spec"]["installPlanApproval"] == "Manual";
+        let is_held = wanted["status"]["state"] != "AtLatestKnown" && is_manual(wanted);
         let pinned = stated("/status/installedCSV").or(stated("/status/currentCSV"));
         pinned.or(stated("/spec/startingCSV").filter(|_| is_held)).map_or(Self::Latest, |csv| Self::UpTo(csv.into()))
     }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{PROPERTIES, is_copy, items, properties_in, text};
+use super::{PROPERTIES, is_copy, is_manual, items, properties_in, text};
 use crate::cluster::{ApiError, Cluster, Read, Resource, meta};
 
 /// The annotation of a dependency's Subscription that is `Manual` only so that it does not move by itself.
@@ -48,10 +48,6 @@ pub fn dependencies(csv: &Value, mut rest: Vec<Value>) -> Vec<Value> {
         found.push(rest.remove(at));
     }
     found
-}
-
-fn is_manual(subscription: &Value) -> bool {
-    subscription["spec"]["installPlanApproval"] == "Manual"
 }
 
 pub fn is_pinned(subscription: &Value) -> bool {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use waveguide_api::Time;
 
-use super::{Wish, ailment, describe, is_mistake, items, needs_approval, next_csv, text, troubles};
+use super::{Wish, ailment, describe, is_manual, is_mistake, items, needs_approval, next_csv, text, troubles};
 use crate::cluster::meta;
 
 /// OLM's statuses name no generation, so for this long after a change they may be about what was before it.
@@ -74,7 +74,7 @@ impl Flow {
 
     /// Why it may not yet be as far as the wish would take it, or will not stop there.
     pub fn shortfall(&self, wish: &Wish, is_watched: bool) -> Option<String> {
-        let is_automatic = self.subscription["spec"]["installPlanApproval"] != "Manual" && !needs_approval(&self.plan);
+        let is_automatic = !is_manual(&self.subscription) && !needs_approval(&self.plan);
         match (self.allowed_next(wish), next_csv(&self.subscription), wish) {
             (Some(next), ..) => return Some(self.explain(format!("{} has yet to move to {next}", self.title()))),
             (.., Wish::UpTo(last)) if self.is_short(wish) => {

@@ -44,9 +44,8 @@ pub struct Offer {
     pub suggested_namespace: String,
 }
 
-fn kind(version: &str, kind: &str) -> Resource {
-    let plural = kind.to_lowercase() + "s";
-    Resource { api_version: format!("{GROUP}/{version}"), kind: kind.into(), plural, namespaced: true }
+pub fn kind(version: &str, kind: &str) -> Resource {
+    Resource::regular(&format!("{GROUP}/{version}"), kind, true)
 }
 
 impl Resource {
@@ -116,8 +115,17 @@ pub fn properties_in(json: &Value) -> Vec<Value> {
 
 /// Empty for a CSV that came from no catalog.
 pub fn package_of(csv: &Value) -> String {
-    let properties = properties_in(&csv["metadata"]["annotations"][PROPERTIES]);
+    package_named(&csv["metadata"]["annotations"][PROPERTIES])
+}
+
+/// The package in a text such as a CSV's [`PROPERTIES`].
+pub fn package_named(json: &Value) -> String {
+    let properties = properties_in(json);
     properties.iter().find(|it| it["type"] == "olm.package").map_or("", |it| text(it, "/value/packageName")).into()
+}
+
+pub fn owned_crds(csv: &Value) -> std::collections::BTreeSet<&str> {
+    items(csv, "/spec/customresourcedefinitions/owned").iter().map(|it| text(it, "/name")).collect()
 }
 
 pub fn is_ready(deployment: &Value) -> bool {
@@ -139,7 +147,11 @@ pub(crate) fn awaited_plan(subscription: &Value) -> Option<&str> {
     names.into_iter().find(|name| subscription["status"]["state"] == "UpgradePending" && !name.is_empty())
 }
 
-pub(crate) fn needs_approval(plan: &Value) -> bool {
+pub fn is_manual(subscription: &Value) -> bool {
+    subscription["spec"]["installPlanApproval"] == "Manual"
+}
+
+pub fn needs_approval(plan: &Value) -> bool {
     plan["spec"]["approval"] == "Manual" && plan["spec"]["approved"] != true
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::cluster::{ApiError, Cluster, Failure, Read, Resource, meta};
+use crate::cluster::{ApiError, Cluster, Read, Resource, meta};
 use crate::operators;
 
 /// Kubernetes and OpenShift put these in every namespace, by kind and name. An empty name stands for any, and a
@@ -36,11 +36,8 @@ pub async fn reason_to_keep(cluster: &mut impl Cluster, at: &Read, live: &Value)
         },
         "CustomResourceDefinition" => Vec::from_iter(defined(&live["spec"]).map(|kind| Read::new(&kind, "", ""))),
         "OperatorGroup" if at.resource.group() == operators::GROUP => {
-            let csvs = match cluster.list(&Read::new(&Resource::csvs(), &at.namespace, "")).await {
-                Err(error) if error.failure == Failure::NotFound => Vec::new(),
-                found => found?,
-            };
-            let member = csvs.iter().find(|it| !operators::is_copy(it) && meta(it, "deletionTimestamp").is_empty());
+            let csvs = super::operators::csvs_in(cluster, &at.namespace).await?;
+            let member = csvs.iter().find(|it| meta(it, "deletionTimestamp").is_empty());
             return Ok(member.map(|it| format!("the operator {} needs it, so it is kept", meta(it, "name"))));
         }
         _ => return Ok(None),

@@ -10,17 +10,21 @@ pub fn has_run(plan: &Value) -> bool {
     plan["status"]["phase"] == "Complete" || plan["status"]["startTime"].is_string()
 }
 
+/// Without the copies. A cluster that does not serve the kind has none.
+pub async fn csvs_in(cluster: &mut impl Cluster, namespace: &str) -> Result<Vec<Value>, ApiError> {
+    match cluster.list(&Read::new(&Resource::csvs(), namespace, "")).await {
+        Err(error) if error.failure == Failure::NotFound => Ok(Vec::new()),
+        found => Ok(found?.into_iter().filter(|csv| !is_copy(csv)).collect()),
+    }
+}
+
 /// Uninstalls, as a Subscription's operator would run on without it. A CSV that was there before it stays.
 pub async fn unsubscribe(cluster: &mut impl Cluster, at: &Read, subscription: &Value) -> Result<Rest, ApiError> {
     let is_its = |csv: &Value| {
         let is_named = subscription["status"]["installedCSV"] == meta(csv, "name");
-        !is_copy(csv) && (is_named || subscription["spec"]["name"] == package_of(csv))
+        is_named || subscription["spec"]["name"] == package_of(csv)
     };
-    let all = Read::new(&Resource::csvs(), &at.namespace, "");
-    let csvs = match cluster.list(&all).await {
-        Err(error) if error.failure == Failure::NotFound => Vec::new(),
-        found => found?,
-    };
+    let csvs = csvs_in(cluster, &at.namespace).await?;
     // An upgrade makes a new CSV for an old operator, but keeps its Deployments.
     let (mut own, mut older, made) = (Vec::new(), Vec::new(), meta(subscription, "creationTimestamp"));
     for csv in csvs.iter().filter(|csv| is_its(csv)) {
@@ -34,7 +38,7 @@ pub async fn unsubscribe(cluster: &mut impl Cluster, at: &Read, subscription: &V
     hold_dependencies(cluster, subscription).await?;
     remove(cluster, at, subscription).await?;
     for csv in &own {
-        cluster.delete(&Read { name: meta(csv, "name").into(), ..all.clone() }, meta(csv, "uid")).await?;
+        cluster.delete(&Read::new(&Resource::csvs(), &at.namespace, meta(csv, "name")), meta(csv, "uid")).await?;
     }
     Ok(match (own.is_empty(), older.is_empty()) {
         (true, true) => Rest::None,

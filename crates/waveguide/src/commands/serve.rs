@@ -153,9 +153,10 @@ fn olm_settings(flags: cli::Olm, state_dir: &std::path::Path) -> Result<Option<S
     };
     let mut authorities = Vec::new();
     for path in &flags.registry_ca {
-        let found = reqwest::Certificate::from_pem_bundle(&read("--registry-ca", path)?).unwrap_or_default();
+        let bytes = read("--registry-ca", path)?;
+        let found = reqwest::Certificate::from_pem_bundle(&bytes).unwrap_or_default();
         ensure!(!found.is_empty(), "--registry-ca: {} holds no certificate in PEM", path.display());
-        let text = String::from_utf8_lossy(&read("--registry-ca", path)?).into_owned();
+        let text = String::from_utf8_lossy(&bytes);
         let blocks =
             text.split_inclusive("-----END CERTIFICATE-----").filter(|it| it.contains("-----BEGIN CERTIFICATE-----"));
         authorities.extend(blocks.map(|block| block.as_bytes().to_vec()));

@@ -182,8 +182,7 @@ impl<C: Cluster> Judge<'_, C> {
     /// The CSV's CRDs, and its Deployments.
     async fn parts(&mut self, spec: &OperatorSpec, csv: &Value) -> Result<(Vec<Judged>, Vec<Judged>), Halt> {
         let (mut crds, mut deployments) = (Vec::new(), Vec::new());
-        let owned = items(csv, "/spec/customresourcedefinitions/owned").iter().map(|it| text(it, "/name"));
-        for name in std::collections::BTreeSet::from_iter(owned) {
+        for name in owned_crds(csv) {
             let is_there = !self.peek(&Resource::crds(), "", name).await?.is_null();
             let found = match is_there {
                 true => Verdict::Fine("RelevantCRDFound", "its CRDs are present".into()),
