@@ -21,7 +21,7 @@ hub:
     type: ClusterIP
     port: 7443
     annotations: {}
-  # The namespaces whose ConfigMaps and Secrets hub templates and GitSources may read. They must exist.
+  # The namespaces whose ConfigMaps and Secrets hub templates, GitSources and rollouts may read. They must exist.
   readNamespaces: []
   # Lets GitSources write policies, placements, sites, limits, rollouts and Namespaces, and in readNamespaces also
   # ConfigMaps and Secrets.
@@ -32,6 +32,8 @@ hub:
 ocm:
   # Change nothing, and log what would be done. The account then gets no right to write.
   observe: false
+  # The namespaces of the ImageBasedGroupUpgrades that name a pull secret, which the hub then may read.
+  secretNamespaces: []
 
 agent:
   # The cluster's name in the fleet.
@@ -54,7 +56,7 @@ agent:
 # "[::]" where pods have only IPv6.
 listenAddress: 0.0.0.0
 
-# More arguments, and more environment such as HTTPS_PROXY.
+# More arguments, and more environment such as HTTPS_PROXY, or in the mode ocm PRECACHE_IMG and RECOVERY_IMG.
 extraArgs: []
 env: []
 resources:

@@ -16,7 +16,7 @@ pub struct Inbox {
     pub orders: Orders,
     /// By hash, all that the orders name.
     pub content: BTreeMap<String, Arc<PolicyCopy>>,
-    /// By hash, a node's configs and tables of actions. One that is not granted is only compared, and never stored.
+    /// By hash, a cluster's ManifestWork, or a node's configs and tables of actions. One that is not granted is only compared, and never stored.
     #[serde(skip)]
     pub documents: BTreeMap<String, Arc<str>>,
 }
@@ -110,7 +110,7 @@ mod tests {
         let (start_by, deadline) = (Some(Time(10)), Some(Time(20)));
         let grant =
             GrantOrder { id: "g".into(), enforce: vec!["a.p".into()], start_by, deadline, ..Default::default() };
-        Orders { stamp: Stamp { epoch, sequence }, policies: vec![policy], grant: Some(grant), node: None }
+        Orders { stamp: Stamp { epoch, sequence }, policies: vec![policy], grant: Some(grant), ..Orders::default() }
     }
 
     fn inbox() -> Inbox {

@@ -1,13 +1,17 @@
 //! The agent. Its link talks to the hub, and its runtime evaluates a cluster's policies or keeps a node's slots. Each
 //! carries on while the other waits.
 
+pub mod backup;
 mod clock;
+mod errands;
 pub mod grant;
+mod grpc;
 mod journal;
 pub mod kubernetes;
 mod link;
 mod local;
 pub mod node;
+pub mod precache;
 mod runtime;
 mod state;
 mod trim;
@@ -19,7 +23,7 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
 use tokio::sync::watch;
-use waveguide_api::resources::ClusterFacts;
+use waveguide_api::resources::{ClusterFacts, Observed};
 use waveguide_api::token::Token;
 use waveguide_policy::{Cluster, Read};
 
@@ -35,6 +39,8 @@ pub struct Options {
     pub hubs: Vec<String>,
     /// `None` keeps nothing, for simulation.
     pub state_dir: Option<PathBuf>,
+    /// A folder that outlasts the state folder, for a copy of the identity.
+    pub spare_dir: Option<PathBuf>,
     pub read_only: bool,
     /// Whether to ignore the proxy variables.
     pub direct: bool,
@@ -43,10 +49,25 @@ pub struct Options {
     pub is_connected: Arc<AtomicBool>,
 }
 
+/// A cluster's orders, at one pass.
+pub struct Duty<'a> {
+    inbox: &'a grant::Inbox,
+    /// The document of its ManifestWork.
+    work: Option<Arc<str>>,
+    /// Asked before each write.
+    may_write: &'a (dyn Fn() -> bool + Sync),
+    folder: &'a state::Folder,
+}
+
 /// A cluster that can say when it changes.
 pub trait Site: Cluster {
     /// Called before each pass.
     fn facts(&mut self) -> impl Future<Output = ClusterFacts> + Send;
+
+    /// Called after each pass, to do and report what is no policy: updates, errands and ManifestWorks.
+    fn tend(&mut self, _: Duty<'_>, _: &mut Observed) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
 
     /// Replaces what [`Site::changed`] looks out for.
     fn watch(&mut self, reads: BTreeSet<Read>);
@@ -58,6 +79,7 @@ pub trait Site: Cluster {
 /// Runs until the hub refuses the agent for good, or its state cannot be kept. Dropping it at any point is safe.
 pub async fn run(options: Options, mut site: impl Site) -> Result<()> {
     let folder = state::Folder::open(options.state_dir.as_deref())?;
+    let folder = Box::pin(folder.with_spare(options.spare_dir.as_deref())).await?;
     let mut link = link::Link::new(&options, &folder, None)?;
     loop {
         link.enrol().await?;

@@ -14,7 +14,7 @@ use crate::grant::Inbox;
 use crate::journal::{Journals, Recorder};
 use crate::local::{self, Local};
 use crate::state::{Folder, Progress};
-use crate::{Options, Site, trim};
+use crate::{Duty, Options, Site, trim};
 
 /// How long a restarted agent waits to hear whether its stored orders still hold.
 pub const FIRST_WORD: Duration = Duration::from_secs(5);
@@ -59,6 +59,7 @@ impl Runtime<'_> {
                 ..Box::pin(self.evaluate(site, &mut state, left.is_some() || is_undoing)).await
             };
             observed.grant.iter_mut().for_each(|grant| grant.left.clone_from(&left));
+            Box::pin(self.tend(site, &state, &mut observed)).await?;
             let is_running = observed.grant.as_ref().is_some_and(|grant| grant.phase == Some(GrantPhase::Running));
             let report = Arc::from(trim::message(observed));
             if self.observed.borrow().as_ref() != Some(&report) {
@@ -126,6 +127,20 @@ impl Runtime<'_> {
             self.folder.save(&self.journals).await?;
         }
         Ok(left.ok().flatten().map(|left| left.iter().take(MAX_LEFT).map(|text| clip(text, 300).into()).collect()))
+    }
+
+    async fn tend(
+        &self,
+        site: &mut impl Site,
+        Progress { inbox, begun, .. }: &Progress,
+        observed: &mut Observed,
+    ) -> Result<()> {
+        let may_write = || {
+            let is_allowed = |inbox: &Inbox| inbox.in_force(begun, self.clock.now()).is_some();
+            is_allowed(inbox) && is_allowed(&self.received.borrow())
+        };
+        let work = inbox.orders.work().and_then(|order| self.received.borrow().documents.get(&order.hash).cloned());
+        site.tend(Duty { inbox, work, may_write: &may_write, folder: self.folder }, observed).await
     }
 
     /// A pass is never cut short, so no write is in flight when a stop is confirmed.

@@ -65,19 +65,31 @@ struct Versioned<T> {
     content: T,
 }
 
-/// With its lock. `None` keeps nothing.
-pub struct Folder(Option<(PathBuf, File)>);
+/// With its lock, and a second folder for a copy of the identity. `None` keeps nothing.
+pub struct Folder(Option<(PathBuf, File)>, Option<PathBuf>);
 
 impl Folder {
     pub fn open(path: Option<&Path>) -> Result<Self> {
-        let Some(path) = path else { return Ok(Self(None)) };
+        let Some(path) = path else { return Ok(Self(None, None)) };
         let lock = DirBuilder::new().recursive(true).mode(0o700).create(path).and_then(|()| File::open(path));
         let lock = lock.with_context(|| format!("cannot use {} as the state folder", path.display()))?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => bail!("another agent is using the state folder {}", path.display()),
             result => result.with_context(|| format!("cannot lock {}", path.display()))?,
         }
-        Ok(Self(Some((path.into(), lock))))
+        Ok(Self(Some((path.into(), lock)), None))
+    }
+
+    /// Takes the identity from the spare folder if that has one. It is written first, and the state folder may be a
+    /// new one after a pivot, or an old one after the way back.
+    pub async fn with_spare(mut self, spare: Option<&Path>) -> Result<Self> {
+        let Some(spare) = spare else { return Ok(self) };
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(spare);
+        made.with_context(|| format!("cannot use {} for a copy of the identity", spare.display()))?;
+        let copy: Identity = Self::read(spare)?;
+        let identity = if copy.certificate.is_empty() { self.load()? } else { copy };
+        self.1 = Some(spare.into());
+        self.save(&identity).await.map(|()| self)
     }
 
     pub fn load<T: Kept>(&self) -> Result<T> {
@@ -103,8 +115,15 @@ impl Folder {
     /// Replaces the file at once and durably, with mode 0600.
     pub async fn save<T: Kept>(&self, content: &T) -> Result<()> {
         let Some((folder, _)) = &self.0 else { return Ok(()) };
-        let (folder, bytes) = (folder.clone(), serde_json::to_vec(&Versioned { format: FORMAT_VERSION, content })?);
-        let path = folder.join(T::FILE);
+        let bytes = serde_json::to_vec(&Versioned { format: FORMAT_VERSION, content })?;
+        if let Some(spare) = self.1.clone().filter(|_| T::FILE == Identity::FILE) {
+            Box::pin(Self::write(spare, T::FILE, bytes.clone())).await?;
+        }
+        Self::write(folder.clone(), T::FILE, bytes).await
+    }
+
+    async fn write(folder: PathBuf, name: &str, bytes: Vec<u8>) -> Result<()> {
+        let path = folder.join(name);
         let failure = format!("cannot write {}", path.display());
         let written = tokio::task::spawn_blocking(move || {
             let mut file = tempfile::NamedTempFile::new_in(&folder)?;

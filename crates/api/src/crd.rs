@@ -28,17 +28,15 @@ fn definition(kind: &Kind) -> Value {
     let mut schema = json!(kind.schema);
     // Kubernetes has its own rules for metadata, and refuses a CRD that restates them.
     schema["properties"]["metadata"] = json!({"type": "object"});
-    if kind.is::<ClusterGroupUpgrade>() {
+    if kind.is::<ImageBasedGroupUpgrade>() {
         let spec = &mut schema["properties"]["spec"]["properties"];
-        for (field, rule) in [
-            ("preCaching", "!self"),
-            ("backup", "!self"),
-            ("manifestWorkTemplates", "size(self) == 0"),
-            ("preCachingConfigRef", "!has(self.name) || size(self.name) == 0"),
+        (spec["plan"]["maxItems"], spec["plan"]["items"]["properties"]["actions"]["maxItems"]) = (6.into(), 4.into());
+        for (field, rule, message) in [
+            ("ibuSpec", "self == oldSelf", "cannot be changed"),
+            ("clusterLabelSelectors", "self == oldSelf", "cannot be changed"),
+            ("plan", "oldSelf.all(item, item in self)", "can only be added to"),
         ] {
-            let when = if field == "manifestWorkTemplates" { "yet without an OCM hub" } else { "yet" };
-            let message = format!("{field} is not supported {when}; remove it");
-            spec[field]["x-kubernetes-validations"] = json!([{"rule": rule, "message": message}]);
+            spec[field]["x-kubernetes-validations"] = json!([{"rule": rule, "message": format!("{field} {message}")}]);
         }
     }
     let columns = kind.columns.iter().map(|column| {

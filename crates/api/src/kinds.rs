@@ -189,6 +189,14 @@ pub static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| {
             text("Details", r#".status.conditions[?(@.type=="Synced")].message"#),
             Column { wide: true, ..text("Repository", ".spec.repository") },
         ]),
+        kind::<PreCachingConfig>(Declared, &[], &[text("Space", ".spec.spaceRequired"), AGE]),
+        kind::<ocm::ManifestWorkReplicaSet>(Confidential, &["mwrs"], &[AGE]),
+        kind::<ImageBasedGroupUpgrade>(Declared, &["ibgu"], &[
+            text("Version", ".spec.ibuSpec.seedImageRef.version"),
+            AGE,
+            text("State", ".status.conditions[-1:].reason"),
+            text("Details", ".status.conditions[-1:].message"),
+        ]),
         kind::<ClusterGroupUpgrade>(Declared, &["cgu"], &[
             AGE,
             text("State", ".status.conditions[-1:].reason"),

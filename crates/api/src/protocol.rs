@@ -146,8 +146,8 @@ pub enum FromHub {
     Orders {
         orders: Orders,
     },
-    /// A node's config or a table of actions, as canonical JSON. Sent after the orders that name it, once the node's
-    /// report shows that it needs it. The agent keeps it in memory only.
+    /// A ManifestWork, a node's config or a table of actions, as JSON. Sent after the orders that name it; to a node once
+    /// its report shows that it needs it. The agent keeps it in memory only.
     Document {
         hash: String,
         text: String,

@@ -38,11 +38,14 @@ pub enum Write {
 
 /// Credentials and the hub's own objects never come from Git.
 pub fn is_synced(kind: &Kind) -> bool {
-    kind.class == Class::Declared || kind.is::<Secret>() || kind.is::<NodeConfig>()
+    kind.class == Class::Declared
+        || kind.is::<Secret>()
+        || kind.is::<NodeConfig>()
+        || kind.is::<ocm::ManifestWorkReplicaSet>()
 }
 
 pub fn is_rollout(kind: &Kind) -> bool {
-    kind.is::<Rollout>() || kind.is::<ClusterGroupUpgrade>()
+    kind.is::<Rollout>() || kind.is::<ClusterGroupUpgrade>() || kind.is::<ImageBasedGroupUpgrade>()
 }
 
 /// Whether operators, rollouts or agents write objects of the kind too.

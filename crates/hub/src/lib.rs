@@ -22,6 +22,7 @@ pub mod rest;
 mod routes;
 mod server;
 mod slim;
+pub mod sources;
 mod table;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};

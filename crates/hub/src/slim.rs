@@ -53,9 +53,23 @@ pub fn trim_for_ocm(object: &mut impl Object) {
         conditions
             .retain(|it| [CONDITION_AVAILABLE, CONDITION_JOINED, CONDITION_ACCEPTED].contains(&it.r#type.as_str()));
         conditions.iter_mut().for_each(|it| (it.reason, it.message) = Default::default());
+    } else if let Some(view) =
+        object.downcast_mut::<ManagedClusterView>().filter(|it| it.label_map().contains_key(FOR_UPDATE))
+    {
+        // An action must repeat all of an object that it changes.
+        let result = &mut view.status.result;
+        if ["Subscription", "ClusterServiceVersion"].iter().any(|kind| result.get("kind").is_some_and(|it| it == kind))
+        {
+            result.remove("spec");
+            let annotations = result.get_mut("metadata").and_then(|it| it.get_mut("annotations")?.as_object_mut());
+            annotations.into_iter().for_each(|all| all.retain(|key, _| key == waveguide_policy::operators::PROPERTIES));
+            let status = result.get_mut("status").and_then(Value::as_object_mut);
+            status.into_iter().for_each(|all| all.retain(|key, _| ["installedCSV", "reason"].contains(&key.as_str())));
+        }
+        result.get_mut("metadata").and_then(Value::as_object_mut).map(|meta| meta.remove("managedFields"));
     } else if let Some(view) = object.downcast_mut::<ManagedClusterView>() {
         // Anyone's view may hold anything, even a Secret.
-        const READ: [&str; 12] = [
+        const READ: [&str; 15] = [
             "name",
             "namespace",
             "resourceVersion",
@@ -68,6 +82,9 @@ pub fn trim_for_ocm(object: &mut impl Object) {
             "currentCSV",
             "installedCSV",
             "bundleLookups",
+            "active",
+            "succeeded",
+            "conditions",
         ];
         view.status.result.retain(|part, _| ["metadata", "spec", "status"].contains(&part.as_str()));
         let parts = view.status.result.values_mut().filter_map(Value::as_object_mut);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object};
 
-use crate::{Scene, gate, rollout};
+use crate::{Scene, cgu, errands, gate, rollout};
 
 /// Beyond this many, the oldest outcomes of Rollouts that have ended are dropped.
 const MAX_OUTCOMES: usize = 32;
@@ -21,7 +21,9 @@ pub fn policies(scene: &Scene, target: &str) -> Vec<AssignedPolicy> {
 
 fn with_pins(mut policies: Vec<AssignedPolicy>, scene: &Scene, target: &str) -> Vec<AssignedPolicy> {
     let Some((grant, holder)) = scene.world.ledger.of(target) else { return policies };
-    if grant.state == GrantState::Active && grant.work.as_ref().is_some_and(|work| !work.undoing) && grant.turn > 0 {
+    if grant.state == GrantState::Active
+        && grant.work.as_ref().is_some_and(|work| !work.undoing && (grant.turn > 0 || work.backup.is_some()))
+    {
         for (step, pin) in holder.pins.iter().enumerate().filter(|(_, pin)| !pin.name.is_empty()) {
             let Some(own) = scene.pin_for(target, &holder.rollout.uid, pin) else { continue };
             let own = AssignedPolicy { action: pin.action, ..own.clone() };
@@ -77,13 +79,21 @@ pub fn set_policies(
 /// Writes the target's grant and outcomes. A grant's outcome and its revocation are thus stored together.
 pub fn update(assignment: &mut Assignment, scene: &Scene, news: &Outcomes) {
     let (target, ledger) = (assignment.name().to_owned(), scene.world.ledger);
-    assignment.spec.grant = gate::order(ledger, &target);
+    let earlier = std::mem::replace(&mut assignment.spec.grant, gate::order(ledger, &target));
+    if let Some(order) = &mut assignment.spec.grant {
+        // A template that has gone withdraws nothing.
+        let kept = earlier.filter(|it| it.id == order.id).and_then(|it| it.work);
+        order.work = cgu::work_order(scene, &target).map(Box::new).or(kept);
+    }
     let ended = ledger.of(&target).filter(|(grant, _)| grant.state == GrantState::Revoked);
     let ended = ended.and_then(|(grant, holder)| Some((&holder.rollout.uid, grant.work.as_deref()?)));
     for (uid, work) in news.get(&target).into_iter().flatten().chain(ended) {
         if assignment.outcomes.insert(uid.clone(), work.clone()).is_none() {
             forget_old(&mut assignment.outcomes, uid, scene);
         }
+    }
+    if !scene.is_partial {
+        assignment.spec.errands = errands::orders(&target, &assignment.outcomes, scene);
     }
     let key = Key::global(target);
     let node = scene.nodes.get(&key).filter(|_| !scene.world.clusters.contains_key(&key));

@@ -32,6 +32,8 @@ pub struct Step {
     /// `<namespace>.<name>`, or `work:<name>` for a ManifestWork.
     pub policy: String,
     pub soak: Option<i64>,
+    /// Whether a later step undoes it, so that it need not hold in the end.
+    pub is_undone: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -47,8 +49,13 @@ pub struct Run {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Member {
     Waiting,
-    At { step: usize, compliant_since: Option<Time> },
+    At {
+        step: usize,
+        compliant_since: Option<Time>,
+    },
     Done,
+    /// It has reported that this step will never be done.
+    Failed(usize),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -56,6 +63,7 @@ pub enum Happened {
     BatchStarted(usize),
     Started(String),
     Finished(String),
+    Failed(String, usize),
     BatchFinished(usize),
     /// The batch's unfinished targets, each with the step that it was at.
     BatchLate(usize, Vec<(String, usize)>),
@@ -68,6 +76,13 @@ pub enum End {
     TimedOut,
     CanaryTimedOut,
     Aborted,
+    Failed,
+}
+
+impl Member {
+    fn is_over(self) -> bool {
+        matches!(self, Self::Done | Self::Failed(_))
+    }
 }
 
 impl Plan<'_> {
@@ -78,7 +93,7 @@ impl Plan<'_> {
     /// The targets of earlier batches that would need work again. A ManifestWork is gone by then, and is not checked.
     pub fn lapsed<'a>(&'a self, world: &'a World, batch: usize) -> impl Iterator<Item = &'a String> {
         let earlier = self.batches.iter().take(batch.saturating_sub(1)).flatten();
-        let policies = || self.steps.iter().filter(|step| !step.policy.starts_with(WORK_STEP));
+        let policies = || self.steps.iter().filter(|step| !step.policy.starts_with(WORK_STEP) && !step.is_undone);
         earlier.filter(move |target| policies().any(|step| world.verdict(target, &step.policy).needs_work()))
     }
 }
@@ -91,7 +106,7 @@ impl Run {
             self.next_batch(plan, now, &mut log);
         }
         let end = self.work(plan, world, now, &mut log);
-        let unfinished = || self.members.iter().filter(|(_, member)| **member != Member::Done);
+        let unfinished = || self.members.iter().filter(|(_, member)| !member.is_over());
         let is_held = |(target, _): (&String, _)| self.held(plan, world, target).is_some_and(Reason::stops_the_clock);
         let paused = end.is_none() && unfinished().next().is_some() && unfinished().all(is_held);
         self.clock.set_paused(paused, self.batch, now);
@@ -113,11 +128,20 @@ impl Run {
             }
             if let Member::At { step, compliant_since } = *member {
                 *member = climb(plan, world, target, step, compliant_since, now);
-                log.extend((*member == Member::Done).then(|| Happened::Finished(target.clone())));
+                match *member {
+                    Member::Done => log.push(Happened::Finished(target.clone())),
+                    Member::Failed(step) => log.push(Happened::Failed(target.clone(), step)),
+                    _ => {}
+                }
             }
         }
         let is_last = self.batch >= plan.batches.len();
-        if self.is_batch_done() {
+        if !self.is_batch_done() && self.members.values().all(|member| member.is_over()) {
+            if is_last || self.batch <= plan.canaries || plan.abort_on_timeout {
+                return Some(End::Failed);
+            }
+            self.next_batch(plan, now, log);
+        } else if self.is_batch_done() {
             log.extend((!was_done).then_some(Happened::BatchFinished(self.batch)));
             if is_last {
                 // Success is announced only once the agents have stopped, so that no drift after it gets fixed.
@@ -143,7 +167,7 @@ impl Run {
         let wait = match self.members.get(target)? {
             Member::Waiting => hold(plan, world, target),
             Member::At { .. } => gate::obstacle(world, target, plan.rollout),
-            Member::Done => None,
+            Member::Done | Member::Failed(_) => None,
         };
         let reason = wait?.reason;
         plan.held.and_then(|held| held.get(target).copied()).filter(|_| reason == Reason::Starting).or(Some(reason))
@@ -164,7 +188,7 @@ impl Run {
         let late = Vec::from_iter(plan.batch(self.batch).iter().filter_map(|target| match self.members.get(target)? {
             Member::Waiting => Some((target.clone(), 0)),
             Member::At { step, .. } => Some((target.clone(), *step)),
-            Member::Done => None,
+            Member::Done | Member::Failed(_) => None,
         }));
         log.extend((!late.is_empty()).then_some(Happened::BatchLate(self.batch, late)));
     }
@@ -196,6 +220,7 @@ impl Run {
             Member::Waiting => plan.admitting.then_some(Want::Enter),
             Member::At { step, .. } => Some(Want::Step(*step)),
             Member::Done => (!winding_down).then_some(Want::Stand),
+            Member::Failed(_) => None,
         };
         self.members.iter().filter_map(|(target, member)| Some((target.clone(), want(member)?))).collect()
     }
@@ -203,7 +228,7 @@ impl Run {
     /// Why a member of the running batch is not done.
     pub fn wait(&self, plan: &Plan, world: &World, target: &str, now: Time) -> Option<Wait> {
         let (step, since) = match *self.members.get(target)? {
-            Member::Done => return None,
+            Member::Done | Member::Failed(_) => return None,
             Member::Waiting => {
                 return hold(plan, world, target).or_else(|| Some(Reason::Starting.because("it is being admitted")));
             }
@@ -225,7 +250,12 @@ impl Run {
             (Presence::NeverJoined, ..) => Reason::Offline.because("no agent has joined for it"),
             (Presence::Offline, ..) => Reason::Offline.because("its agent is away, or cannot reach its API server"),
             _ if let Some(work) = step.policy.strip_prefix(WORK_STEP) => {
-                Reason::Remediating.because(format!("its ManifestWork {work} is not done yet"))
+                let is_able = world.observed(target).is_none_or(|it| it.updates || it.agent_version.is_empty());
+                let said =
+                    world.work(target, &step.policy).and_then(|it| waveguide_policy::works::complaints(&it.status));
+                let said = said.or((!is_able).then(|| "its agent cannot apply one; upgrade the agent".into()));
+                let said = said.map(|text| format!(": {}", text.replace('\n', "; "))).unwrap_or_default();
+                Reason::Remediating.because(format!("its ManifestWork {work} is not done yet{said}"))
             }
             (_, Verdict::Unplaced, _) => {
                 Reason::PolicyUnplaced.because(format!("the policy {policy} is deleted, disabled or placed nowhere"))
@@ -250,7 +280,7 @@ fn hold(plan: &Plan, world: &World, target: &str) -> Option<Wait> {
 
 /// Passes every step that the target is through with. An old report from a silent target passes none.
 fn climb(plan: &Plan, world: &World, target: &str, from: usize, mut since: Option<Time>, now: Time) -> Member {
-    for (step, Step { policy, soak }) in plan.steps.iter().enumerate().skip(from) {
+    for (step, Step { policy, soak, .. }) in plan.steps.iter().enumerate().skip(from) {
         let stop = |compliant_since| Member::At { step, compliant_since };
         match (world.verdict(target, policy), *soak) {
             (Verdict::Unbound, _) => {}
@@ -262,6 +292,7 @@ fn climb(plan: &Plan, world: &World, target: &str, from: usize, mut since: Optio
                     return stop(Some(began));
                 }
             }
+            _ if world.work(target, policy).is_some_and(|it| !it.failure.is_empty()) => return Member::Failed(step),
             _ => return stop(None),
         }
         since = None;

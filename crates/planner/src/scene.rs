@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use waveguide_api::resources::ocm::ManifestWorkReplicaSet;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Time};
 
-use crate::ocm::Mirror;
+use crate::ocm::{Job, Mirror};
+use crate::sources::{Fetched, Source};
 use crate::{Objects, World};
 
 #[derive(Clone, Default)]
@@ -17,11 +19,17 @@ pub struct Estate {
     pub windows: Objects<MaintenanceWindow>,
     pub rollouts: Objects<Rollout>,
     pub assignments: Objects<Assignment>,
+    pub templates: Objects<ManifestWorkReplicaSet>,
+    pub precache_configs: Objects<PreCachingConfig>,
+    /// By upgrade, what [`crate::cgu::awaited`] gives, unless that is nothing.
+    pub errands: BTreeMap<Key, BTreeMap<String, Job>>,
+    /// What decisions have asked for.
+    pub sources: BTreeMap<Source, Fetched>,
     /// By node, the config that it should have. Its Assignment has a copy.
     pub configs: BTreeMap<String, WantedConfig>,
     /// The state of the layers that gave those. Only a hub knows it.
     pub config_revision: Option<String>,
-    /// The only part that is not stored. Without an answer, health is unknown.
+    /// They are not stored. Without an answer, health is unknown.
     pub probes: BTreeMap<ProbeKey, Probe>,
     /// Some of these objects could not be read. What is missing may be a limit, so nothing is admitted.
     pub is_partial: bool,

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 use waveguide_api::Time;
+use waveguide_api::resources::Obstacle;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Reason {
@@ -50,7 +51,7 @@ pub enum Reason {
     Undoing,
     /// It is not yet known which policies a new site gets.
     AwaitingPolicies,
-    /// It, or another node of the rollout, has yet to download and flash its image.
+    /// It, or another target of the rollout, has yet to flash its image, be checked or pre-cache.
     Preparing,
     /// It is prepared, and the rollout has yet to be told to commit.
     AwaitingCommit,
@@ -60,6 +61,21 @@ pub enum Reason {
     Withheld,
     /// A newer edit has taken the rollout's place.
     Superseded,
+    /// It is being backed up.
+    BackingUp,
+    /// These hold a cluster's update. See [`Obstacle`].
+    Unchecked,
+    VersionNotInChannel,
+    Downgrade,
+    NoPath,
+    UnacceptedRisk,
+    EdgeWithdrawn,
+    MissingAcknowledgement,
+    IncompatibleOperator,
+    NotUpgradeable,
+    DegradedPool,
+    VersionSkew,
+    ClusterBusy,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -69,6 +85,28 @@ pub struct Wait {
 }
 
 impl Reason {
+    pub fn of(obstacle: Obstacle) -> Self {
+        match obstacle {
+            Obstacle::Unchecked => Self::Unchecked,
+            Obstacle::VersionNotInChannel => Self::VersionNotInChannel,
+            Obstacle::Downgrade => Self::Downgrade,
+            Obstacle::NoPath => Self::NoPath,
+            Obstacle::UnacceptedRisk => Self::UnacceptedRisk,
+            Obstacle::EdgeWithdrawn => Self::EdgeWithdrawn,
+            Obstacle::MissingAcknowledgement => Self::MissingAcknowledgement,
+            Obstacle::IncompatibleOperator => Self::IncompatibleOperator,
+            Obstacle::NotUpgradeable => Self::NotUpgradeable,
+            Obstacle::DegradedPool => Self::DegradedPool,
+            Obstacle::VersionSkew => Self::VersionSkew,
+            Obstacle::ClusterBusy => Self::ClusterBusy,
+        }
+    }
+
+    /// Whether it comes from the checks of a cluster's update.
+    pub fn holds_an_update(self) -> bool {
+        self >= Self::Unchecked
+    }
+
     pub fn because(self, message: impl Into<String>) -> Wait {
         Wait { reason: self, message: message.into() }
     }

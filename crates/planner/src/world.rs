@@ -65,6 +65,18 @@ impl<'a> World<'a> {
         self.observed(target)?.node.as_deref()
     }
 
+    /// What an OpenShift cluster last said of its version.
+    pub fn platform(&self, target: &str) -> Option<&'a Platform> {
+        self.observed(target)?.cluster.platform.as_deref()
+    }
+
+    /// The report on a step that is a ManifestWork. An agent's counts only for the grant that it came with.
+    pub(crate) fn work(&self, target: &str, step: &str) -> Option<&'a WorkReport> {
+        let (name, grant) = (step.strip_prefix(WORK_STEP)?, self.ledger.grants.get(target));
+        let is_current = |it: &WorkReport| it.grant.is_empty() || grant.is_some_and(|grant| grant.id == it.grant);
+        self.observed(target)?.works.iter().find(|it| it.name == name && is_current(it))
+    }
+
     pub fn presence(&self, target: &str) -> Presence {
         self.heard(target).0
     }
@@ -110,8 +122,8 @@ impl<'a> World<'a> {
 
     /// The target's last word on a policy, whether or not it is connected now.
     pub fn verdict(&self, target: &str, policy: &str) -> Verdict {
-        if let Some(work) = policy.strip_prefix(WORK_STEP) {
-            let is_done = self.relayed(target).is_some_and(|it| it.finished_works.iter().any(|name| name == work));
+        if policy.starts_with(WORK_STEP) {
+            let is_done = self.work(target, policy).is_some_and(|it| it.is_done);
             return if is_done { Verdict::Compliant { last_lapse: None } } else { Verdict::Failing };
         }
         let Some(assigned) = self.policies_of(target).iter().find(|assigned| assigned.name == policy) else {

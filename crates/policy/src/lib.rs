@@ -16,8 +16,11 @@ mod secrecy;
 mod slot;
 pub mod template;
 mod undo;
+pub mod updates;
+pub mod works;
 
 pub use cluster::{ApiError, Cluster, Failure, Read, Resource, group_of, labels_of, meta};
+pub use compare::as_stored;
 pub use evaluator::{Assigned, Evaluator, Leave, Pass};
 pub use judge::REDACTED;
 pub use memory::MemoryCluster;

@@ -1,6 +1,7 @@
 //! What a write turns an object into. These are Kubernetes' rules for custom resources.
 
 use base64::Engine;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use waveguide_api::Time;
 use waveguide_api::kinds::Kind;
@@ -57,6 +58,10 @@ pub fn next(kind: &Kind, old: &Value, mut sent: Value, now: Time, problems: &mut
     if let Some(field) = changed {
         if old["immutable"] == true {
             problems.error(field, "cannot change while `immutable` is set; delete the object and create it again");
+        }
+        if kind.is::<ImageBasedGroupUpgrade>() {
+            let [was, is] = [old, &sent].map(|it| IbguSpec::deserialize(&it["spec"]).unwrap_or_default());
+            is.frozen_field(&was).into_iter().for_each(|(path, why)| problems.error(path, why));
         }
         raise_generation(&mut sent);
     }

@@ -8,11 +8,12 @@ use waveguide_api::time::brief;
 use waveguide_planner::rollout::Forecast;
 
 use crate::output::{self, some};
+use crate::updates::Updates;
 
 /// JSON has them all.
 const MAX_LINES: usize = 100;
 
-pub fn print(title: &str, plan: &Forecast, start: Time, has_hub: bool, is_json: bool) {
+pub fn print(title: &str, plan: &Forecast, updates: &Updates, start: Time, has_hub: bool, is_json: bool) {
     let batches = Vec::from_iter(plan.batches.iter().map(|batch| &batch.targets));
     let targets: usize = batches.iter().map(|batch| batch.len()).sum();
     plan.warnings.iter().for_each(|warning| note!("warning: {warning}"));
@@ -21,6 +22,7 @@ pub fn print(title: &str, plan: &Forecast, start: Time, has_hub: bool, is_json: 
             "batches": batches, "lowerBound": plan.lower_bound, "schedule": plan.batches, "start": start, "expectedEnd": plan.end,
             "windows": plan.windows(), "targets": targets, "unneeded": plan.unneeded, "leftOut": plan.left_out,
             "warnings": plan.warnings, "hub": has_hub,
+            "updates": updates.clusters, "mirror": {"releases": updates.releases, "catalogs": updates.catalogs},
         }));
     }
     let basis = if has_hub {
@@ -77,12 +79,14 @@ pub fn print(title: &str, plan: &Forecast, start: Time, has_hub: bool, is_json: 
     let mut groups = BTreeMap::<_, Vec<&String>>::new();
     plan.left_out
         .iter()
+        .filter(|(_, cause)| !cause.wait.reason.holds_an_update())
         .for_each(|(name, cause)| groups.entry((cause.wait.reason, &cause.wait.message)).or_default().push(name));
     if !groups.is_empty() {
         say!("\nIn no batch, so the rollout would wait for them:");
     }
     groups.iter().take(MAX_LINES).for_each(|((reason, message), names)| say!("  {}: {reason}: {message}", some(names)));
     more(groups.len());
+    updates.print();
 }
 
 fn more(count: usize) {

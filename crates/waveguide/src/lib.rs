@@ -16,6 +16,7 @@ mod merge;
 mod preview;
 mod progress;
 mod slots;
+mod updates;
 mod view;
 
 use std::process::ExitCode;

@@ -146,6 +146,8 @@ impl Member {
             }
             Standing::Complete => ("Complete", "it met every listed policy that was placed on it".into()),
             Standing::TimedOut(policy) => ("TimedOut", format!("it ran out of time at the policy {policy}")),
+            Standing::Dropped(why) => ("Dropped", why),
+            Standing::Failed(why) => ("Failed", why),
             Standing::NotReached => ("NotReached", "the rollout ended before its turn".into()),
             Standing::Waiting(wait) => return cgu::cause(upgrade, cluster, wait, world, limits).into(),
         };

@@ -22,6 +22,11 @@ stringData: {token: {{ . | quote }}}
 - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
 - {apiGroups: [config.openshift.io], resources: [clusterversions], verbs: [get, list, watch]}
 - {apiGroups: [cluster.open-cluster-management.io], resources: [clusterclaims], verbs: [get, list, watch]}
+# For the checks of cluster updates.
+- {apiGroups: [""], resources: [nodes], verbs: [list]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [admin-gates, admin-acks], verbs: [get, list, watch]}
+- {apiGroups: [config.openshift.io], resources: [clusteroperators], verbs: [list]}
+- {apiGroups: [machineconfiguration.openshift.io], resources: [machineconfigpools], verbs: [list, watch]}
 # For `waveguide get operators`.
 - {apiGroups: [operators.coreos.com], resources: [subscriptions, installplans, clusterserviceversions], verbs: [get, list, watch]}
 {{- range .Values.agent.rules }}

@@ -53,8 +53,13 @@ fn classify(error: kube::Error) -> ApiError {
 
 impl Kubernetes {
     async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value, ApiError> {
+        let kind = match method {
+            Method::PATCH if path.contains("&force=") => "application/apply-patch+yaml",
+            Method::PATCH => "application/merge-patch+json",
+            _ => "application/json",
+        };
         let user = self.user.as_ref().filter(|_| method != Method::GET);
-        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, "application/json");
+        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, kind);
         let request = user.into_iter().fold(request, |request, user| request.header("Impersonate-User", user));
         let request = request.body(body.map(Value::to_string).unwrap_or_default().into_bytes());
         let request = request.map_err(|error| Failure::Malformed.because(error.to_string()))?;
@@ -64,7 +69,7 @@ impl Kubernetes {
         serde_json::from_str(&text).map_err(|error| Failure::Unavailable.because(format!("unreadable answer: {error}")))
     }
 
-    pub(super) async fn fetch(&self, path: &str) -> Result<Option<Value>, ApiError> {
+    pub(crate) async fn fetch(&self, path: &str) -> Result<Option<Value>, ApiError> {
         match self.call(Method::GET, path, None).await {
             Err(error) if error.failure == Failure::NotFound => Ok(None),
             found => found.map(Some),
@@ -86,7 +91,23 @@ impl Kubernetes {
         self.call(method, &path, Some(body)).await
     }
 
-    pub(super) async fn pages(&self, at: &Read, query: &[(&str, &str)]) -> Result<Vec<Value>, ApiError> {
+    /// With a merge patch.
+    pub(crate) async fn patch(&self, at: &Read, patch: &Value) -> Result<Value, ApiError> {
+        self.write(Method::PATCH, object(at)?, patch).await
+    }
+
+    pub(super) async fn server_side(
+        &self,
+        at: &Read,
+        body: &Value,
+        manager: &str,
+        force: bool,
+    ) -> Result<Value, ApiError> {
+        self.write(Method::PATCH, format!("{}?fieldManager={}&force={force}", object(at)?, segment(manager)?), body)
+            .await
+    }
+
+    pub(crate) async fn pages(&self, at: &Read, query: &[(&str, &str)]) -> Result<Vec<Value>, ApiError> {
         let (mut all, mut next) = (Vec::new(), String::new());
         let query =
             form_urlencoded::Serializer::new(String::new()).extend_pairs(query).append_pair("limit", "500").finish();

@@ -30,6 +30,7 @@ impl Kubernetes {
         claim("id.k8s.io", Some(&system["metadata"]["uid"]));
         let hold = system["metadata"]["annotations"][HOLD].as_str().filter(|why| *why != "false");
 
+        let mut platform = None;
         if let Some(resource) = self.resource("config.openshift.io/v1", "ClusterVersion", false).await? {
             let at = Read::new(&resource, "", "version");
             for object in self.optional(&at).await? {
@@ -39,6 +40,7 @@ impl Kubernetes {
                     history.find(|entry| entry["state"] == "Completed").map(|entry| &entry["version"]),
                 );
                 claim("id.openshift.io", Some(&object["spec"]["clusterID"]));
+                platform = Box::pin(self.platform(object, &mut reads)).await.map(Box::new);
             }
             reads.push(at);
         }
@@ -60,6 +62,7 @@ impl Kubernetes {
             error: String::new(),
             hold: hold.map(crate::local::reason).unwrap_or_default(),
             operators,
+            platform,
         })
     }
 

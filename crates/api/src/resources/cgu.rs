@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Opaque;
+use super::{BackupStatus, Opaque, PrecachingStatus};
 use crate::selector::Selector;
 use crate::{Condition, Key, Labels, Time};
 
@@ -65,15 +65,15 @@ shapes! {
         pub actions: Actions,
         /// Deprecated: read as `actions.afterCompletion.deleteObjects` when that is absent.
         pub delete_objects_on_completion: Option<bool>,
-        /// Not supported yet: refused when true.
+        /// Each planned cluster first pulls the images that the policies need. One that fails is dropped.
         #[schemars(extend("default" = false))]
         pub pre_caching: bool,
-        /// Not supported yet: refused when set.
+        /// A PreCachingConfig, by default in this namespace.
         pub pre_caching_config_ref: NamespacedName,
-        /// Not supported yet: refused when true.
+        /// Each planned cluster is backed up first. One that fails is dropped.
         #[schemars(extend("default" = false))]
         pub backup: bool,
-        /// ManifestWorkReplicaSets to roll out in place of policies. Refused except on an OCM hub.
+        /// ManifestWorkReplicaSets to roll out in place of policies.
         pub manifest_work_templates: Vec<String>,
     }
 
@@ -151,10 +151,10 @@ shapes! {
         pub placement_bindings: Vec<String>,
         /// On an OCM hub, the names of its objects, by `<namespace>/<desired name>`.
         pub safe_resource_names: Labels,
-        /// Kept as TALM left it.
-        pub precaching: Option<Opaque>,
-        /// Kept as TALM left it.
-        pub backup: Option<Opaque>,
+        /// What is pre-cached, and how far each cluster is.
+        pub precaching: Option<PrecachingStatus>,
+        /// How far each cluster's backup is.
+        pub backup: Option<BackupStatus>,
     }
 
     pub struct Outcome {
@@ -259,14 +259,16 @@ impl CguStatus {
 
     /// The failed check that keeps the upgrade from being planned.
     pub fn objection(&self) -> Option<&Condition> {
-        let checks = ["ClustersSelected", "Validated"].into_iter();
+        let checks = ["ClustersSelected", "Validated", "PrecacheSpecValid"].into_iter();
         checks.filter_map(|kind| Condition::find(&self.conditions, kind)).find(|check| !check.is_true())
     }
 
     /// The condition that best says where the upgrade stands.
     pub fn headline(&self) -> Option<&Condition> {
         let find = |kind| Condition::find(&self.conditions, kind);
-        find("Succeeded").or(self.objection()).or(find("Progressing")).or(self.conditions.last())
+        let errand = ["PrecachingSuceeded", "BackupSuceeded"].into_iter().filter_map(find).find(|it| !it.is_true());
+        let errand = errand.filter(|_| self.phase() == Phase::Preparing);
+        find("Succeeded").or(self.objection()).or(errand).or(find("Progressing")).or(self.conditions.last())
     }
 
     /// Whether it has ended, and all that follows from the end is done.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{AssignedPolicy, CommitOrder, Counts, Reference, WAVEGUIDE_GROUP, Work};
+use super::{AssignedPolicy, CommitOrder, Counts, Reference, WAVEGUIDE_GROUP, WantedVersion, Work};
 use crate::Time;
 
 /// The name of the one [`Ledger`] and the one [`Fleet`].
@@ -64,6 +64,8 @@ shapes! {
         pub pins: Vec<AssignedPolicy>,
         /// For a Rollout that changes nodes, the digest of each step's image, and the terms of every reboot.
         pub commit: Option<CommitOrder>,
+        /// For a Rollout that updates clusters, what its step asks for.
+        pub update: Option<WantedVersion>,
     }
 
     pub struct Grant {

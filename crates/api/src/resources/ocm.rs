@@ -1,4 +1,4 @@
-//! The kinds of an OCM hub that Waveguide reads or writes there, and does not serve itself.
+//! The kinds of an OCM hub that Waveguide reads or writes there. It serves only the ManifestWorkReplicaSet itself.
 
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
@@ -20,6 +20,11 @@ pub const APP: &str = "app";
 pub const NO_BACKUP: &str = "velero.io/exclude-from-backup";
 /// An annotation: the object's entry in `status.safeResourceNames`.
 pub const RNAME: &str = "cluster-group-upgrades-operator/rname";
+
+/// An annotation: the feedback that makes a work done.
+pub const EXPECTED_VALUES: &str = "openshift-cluster-group-upgrades/expectedValues";
+/// The label of the views and actions through which clusters are updated.
+pub const FOR_UPDATE: &str = "waveguide.dev/update";
 
 const WORK_GROUP: &str = "work.open-cluster-management.io";
 
@@ -60,8 +65,9 @@ resource! {
 }
 
 resource! {
-    /// Read only as the container of a ManifestWork's spec.
+    /// A template for a ClusterGroupUpgrade's manifestWorkTemplates. By itself it changes no cluster.
     pub struct ManifestWorkReplicaSet(WORK_GROUP, "v1alpha1", "manifestworkreplicasets", Namespaced) {
+        /// The template.
         pub spec: WorkTemplateSpec,
     }
 }
@@ -78,7 +84,17 @@ shapes! {
     }
 
     pub struct WorkTemplateSpec {
+        /// The spec of a ManifestWork.
         pub manifest_work_template: Opaque,
+        /// Ignored: the upgrade chooses the clusters.
+        pub placement_refs: Vec<Opaque>,
+    }
+
+    /// An entry of the annotation [`EXPECTED_VALUES`].
+    pub struct Expectation {
+        pub manifest_index: i64,
+        pub name: String,
+        pub value: String,
     }
 }
 
@@ -112,12 +128,26 @@ impl From<WholeReplica> for ReplicatedPolicy {
     }
 }
 
-/// The rollout that these labels name: an upgrade's `<namespace>/<name>`, or a Rollout's UID.
+pub fn expectations(annotation: Option<&str>) -> serde_json::Result<Vec<Expectation>> {
+    annotation.filter(|text| !text.trim().is_empty()).map_or(Ok(Vec::new()), serde_json::from_str)
+}
+
+impl ManifestWorkReplicaSet {
+    /// What an agent gets of it, as JSON.
+    pub fn document(&self) -> String {
+        let expected = crate::Object::annotation(self, EXPECTED_VALUES);
+        serde_json::json!({"spec": self.spec.manifest_work_template, "expected": expected}).to_string()
+    }
+}
+
+/// The rollout that these labels name: an upgrade's `<namespace>/<name>`, or a Rollout's UID. What
+/// Rollouts share for cluster updates goes by [`FOR_UPDATE`].
 pub fn owner_in(labels: &Labels) -> Option<String> {
     match (labels.get(OWNER_NAMESPACE), labels.get(OWNER)) {
         (Some(namespace), Some(name)) => Some(format!("{namespace}/{name}")),
         // An action has both in one label. The slash keeps that apart from a UID.
         (None, Some(both)) => Some(format!("/{both}")),
+        _ if labels.contains_key(FOR_UPDATE) => Some(FOR_UPDATE.into()),
         _ => labels.get(OWNER_ROLLOUT).cloned(),
     }
 }

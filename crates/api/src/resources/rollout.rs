@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{AssignedPolicy, ConfigStep, ImageFile, ImageOptions, WAVEGUIDE_GROUP, steer};
+use super::{
+    AssignedPolicy, ConfigStep, ImageFile, ImageOptions, PreCaching, PrecacheSpec, UpdatePart, WAVEGUIDE_GROUP,
+    WantedVersion, steer,
+};
 use crate::amount::Amount;
 use crate::selector::Selector;
 use crate::time::Span;
@@ -71,7 +74,7 @@ shapes! {
         pub max_failures: Option<Amount>,
         /// What happens then. Default Halt.
         pub on_failure: Option<OnFailure>,
-        /// For each step on each target. Default 30m.
+        /// For each step on each target, and each hop of a cluster update. Default 30m, and 3h for a hop.
         pub target_timeout: Option<Span>,
         /// For each step. It must fit what is left of a window. Finished targets that took longer raise it.
         pub expected_duration: Option<Span>,
@@ -95,6 +98,10 @@ shapes! {
         pub skip_unreachable: bool,
         /// A failed gateway halts it, as a canary does, whatever maxFailures allows.
         pub halt_on_gateway: bool,
+        /// Clusters pull what the steps need before any is changed. {} turns that on.
+        pub pre_caching: Option<PreCaching>,
+        /// Each cluster is backed up just before its first change.
+        pub backup: bool,
     }
 
     pub struct RolloutStep {
@@ -108,20 +115,12 @@ shapes! {
         pub allow_wrong_board: bool,
         /// Brings managed nodes' configs in step with the NodeConfigs.
         pub config: Option<ConfigStep>,
-        /// A version for clusters. Only `waveguide plan` takes it yet.
+        /// A version for OpenShift or OKD clusters, which each reaches by a path of its own.
         pub cluster_version: Option<WantedVersion>,
         /// Replaces the rollout's own for this step.
         pub target_timeout: Option<Span>,
         /// Likewise.
         pub expected_duration: Option<Span>,
-    }
-
-    #[schemars(extend("required" = ["version"]))]
-    pub struct WantedVersion {
-        /// Such as 4.22.9.
-        pub version: String,
-        /// Such as eus-4.22.
-        pub channel: String,
     }
 
     #[schemars(extend("required" = ["name"]))]
@@ -183,6 +182,8 @@ shapes! {
         pub lapsed_since: Option<Time>,
         /// The steps as they were at the start.
         pub pinned: Vec<PinnedStep>,
+        /// What is pre-cached, besides the releases of each cluster's path.
+        pub precache: Option<PrecacheSpec>,
         /// By GitSource, its commit at the start.
         pub commits: BTreeMap<String, String>,
         /// By step, the median of the seconds that it has taken so far; 0 if that is not known.
@@ -212,6 +213,12 @@ shapes! {
         pub policy: AssignedPolicy,
         /// Its image's file.
         pub file: Option<ImageFile>,
+        /// Present for each of those that a clusterVersion step is pinned as.
+        pub part: Option<UpdatePart>,
+        /// A later step that undoes what this one's policy does, from 0.
+        pub undone_by: Option<usize>,
+        /// The cluster version that such a policy asks for.
+        pub hop: String,
     }
 
     pub struct Tally {
@@ -255,7 +262,8 @@ impl RolloutSpec {
     /// A step's timeout and expected duration in seconds: its own, or else the rollout's.
     pub fn times_of(&self, step: &RolloutStep) -> (i64, Option<i64>) {
         let first = |spans: [&Option<Span>; 2]| spans.into_iter().flatten().find_map(|span| span.seconds().ok());
-        let timeout = first([&step.target_timeout, &self.target_timeout]).unwrap_or(Rollout::DEFAULT_TIMEOUT);
+        let default = if step.cluster_version.is_some() { Rollout::HOP_TIMEOUT } else { Rollout::DEFAULT_TIMEOUT };
+        let timeout = first([&step.target_timeout, &self.target_timeout]).unwrap_or(default);
         (timeout, first([&step.expected_duration, &self.expected_duration]))
     }
 }
@@ -263,6 +271,7 @@ impl RolloutSpec {
 impl Rollout {
     /// In seconds, for each step.
     pub const DEFAULT_TIMEOUT: i64 = 30 * 60;
+    pub const HOP_TIMEOUT: i64 = 3 * 3600;
 
     /// The headline's reason while it waits for `spec.after`.
     pub const QUEUED: &str = "Queued";
@@ -272,6 +281,12 @@ impl Rollout {
 
     pub fn config_step(&self) -> Option<&ConfigStep> {
         self.spec.steps.first()?.config.as_ref()
+    }
+
+    /// What its clusterVersion step asks for, as it was pinned.
+    pub fn update(&self) -> Option<&WantedVersion> {
+        let written = self.spec.steps.iter().filter(|_| self.status.pinned.is_empty());
+        self.status.pinned.iter().map(|it| &it.step).chain(written).find_map(|step| step.cluster_version.as_ref())
     }
 
     /// Whether its nodes change their configs at one instant.

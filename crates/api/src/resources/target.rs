@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Action, ClusterClaim, CommitOrder, CommitState, Compliance, ConfigOrder, ManagedNode, Named, NodeOrders,
-    NodeReport, Operators, PolicyTemplate, Reference, WAVEGUIDE_GROUP, Work,
+    Action, ClusterClaim, CommitOrder, CommitState, Compliance, ConfigOrder, Errand, ErrandReport, ManagedNode, Named,
+    NodeOrders, NodeReport, Opaque, Operators, Platform, PolicyTemplate, Reference, UpdateOrder, WAVEGUIDE_GROUP, Work,
 };
 use crate::{Labels, Object, Time};
 
@@ -103,6 +103,8 @@ shapes! {
         pub grant: Option<GrantOrder>,
         /// Present for a node.
         pub node: Option<Box<NodeOrders>>,
+        /// For a cluster, what it is to pre-cache or back up.
+        pub errands: Vec<Errand>,
     }
 
     pub struct AssignedPolicy {
@@ -146,6 +148,32 @@ shapes! {
         pub commit: Option<Box<CommitOrder>>,
         /// Present for a config step.
         pub config: Option<Box<ConfigOrder>>,
+        /// Present for a leg of a cluster update.
+        pub update: Option<Box<UpdateOrder>>,
+        /// Present in a rollout of ManifestWorks.
+        pub work: Option<Box<WorkOrder>>,
+    }
+
+    pub struct WorkOrder {
+        /// Names it in reports.
+        pub name: String,
+        /// Its ManifestWorkReplicaSet, as `<namespace>.<name>`.
+        pub template: String,
+        /// The hash of the document that holds it.
+        pub hash: String,
+    }
+
+    pub struct WorkReport {
+        /// The work.
+        pub name: String,
+        /// The grant that it came with. Empty on an OCM hub.
+        pub grant: String,
+        /// It is applied and available, and has the expected values.
+        pub is_done: bool,
+        /// Why it will never be done.
+        pub failure: String,
+        /// As a ManifestWork's status.resourceStatus.
+        pub status: Opaque,
     }
 
     pub struct PolicyCopy {
@@ -172,10 +200,7 @@ shapes! {
         pub new_site: String,
     }
 
-    pub struct Relayed {
-        /// The names of the cluster's ManifestWorks that are done.
-        pub finished_works: Vec<String>,
-    }
+    pub struct Relayed {}
 
     pub struct Connection {
         /// Whether the agent is connected.
@@ -211,6 +236,12 @@ shapes! {
         pub neighbours: Option<Neighbours>,
         /// Present for a node.
         pub node: Option<Box<NodeReport>>,
+        /// Whether the agent takes cluster updates, errands and ManifestWorks.
+        pub updates: bool,
+        /// How far it is with each errand of its orders.
+        pub errands: Vec<ErrandReport>,
+        /// Its ManifestWorks.
+        pub works: Vec<WorkReport>,
     }
 
     pub struct Neighbours {
@@ -231,6 +262,8 @@ shapes! {
         pub hold: String,
         /// Absent on a cluster without OLM's kinds.
         pub operators: Option<Box<Operators>>,
+        /// Absent on a cluster without a ClusterVersion.
+        pub platform: Option<Box<Platform>>,
     }
 
     pub struct GrantReport {
@@ -354,11 +387,16 @@ shapes! {
 }
 
 impl Orders {
-    /// The hashes of the documents that a node keeps.
+    /// The hashes of the documents that the target keeps.
     pub fn documents(&self) -> Vec<&String> {
         let wanted =
             self.node.iter().flat_map(|node| &node.config).flat_map(|it| [&it.hash, &it.actions, &it.next_hash]);
-        wanted.chain(self.grant.iter().flat_map(|grant| &grant.config).map(|order| &order.hash)).collect()
+        let config = self.grant.iter().flat_map(|grant| &grant.config).map(|order| &order.hash);
+        wanted.chain(config).chain(self.work().map(|order| &order.hash)).collect()
+    }
+
+    pub fn work(&self) -> Option<&WorkOrder> {
+        self.grant.as_ref()?.work.as_deref()
     }
 }
 
@@ -403,6 +441,10 @@ impl Observed {
     /// The report on a policy, if it is about this revision.
     pub fn on(&self, policy: &str, revision: &str) -> Option<&PolicyReport> {
         self.policies.iter().find(|report| report.name == policy && report.revision == revision && !report.terminating)
+    }
+
+    pub fn errand(&self, id: &str) -> Option<&ErrandReport> {
+        self.errands.iter().find(|report| report.id == id)
     }
 
     pub fn has_stopped(&self, grant: &str) -> bool {

@@ -1,6 +1,6 @@
 //! One target's part in one Rollout. It lives in the target's grant while there is one, and then in its Assignment.
 
-use super::ConfigWork;
+use super::{ConfigWork, ErrandWork, Leg, UpdateWork};
 use crate::Time;
 
 words! {
@@ -63,6 +63,12 @@ shapes! {
         pub is_outage: bool,
         /// Present for a config step.
         pub config: Option<Box<ConfigWork>>,
+        /// Present once a cluster's update has been checked.
+        pub update: Option<Box<UpdateWork>>,
+        /// Present once a cluster has been told to pre-cache.
+        pub precache: Option<Box<ErrandWork>>,
+        /// Likewise for its backup.
+        pub backup: Option<Box<ErrandWork>>,
     }
 
     pub struct Preparation {
@@ -74,6 +80,13 @@ shapes! {
         pub since: Time,
         /// If the node rejected the image until then, it may try it again.
         pub forgives: Option<Time>,
+    }
+}
+
+impl Work {
+    /// The leg of a cluster update that is under way, or that was when the work ended.
+    pub fn leg(&self) -> Option<&Leg> {
+        self.update.as_ref()?.leg.as_ref()
     }
 }
 

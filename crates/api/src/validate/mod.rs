@@ -9,6 +9,7 @@ mod operator;
 mod policy;
 mod rollout;
 mod rules;
+mod update;
 
 use std::fmt;
 
@@ -22,8 +23,6 @@ use serde_json::Value;
 
 use crate::kinds::Kind;
 use crate::resources::WAVEGUIDE_GROUP;
-
-const WORK_TEMPLATES: &str = "spec.manifestWorkTemplates";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
@@ -87,7 +86,7 @@ impl Problems {
 
     /// Drops the refusal of what only an OCM hub can do.
     pub fn excuse_for_ocm(&mut self) {
-        self.0.retain(|problem| problem.path != WORK_TEMPLATES || !problem.message.contains("OCM hub"));
+        self.0.retain(|it| !it.path.starts_with("spec.manifestWorkTemplate.") || !it.message.contains("not supported"));
     }
 
     /// The problems of a typed object.

@@ -17,16 +17,11 @@ const MAX_HEALTH_CHECKS: usize = 20;
 impl Check for Rollout {
     fn check(&self, problems: &mut Problems) {
         plannable(self, problems);
-        for (index, step) in self.spec.steps.iter().enumerate() {
-            if step.cluster_version.is_some() {
-                let message = "is not supported yet, except by `waveguide plan`; remove it";
-                problems.error(format!("spec.steps[{index}].clusterVersion"), message);
-            }
-        }
+        super::update::runnable(&self.spec, problems);
     }
 }
 
-/// The rules that hold for a plan too, which may have steps that cannot run yet.
+/// The rules that hold for a plan too.
 pub fn plannable(rollout: &Rollout, problems: &mut Problems) {
     let spec = &rollout.spec;
     for (field, count, most) in [
@@ -45,6 +40,7 @@ pub fn plannable(rollout: &Rollout, problems: &mut Problems) {
     stages(spec, problems);
     super::image::rollout(spec, problems);
     super::config::rollout(spec, problems);
+    super::update::errands(spec, problems);
     for (index, name) in spec.after.iter().enumerate() {
         let is_other = if *name == rollout.name() { Err("is this rollout itself; remove it".into()) } else { Ok(()) };
         problems.require(format!("spec.after[{index}]"), names::dns_subdomain(name).and(is_other));
@@ -129,6 +125,8 @@ fn steps(spec: &RolloutSpec, problems: &mut Problems) {
             [!step.policy.is_empty(), !step.image.is_empty(), step.config.is_some(), step.cluster_version.is_some()];
         if kinds.into_iter().filter(|is_set| *is_set).count() != 1 {
             problems.error(path, "needs exactly one of policy, image, config and clusterVersion");
+        } else if let Some(wanted) = &step.cluster_version {
+            super::update::step(wanted, &format!("{path}.clusterVersion"), problems);
         } else if !step.policy.is_empty() {
             problems.require(format!("{path}.policy"), step.policy.splitn(2, '/').try_for_each(names::dns_subdomain));
         }

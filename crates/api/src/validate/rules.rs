@@ -3,7 +3,7 @@
 use base64::Engine;
 use serde_json::Value;
 
-use super::{Problems, WORK_TEMPLATES};
+use super::Problems;
 use crate::kinds::Kind;
 use crate::resources::*;
 use crate::selector::{Requirement, Selector};
@@ -146,11 +146,11 @@ impl Check for PlacementBinding {
 impl Check for ClusterGroupUpgrade {
     fn check(&self, problems: &mut Problems) {
         let spec = &self.spec;
-        unbuilt(spec.pre_caching, "spec.preCaching", problems);
-        unbuilt(!spec.pre_caching_config_ref.name.is_empty(), "spec.preCachingConfigRef", problems);
-        unbuilt(spec.backup, "spec.backup", problems);
-        if spec.rolls_out_works() {
-            problems.error(WORK_TEMPLATES, "is not supported yet without an OCM hub; remove it");
+        if !spec.pre_caching_config_ref.name.is_empty() && !spec.pre_caching {
+            problems.warn("spec.preCachingConfigRef", "has no effect while spec.preCaching is false");
+        }
+        if self.annotation(PRECACHE_CONCURRENCY).is_some_and(|text| text.parse::<std::num::NonZeroUsize>().is_err()) {
+            problems.error(format!("metadata.annotations.{PRECACHE_CONCURRENCY}"), "must be a number above 0");
         }
         if let Some(Err(why)) = self.annotation(EXPECTED_DURATION).map(crate::time::parse_duration) {
             problems.error(format!("metadata.annotations.{EXPECTED_DURATION}"), why);

@@ -53,10 +53,8 @@ fn unknown_fields_are_errors_only_in_our_own_kinds() {
 
 #[test]
 fn unbuilt_fields_are_refused_by_name() {
-    let (_, found) = problems(
-        "{kind: ClusterGroupUpgrade, metadata: {name: a}, spec: {preCaching: true, remediationStrategy: {maxConcurrency: 1}}}",
-    );
-    assert_eq!(found, ["Error spec.preCaching: is not supported yet; remove it"]);
+    let (_, found) = problems("{kind: Placement, metadata: {name: a}, spec: {sortBy: Score}}");
+    assert_eq!(found, ["Error spec.sortBy: is not supported yet; remove it"]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use waveguide_api::resources::*;
-use waveguide_api::{Key, Time};
+use waveguide_api::{Key, Object, Time};
 use waveguide_planner::{Scene, World};
 
 use super::binder::Binder;
@@ -59,7 +59,12 @@ impl Backend for Agents {
         changes.nodes.extend(changes.targets.iter().filter(is_unassigned).cloned());
         back.sites.note(changes, view);
         back.publisher.note(changes.any || !moved.is_empty(), &changes.targets);
+        if changes.templates {
+            changes.nodes.extend(ledger.spec.grants.keys().cloned());
+        }
         if changes.rollouts {
+            let busy = view.estate.assignments.values().filter(|it| !it.spec.errands.is_empty());
+            changes.nodes.extend(busy.map(|it| it.name().to_owned()));
             back.publisher.note(false, &back.configs.keeper.due);
         }
         moved
@@ -83,6 +88,8 @@ impl Backend for Agents {
             tables.budgets.refresh(),
             tables.windows.refresh(),
             tables.sources.refresh(),
+            tables.templates.refresh(),
+            tables.precache_configs.refresh(),
             engine.view.values.refresh(),
         )
         .map(drop)
@@ -108,6 +115,7 @@ impl Backend for Agents {
         }
         engine.register_sites().await;
         engine.meet_sites().await?;
+        engine.run_image_based().await;
         engine.run_upgrades().await?;
         engine.look()?;
         engine.start_config_rollout().await;

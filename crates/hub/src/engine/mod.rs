@@ -9,8 +9,10 @@ mod assign;
 mod binder;
 mod configs;
 mod events;
+mod fetcher;
 mod health;
 mod histories;
+mod image_based;
 pub mod ocm;
 mod probes;
 mod publish;
@@ -36,6 +38,7 @@ use tokio::time::Instant;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
 use waveguide_planner::assignment::Outcomes;
+use waveguide_planner::ocm::Write;
 use waveguide_planner::{Scene, Survey, World, gate};
 
 use crate::{Shared, rest};
@@ -72,6 +75,11 @@ pub trait Backend: Sized + Send + Sync + 'static {
         true
     }
 
+    /// Makes the writes of upgrades' Jobs. Says for each list whether all of it was made.
+    fn run_jobs(_: &mut Engine<Self>, lists: &[&[Write]]) -> impl Future<Output = Vec<bool>> + Send {
+        std::future::ready(vec![true; lists.len()])
+    }
+
     /// Fails only if this hub must no longer decide.
     fn round(engine: &mut Engine<Self>) -> impl Future<Output = Result<()>> + Send;
 }
@@ -98,6 +106,7 @@ pub struct Engine<B> {
     outcomes: Outcomes,
     schedule: upgrades::Schedule,
     recounts: rollouts::Recounts,
+    fetcher: fetcher::Fetcher,
     prober: probes::Prober,
     webhooks: webhooks::Webhooks,
     web: web::Web,
@@ -146,6 +155,7 @@ impl<B: Backend> Engine<B> {
             outcomes: Default::default(),
             schedule: Default::default(),
             recounts: Default::default(),
+            fetcher: Default::default(),
             prober: Default::default(),
             webhooks: Default::default(),
             web: Default::default(),
@@ -210,6 +220,7 @@ impl<B: Backend> Engine<B> {
 
     fn take_changes(&mut self) {
         let mut changes = self.view.update(&self.shared.tables);
+        changes.any |= self.take_fetched();
         let moved = B::follow(self, &mut changes);
         self.schedule.note(changes.any || !moved.is_empty(), changes.upgrades);
         if changes.terrain {

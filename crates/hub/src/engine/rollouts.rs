@@ -42,6 +42,7 @@ impl<B: Backend> Engine<B> {
             }
             review.wake.into_iter().for_each(|wake| self.wake_in(wake.from_now()));
             probes.append(&mut review.probes);
+            self.fetch(std::mem::take(&mut review.wants));
             if self.store_review(&stored, &review).await && stored.status.started_at.is_some() {
                 review.outcomes.into_iter().for_each(|(target, news)| outcomes.entry(target).or_default().extend(news));
             }

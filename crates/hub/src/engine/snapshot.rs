@@ -6,7 +6,7 @@ use std::sync::Arc;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object};
 use waveguide_gitops::site::cluster_name;
-use waveguide_planner::{Estate, Objects, rollout};
+use waveguide_planner::{Estate, Objects, cgu, rollout};
 
 use super::values::{Scope, Values};
 use crate::table::{Table, Tables};
@@ -41,7 +41,7 @@ pub struct Snapshot {
 pub struct Changes {
     pub any: bool,
     pub clusters: BTreeSet<String>,
-    /// Nodes whose orders may have changed with their ManagedNode, a Rollout or an Image.
+    /// Targets whose orders may have changed with their ManagedNode, a rollout or an Image.
     pub nodes: BTreeSet<String>,
     /// Targets whose own object or report changed.
     pub targets: BTreeSet<String>,
@@ -55,6 +55,7 @@ pub struct Changes {
     pub configs: BTreeSet<Key>,
     pub layers: BTreeSet<String>,
     pub strategy: bool,
+    pub templates: bool,
     /// A Rollout has come, gone or ended.
     pub rollouts: bool,
     /// The policies that changed in any way. On an OCM hub, their statuses hold the verdicts.
@@ -197,7 +198,17 @@ impl Snapshot {
         }
         new.policies |= !new.declared(&tables.bindings, &mut self.bindings).is_empty();
         new.policies |= !new.declared(&tables.policy_sets, &mut self.policy_sets).is_empty();
-        new.upgrades = new.declared(&tables.upgrades, &mut self.upgrades);
+        new.templates = !new.declared(&tables.templates, &mut estate.templates).is_empty();
+        new.take(&tables.precache_configs, &mut estate.precache_configs);
+        for (key, is_declared) in new.take(&tables.upgrades, &mut self.upgrades) {
+            let before = estate.errands.remove(&key).unwrap_or_default();
+            let now = self.upgrades.get(&key).map(|upgrade| cgu::awaited(upgrade)).unwrap_or_default();
+            let moved =
+                before.keys().chain(now.keys()).filter(|name| is_declared || before.get(*name) != now.get(*name));
+            new.nodes.extend(moved.cloned());
+            estate.errands.extend((!now.is_empty()).then(|| (key.clone(), now)));
+            new.upgrades.extend(is_declared.then_some(key));
+        }
         new
     }
 }

@@ -74,7 +74,14 @@ impl<B: Backend> Engine<B> {
         Ok(has_moved)
     }
 
-    async fn store_decisions(&mut self, decided: Decided) {
+    async fn store_decisions(&mut self, mut decided: Decided) {
+        decided.iter_mut().for_each(|(_, new)| self.fetch(std::mem::take(&mut new.wants)));
+        let mut made =
+            B::run_jobs(self, &Vec::from_iter(decided.iter().map(|(_, new)| &new.writes[..]))).await.into_iter();
+        for (old, _) in Vec::from_iter(decided.extract_if(.., |_| made.next() == Some(false))) {
+            self.schedule.edited.insert(old.key());
+            self.wake_in(RETRY);
+        }
         let shared = &self.shared;
         let saves = in_parallel(&decided, B::SAVES_AT_ONCE, |(old, new)| {
             save(shared, old.clone(), new).map(|result| written(shared, "a ClusterGroupUpgrade", result))
@@ -127,6 +134,17 @@ impl<B: Backend> Engine<B> {
                 None => !gate::is_winding_down(&self.world(), upgrade.id()),
             };
             if !ours.is_empty() && has_stopped() {
+                let mirror = self
+                    .view
+                    .estate
+                    .ocm
+                    .as_ref()
+                    .filter(|_| !upgrade.status.is_closed() || !upgrade.spec.deletes_objects());
+                let left = mirror.map(|mirror| ocm::leftovers(&upgrade.status, mirror)).unwrap_or_default();
+                if B::run_jobs(self, &[&left]).await == [false] {
+                    self.wake_in(RETRY);
+                    continue;
+                }
                 let released =
                     self.shared.tables.upgrades.amend(&upgrade, json!({"metadata": {"finalizers": others}})).await;
                 if written(&self.shared, "a finalizer", released).is_none() {
@@ -186,7 +204,7 @@ async fn save(shared: &Shared, mut upgrade: Arc<ClusterGroupUpgrade>, decision: 
     Ok(())
 }
 
-async fn edit(shared: &Shared, user: &str, cluster: &str, edits: &ClusterEdits) -> kube::Result<()> {
+pub(super) async fn edit(shared: &Shared, user: &str, cluster: &str, edits: &ClusterEdits) -> kube::Result<()> {
     match shared.tables.clusters.patch(&Key::global(cluster), &cgu::edit_patch(edits)).await {
         Ok(_) => shared.audit.record(user, json!({"verb": "patch", "resource": "managedclusters", "name": cluster})),
         // Trying again cannot help, and would hold up the timeouts.

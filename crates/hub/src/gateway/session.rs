@@ -216,10 +216,21 @@ impl Session {
         Ok(true)
     }
 
-    /// Sends a node the documents that its orders name, as far as its report shows a need for them.
+    /// Sends a cluster its ManifestWork, and a node the documents that its report shows a need for.
     async fn supply(&mut self, orders: &Orders) -> Result<bool> {
         let (shared, named) = (self.shared.clone(), orders.documents());
         self.documents.retain(|hash| named.contains(&hash));
+        let is_open = orders.grant.as_ref().is_some_and(|grant| !grant.revoked);
+        if let Some(WorkOrder { template, hash, .. }) =
+            orders.work().filter(|it| is_open && !self.documents.contains(&it.hash))
+        {
+            let text = Key::from_dotted(template).and_then(|key| Some(shared.tables.templates.get(&key)?.document()));
+            let Some(text) = text.filter(|text| waveguide_nodeconfig::tree::hash_of_text(text) == *hash) else {
+                return Ok(false);
+            };
+            self.send(FromHub::Document { hash: hash.clone(), text }).await?;
+            self.documents.insert(hash.clone());
+        }
         let wanted = orders.node.as_ref().and_then(|node| node.config.as_ref());
         let report = wanted.and_then(|_| shared.tables.reports.get(&Key::global(self.clerk.name())));
         let Some((wanted, report)) = wanted.zip(report) else { return Ok(true) };

@@ -7,7 +7,7 @@ use kube::Client;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use waveguide_api::Key;
-use waveguide_api::resources::ocm::ROOT_POLICY;
+use waveguide_api::resources::ocm::{ManifestWorkReplicaSet, ROOT_POLICY};
 use waveguide_api::resources::*;
 
 use super::{Scope, Table};
@@ -82,6 +82,9 @@ tables! {
     policy_sets: PolicySet, for_agents: false, on_ocm: None;
     bindings: PlacementBinding, for_agents: false, on_ocm: None;
     upgrades: ClusterGroupUpgrade, for_agents: false, on_ocm: needed();
+    groups: ImageBasedGroupUpgrade, for_agents: false, on_ocm: optional();
+    templates: ManifestWorkReplicaSet, for_agents: false, on_ocm: optional();
+    precache_configs: PreCachingConfig, for_agents: false, on_ocm: optional();
     nodes: ManagedNode, for_agents: true, on_ocm: optional();
     images: Image, for_agents: false, on_ocm: None;
     configs: NodeConfig, for_agents: false, on_ocm: None;

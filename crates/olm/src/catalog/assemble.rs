@@ -40,6 +40,10 @@ pub fn assemble(mut records: Vec<Record>) -> Result<Catalog, String> {
             return fault(format!("the bundle {bundle} of {name}"), "is in no channel; add it to one, or remove it");
         }
     }
+    for Package { channels, bundles, .. } in packages.values_mut() {
+        let inner = bundles.values_mut().filter(|bundle| channels.values().all(|it| it.head() != bundle.name));
+        inner.for_each(|bundle| bundle.related_images = Vec::new());
+    }
     Ok(Catalog { packages })
 }
 

@@ -54,6 +54,8 @@ pub struct Bundle {
     pub name: String,
     pub image: String,
     pub properties: Properties,
+    /// The images that its operator runs. They are kept only for the heads of channels.
+    pub related_images: Vec<String>,
     /// Its manifests in base64, if it has no image.
     pub objects: Vec<String>,
     /// Where its authors would have it installed.

@@ -89,6 +89,11 @@ fn bundle(document: &Value) -> Result<Bundle, String> {
         name: word(document, "name")?,
         image,
         properties,
+        related_images: list(document, "relatedImages")?
+            .iter()
+            .filter_map(|it| it["image"].as_str())
+            .map(String::from)
+            .collect(),
         objects,
         suggested_namespace: suggested.unwrap_or_default().into(),
         deprecation: String::new(),

@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use base64::prelude::*;
 use oci_client::Reference;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Fault, Reason};
@@ -21,22 +22,37 @@ pub struct Access {
 }
 
 /// Images under `source` are pulled from under `mirror`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Mirror {
     source: String,
     mirror: String,
+    pulls: Pulls,
+    /// Whether the source is asked after its mirrors.
+    falls_back: bool,
 }
 
-#[derive(Clone, PartialEq, Hash)]
+/// Which pulls a mirror is for.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Pulls {
+    All,
+    ByDigest,
+    ByTag,
+}
+
+#[derive(Clone, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Login {
     /// A host, and perhaps a path.
     scope: String,
-    pub(super) user: String,
-    pub(super) password: String,
+    pub user: String,
+    pub password: String,
 }
 
 fn rest<'a>(name: &'a str, prefix: &str) -> Option<&'a str> {
-    name.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with('/'))
+    let host = name.split('/').next().unwrap_or_default();
+    match prefix.strip_prefix('*') {
+        Some(domain) => host.ends_with(domain).then(|| &name[host.len()..]),
+        None => name.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with('/')),
+    }
 }
 
 fn name_of(reference: &Reference) -> String {
@@ -54,21 +70,32 @@ impl FromStr for Mirror {
         let (source, mirror) = pair.filter(|(source, mirror)| is_prefix(source) && is_prefix(mirror)).ok_or(
             "write SOURCE=MIRROR, each a host with an optional path and no scheme, as in quay.io/team=mirror.example:5000/team",
         )?;
-        Ok(Self { source: source.into(), mirror: mirror.into() })
+        Ok(Self::new(source, mirror, Pulls::All, false))
+    }
+}
+
+impl Mirror {
+    /// The source may be a host such as `*.example.com`.
+    pub fn new(source: &str, mirror: &str, pulls: Pulls, falls_back: bool) -> Self {
+        Self { source: source.into(), mirror: mirror.into(), pulls, falls_back }
     }
 }
 
 impl Access {
-    /// The mirrors of the longest source that fits, in their order. The image's own registry is asked only if it has none.
-    pub(super) fn places(&self, image: &str) -> Result<Vec<Reference>, Fault> {
+    /// The mirrors of the longest source that fits, in their order. The image's own registry is asked only if it has none,
+    /// or if they all fall back to it.
+    pub fn places(&self, image: &str) -> Result<Vec<Reference>, Fault> {
         let invalid = |error| Reason::ImageNotFound.because(format!("{image:?} is no image's name: {error}"));
         let own: Reference = image.trim().parse().map_err(invalid)?;
         let name = name_of(&own);
-        let fitting = || self.mirrors.iter().filter_map(|it| Some((it, rest(&name, &it.source)?)));
+        let other = if own.digest().is_some() { Pulls::ByTag } else { Pulls::ByDigest };
+        let fitting =
+            || self.mirrors.iter().filter(|it| it.pulls != other).filter_map(|it| Some((it, rest(&name, &it.source)?)));
         let Some(shortest) = fitting().map(|(_, rest)| rest.len()).min() else { return Ok(vec![own]) };
         let version = own.digest().map_or_else(|| format!(":{}", own.tag().unwrap_or("latest")), |it| format!("@{it}"));
-        let best = fitting().filter(|(_, rest)| rest.len() == shortest);
-        best.map(|(it, rest)| format!("{}{rest}{version}", it.mirror).parse().map_err(invalid)).collect()
+        let best = || fitting().filter(|(_, rest)| rest.len() == shortest);
+        let last = best().all(|(it, _)| it.falls_back).then(|| Ok(own.clone()));
+        best().map(|(it, rest)| format!("{}{rest}{version}", it.mirror).parse().map_err(invalid)).chain(last).collect()
     }
 
     pub(super) fn may_be_plain(&self, registry: &str) -> bool {
@@ -78,13 +105,20 @@ impl Access {
     }
 
     /// Those for the image, the most specific first.
-    pub(super) fn logins_for(&self, reference: &Reference, given: &[Login]) -> Vec<Login> {
+    pub fn logins_for(&self, reference: &Reference, given: &[Login]) -> Vec<Login> {
         let own = self.logins.iter().filter_map(|path| logins(&std::fs::read(path).ok()?).ok()).flatten();
         let name = name_of(reference);
         let mut all = Vec::from_iter(given.iter().cloned().chain(own).filter(|it| rest(&name, &it.scope).is_some()));
         all.sort_by_key(|login| std::cmp::Reverse(login.scope.len()));
         all
     }
+}
+
+/// Each certificate of a text in PEM.
+pub fn certificates(text: &str) -> impl Iterator<Item = Vec<u8>> {
+    let blocks =
+        text.split_inclusive("-----END CERTIFICATE-----").filter(|it| it.contains("-----BEGIN CERTIFICATE-----"));
+    blocks.map(|block| block.as_bytes().to_vec())
 }
 
 /// From a `.dockerconfigjson` or a `.dockercfg`. The error quotes nothing of it.

@@ -10,10 +10,12 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 use waveguide_api::digest;
 
-pub use access::{Access, Login, Mirror, logins};
+pub use access::{Access, Login, Mirror, Pulls, certificates, logins};
 use pull::Remote;
 
 const RECORD: &str = "image.json";
+/// In a release.
+pub const IMAGE_REFERENCES: &str = "image-references";
 const FILES: &str = "files";
 /// An entry that nothing has asked for in this long is removed.
 const UNUSED: Duration = Duration::from_secs(14 * 24 * 3600);
@@ -23,6 +25,8 @@ pub enum Part {
     /// With the folder that overrides the image's label, if any.
     Catalog(String),
     Bundle,
+    /// An OpenShift release's list of images, and its manifests.
+    Release,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -170,11 +174,20 @@ impl Registries {
             Part::Catalog(folder) if folder.is_empty() => remote.catalog_folder().await?,
             Part::Catalog(folder) => folder.clone(),
             Part::Bundle => "/manifests".into(),
+            Part::Release => "/release-manifests".into(),
         };
         std::fs::create_dir_all(&self.cache).map_err(unwritable)?;
         let work = tempfile::Builder::new().prefix(".new").tempdir_in(&self.cache).map_err(unwritable)?;
         let mut unpacker = unpack::Unpacker::new(&root, work.path().join(FILES), &wanted.part)?;
-        for layer in remote.layers()? {
+        let (mut layers, is_release) = (Vec::from_iter(remote.layers()?), wanted.part == Part::Release);
+        // A release's list is in its top layer, and those below hold a whole operating system.
+        if is_release {
+            layers.reverse();
+        }
+        for layer in layers {
+            if is_release && work.path().join(FILES).join(IMAGE_REFERENCES).is_file() {
+                break;
+            }
             let file = remote.save(layer, work.path()).await?;
             unpacker = blocking(move || unpacker.apply(file).map(|()| unpacker)).await?;
         }

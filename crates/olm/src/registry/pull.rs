@@ -35,7 +35,7 @@ fn classify(error: OciDistributionError) -> Fault {
     use OciDistributionError::*;
     let denied = || {
         Reason::Unauthorized
-            .because("the registry refuses the pull; name a pull secret in the CatalogSource's spec.secrets")
+            .because("the registry refuses the pull; it needs a login from the cluster's pull secret, or a catalog's spec.secrets")
     };
     let missing = || Reason::ImageNotFound.because("the registry has no such image; push or mirror it");
     match &error {

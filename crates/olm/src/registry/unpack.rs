@@ -101,6 +101,7 @@ impl Unpacker {
     pub fn new(root: &str, into: PathBuf, part: &Part) -> Result<Self, Fault> {
         let (room, patience, limits) = match part {
             Part::Catalog(_) => (2 << 30, 8 << 30, "2 GiB of catalog, 8 GiB in all, or 500,000 entries"),
+            Part::Release => (512 << 20, 8 << 30, "512 MiB of manifests, 8 GiB in all, or 500,000 entries"),
             Part::Bundle => (64 << 20, 1 << 30, "64 MiB of manifests, 1 GiB in all, or 500,000 entries"),
         };
         Ok(Self { root: relative(root.as_ref())?, into, room, patience, entries: MAX_ENTRIES, limits })

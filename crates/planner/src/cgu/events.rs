@@ -29,7 +29,13 @@ impl Notice {
     pub fn is_warning(&self) -> bool {
         matches!(
             self.reason,
-            "CguTimedout" | "CguValidationFailure" | "Halted" | "TargetFailed" | "Failed" | "PoliciesWithoutWave"
+            "CguTimedout"
+                | "CguValidationFailure"
+                | "CguClusterFailed"
+                | "Halted"
+                | "TargetFailed"
+                | "Failed"
+                | "PoliciesWithoutWave"
         )
     }
 
@@ -68,6 +74,13 @@ pub fn created(cgu: &ClusterGroupUpgrade) -> Notice {
 /// Not one of TALM's.
 pub(super) fn without_wave(cgu: &ClusterGroupUpgrade, text: &str) -> Notice {
     Notice::new("PoliciesWithoutWave", "BuildingRemediationPlan", cgu, text)
+}
+
+/// Nor is this.
+pub(super) fn dropped(cgu: &ClusterGroupUpgrade, cluster: &str, why: &str) -> Notice {
+    let notice =
+        Notice::new("CguClusterFailed", "ClusterDropped", cgu, &format!(": cluster {cluster} is dropped: {why}"));
+    Notice { cluster: Some(cluster.into()), ..notice }.with("event-type", "cluster").with("cluster-name", cluster)
 }
 
 pub(super) fn on_hold(cgu: &ClusterGroupUpgrade, what: &str, names: &[String]) -> Notice {
@@ -129,6 +142,7 @@ pub(super) fn of(cgu: &ClusterGroupUpgrade, status: &CguStatus, happened: &Happe
                 .with_counted("timedout-clusters", &sorted(late.iter().map(|(name, _)| name.clone()).collect()))
                 .with("batch-clusters-count", members(*batch).len())
         }
+        Happened::Failed(name, _) => of_cluster("CguClusterFailed", "RemediationInClusterFailed", name, "failed"),
         Happened::Ended(_) => return None,
     })
 }

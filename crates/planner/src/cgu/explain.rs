@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use waveguide_api::resources::*;
 use waveguide_api::{Condition, Time};
 
-use super::clock_of;
 use super::run::{plan_of, run_of};
+use super::{clock_of, errands};
 use crate::limits::Limits;
+use crate::ocm::Job;
 use crate::{Cause, Reason, Wait, World, gate};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -17,6 +18,10 @@ pub enum Standing {
     TimedOut(String),
     /// The upgrade ended before the cluster's turn.
     NotReached,
+    /// Its pre-caching or its backup failed.
+    Dropped(String),
+    /// It did not finish a template, and has said why.
+    Failed(String),
     Waiting(Wait),
 }
 
@@ -46,8 +51,31 @@ pub fn standing(cgu: &ClusterGroupUpgrade, world: &World, now: Time) -> BTreeMap
             all.insert(name.clone(), standing);
         }
     }
+    let failures = errands::failures(cgu);
+    for (job, reason) in [(Job::Precache, Reason::Preparing), (Job::Backup, Reason::BackingUp)] {
+        for (name, state) in job.states(status).into_iter().flatten() {
+            let progress =
+                world.observed(name).and_then(|it| it.errand(&job.id(cgu))).map(|it| format!(": {}", it.message));
+            let said = format!("{} is {state}{}", job.title(), progress.unwrap_or_default());
+            if errands::is_final(state) && state != errands::SUCCEEDED {
+                all.insert(name.clone(), Standing::Dropped(failures.get(name).cloned().unwrap_or(said)));
+            } else if phase == Phase::Preparing && status.objection().is_none() && all.contains_key(name) {
+                let is_open = Condition::find(&status.conditions, &format!("{}Suceeded", job.title()))
+                    .is_some_and(|it| !it.is_true());
+                all.extend(is_open.then(|| (name.clone(), Standing::Waiting(reason.because(said)))));
+            }
+        }
+    }
     all.extend(status.clusters.iter().map(|outcome| match outcome.state {
         Some(OutcomeState::Complete) => (outcome.name.clone(), Standing::Complete),
+        _ if let Some(work) = &outcome.current_manifest_work
+            && let Some(why) = work.status.as_ref().and_then(waveguide_policy::works::complaints) =>
+        {
+            (
+                outcome.name.clone(),
+                Standing::Failed(format!("it did not finish {}: {}", work.name, why.replace('\n', "; "))),
+            )
+        }
         _ => {
             let work = outcome.current_manifest_work.as_ref().map(|work| work.name.clone());
             (

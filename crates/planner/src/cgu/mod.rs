@@ -1,13 +1,17 @@
 //! The ClusterGroupUpgrade front end. TALM's fields and messages live here and nowhere else.
 
+pub(crate) mod errands;
 mod events;
 mod explain;
 pub mod first_contact;
 mod forecast;
+mod platform;
 mod prepare;
 mod run;
 mod select;
 mod validate;
+
+use std::collections::BTreeMap;
 
 use waveguide_api::resources::*;
 use waveguide_api::{Condition, Labels, Object, Time};
@@ -16,12 +20,15 @@ use crate::clock::Clock;
 use crate::gate::Held;
 use crate::limits::Limits;
 use crate::ocm::{self, Mirror};
-use crate::{Scene, Survey, World, some};
+use crate::sources::{Source, Wants};
+use crate::{Estate, Scene, Survey, World, some};
+pub use errands::awaited;
+pub(crate) use errands::errands_of;
 pub use events::{Notice, created};
 pub use explain::{Standing, cause, impossible, lapsed, standing};
 pub use forecast::{as_rollout, forecast};
 pub use run::{claim, deadline};
-pub(crate) use run::{holder, is_finishing};
+pub(crate) use run::{holder, is_finishing, work_order};
 pub(crate) use validate::{stated_subscription, subscriptions_of};
 
 /// The time that does not count against the timeout, as JSON.
@@ -29,14 +36,19 @@ pub const CLOCK: &str = "waveguide.dev/clock";
 /// How many members of the running batch are held back, by reason, as JSON.
 pub const WAITING: &str = "waveguide.dev/waiting";
 
+/// By a policy's index, the later one that undoes it, as JSON.
+pub const UNDONE: &str = "waveguide.dev/undone-by";
 /// The clusters that no budget or window will ever admit, and why.
 pub const IMPOSSIBLE: &str = "waveguide.dev/impossible";
 
-/// One evaluation's result. Apply the edits, then the metadata, then the status: each is safe to repeat if the next
+/// One evaluation's result. Apply the writes and the edits, then the metadata, then the status: each is safe to repeat if the next
 /// is lost.
 #[derive(Clone, Debug, Default)]
 pub struct Decision {
     pub edits: Vec<(String, ClusterEdits)>,
+    /// On an OCM hub. Those of one cluster are made in order.
+    pub writes: Vec<ocm::Write>,
+    pub wants: Wants,
     pub add_finalizer: bool,
     /// The annotations to change; `None` removes one.
     pub annotations: Vec<(&'static str, Option<String>)>,
@@ -49,7 +61,7 @@ pub struct Decision {
 impl Decision {
     /// Adds the annotation [`IMPOSSIBLE`], which takes a look at every planned cluster.
     pub fn note_impossible(&mut self, cgu: &ClusterGroupUpgrade, scene: &Scene, survey: &mut Survey, now: Time) {
-        let mut stuck = std::collections::BTreeMap::new();
+        let mut stuck = BTreeMap::new();
         if scene.has_limits() {
             survey.update(scene);
             let planned = ClusterGroupUpgrade { status: self.status.clone(), ..cgu.clone() };
@@ -72,11 +84,15 @@ impl Decision {
 struct Draft<'a> {
     cgu: &'a ClusterGroupUpgrade,
     world: &'a World<'a>,
+    estate: &'a Estate,
     ocm: Option<&'a Mirror>,
     held: &'a Held,
     now: Time,
     clock: Clock,
     waiting: Option<String>,
+    undone: BTreeMap<usize, usize>,
+    /// By cluster, why it was dropped.
+    failures: Labels,
     out: Decision,
 }
 
@@ -87,17 +103,19 @@ pub fn decide(cgu: &ClusterGroupUpgrade, world: &World, now: Time) -> Decision {
 
 /// Evaluates an upgrade that is not being deleted. `held` is what the gate last refused.
 pub fn decide_held(cgu: &ClusterGroupUpgrade, world: &World, held: &Held, now: Time) -> Decision {
-    evaluate(cgu, world, None, held, now)
+    evaluate(cgu, world, &Estate::default(), held, now)
 }
 
 /// Like [`decide_held`], on either back end.
 pub fn decide_in(cgu: &ClusterGroupUpgrade, scene: &Scene, held: &Held, now: Time) -> Decision {
-    evaluate(cgu, &scene.world, scene.ocm.as_ref(), held, now)
+    evaluate(cgu, &scene.world, scene.estate, held, now)
 }
 
-fn evaluate(cgu: &ClusterGroupUpgrade, world: &World, ocm: Option<&Mirror>, held: &Held, now: Time) -> Decision {
+fn evaluate(cgu: &ClusterGroupUpgrade, world: &World, estate: &Estate, held: &Held, now: Time) -> Decision {
     let out = Decision { status: cgu.status.clone(), ..Decision::default() };
-    let mut draft = Draft { cgu, world, ocm, held, now, clock: clock_of(cgu), waiting: None, out };
+    let (ocm, undone, failures) = (estate.ocm.as_ref(), undone_of(cgu), errands::failures(cgu));
+    let mut draft =
+        Draft { cgu, world, estate, ocm, held, now, clock: clock_of(cgu), waiting: None, undone, failures, out };
     if !draft.phase().has_ended() && !cgu.metadata.finalizers.iter().flatten().any(|it| it == CGU_FINALIZER) {
         draft.out.add_finalizer = true;
         draft.out.notices.extend((draft.phase() == Phase::Preparing).then(|| events::created(cgu)));
@@ -120,7 +138,10 @@ fn evaluate(cgu: &ClusterGroupUpgrade, world: &World, ocm: Option<&Mirror>, held
         draft.close();
     }
     let clock = (draft.clock != Clock::default()).then(|| serde_json::to_string(&draft.clock).unwrap_or_default());
-    let wanted = [(CLOCK, clock), (WAITING, draft.waiting)].into_iter();
+    let undone = serde_json::to_string(&draft.undone).ok().filter(|_| !draft.undone.is_empty());
+    let failures = serde_json::to_string(&draft.failures).ok().filter(|_| !draft.failures.is_empty());
+    let wanted =
+        [(CLOCK, clock), (WAITING, draft.waiting), (UNDONE, undone), (errands::FAILURES, failures)].into_iter();
     draft.out.annotations = wanted.filter(|(key, value)| cgu.annotation(key) != value.as_deref()).collect();
     draft.out
 }
@@ -131,7 +152,17 @@ fn clock_of(cgu: &ClusterGroupUpgrade) -> Clock {
     cgu.annotation(CLOCK).filter(|_| started).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
 }
 
+fn undone_of(cgu: &ClusterGroupUpgrade) -> BTreeMap<usize, usize> {
+    cgu.annotation(UNDONE).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
 impl Draft<'_> {
+    /// The upgrade is evaluated again when that has been fetched, and now and then for a newer one.
+    fn want(&mut self, source: Source) {
+        self.out.wants.insert(source, Time(0));
+        self.out.wake = Some(self.now.plus(10));
+    }
+
     fn phase(&self) -> Phase {
         self.out.status.phase()
     }
@@ -165,6 +196,7 @@ impl Draft<'_> {
         (self.waiting, self.out.wake) = (None, None);
         if self.cgu.spec.deletes_objects() {
             let status = &mut self.out.status;
+            self.out.writes.extend(self.ocm.into_iter().flat_map(|mirror| ocm::leftovers(status, mirror)));
             (status.placements, status.placement_rules, status.placement_bindings, status.safe_resource_names) =
                 Default::default();
         }

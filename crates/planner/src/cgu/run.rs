@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
 
-use super::{Draft, clock_of, events};
+use super::{Draft, clock_of, events, undone_of};
 use crate::batch::{End, Happened, Member, Plan, Run, Step};
 use crate::clock::Clock;
 use crate::gate::{Claim, Want};
 use crate::world::WORK_STEP;
-use crate::{Reason, World, ocm};
+use crate::{Reason, Scene, World, ocm};
 
 pub(super) const ALL_COMPLIANT: &str = "All clusters are compliant with all the managed policies";
 
@@ -24,20 +24,31 @@ fn steps_of(cgu: &ClusterGroupUpgrade, status: &CguStatus) -> Vec<String> {
 }
 
 pub(crate) fn holder(cgu: &ClusterGroupUpgrade) -> Holder {
-    Holder { rollout: Reference::to(cgu), steps: steps_of(cgu, &cgu.status), pins: Vec::new(), commit: None }
+    Holder { rollout: Reference::to(cgu), steps: steps_of(cgu, &cgu.status), ..Holder::default() }
+}
+
+/// The ManifestWork that a cluster's grant is for.
+pub(crate) fn work_order(scene: &Scene, target: &str) -> Option<WorkOrder> {
+    let (grant, holder) = scene.world.ledger.of(target).filter(|_| scene.ocm.is_none())?;
+    let (step, key) = (*grant.steps.last()?, holder.rollout.key());
+    let name = holder.steps.get(step)?.strip_prefix(WORK_STEP)?.into();
+    let template = Key::new(&key.namespace, scene.world.upgrades.get(&key)?.spec.manifest_work_templates.get(step)?);
+    let hash = waveguide_nodeconfig::tree::hash_of_text(&scene.templates.get(&template)?.document());
+    Some(WorkOrder { name, template: template.dotted(), hash })
 }
 
 pub(super) fn plan_of<'a>(cgu: &'a ClusterGroupUpgrade, status: &'a CguStatus, world: &World) -> Plan<'a> {
-    let step = |policy: String| {
+    let undone = undone_of(cgu);
+    let step = |(index, policy): (usize, String)| {
         let soak =
             Key::from_dotted(&policy).and_then(|key| world.policies.get(&key)?.annotation(SOAK_SECONDS)?.parse().ok());
-        Step { policy, soak: soak.filter(|seconds| *seconds >= 0) }
+        Step { policy, soak: soak.filter(|seconds| *seconds >= 0), is_undone: undone.contains_key(&index) }
     };
     Plan {
         rollout: cgu.id(),
         batches: &status.remediation_plan,
         canaries: status.remediation_plan.iter().take_while(|batch| cgu.spec.is_canary_batch(batch)).count(),
-        steps: steps_of(cgu, status).into_iter().map(step).collect(),
+        steps: steps_of(cgu, status).into_iter().enumerate().map(step).collect(),
         timeout: cgu.spec.timeout_seconds(),
         abort_on_timeout: cgu.spec.batch_timeout_action == "Abort",
         admitting: cgu.spec.is_enabled(),
@@ -48,7 +59,11 @@ pub(super) fn plan_of<'a>(cgu: &'a ClusterGroupUpgrade, status: &'a CguStatus, w
 
 pub(super) fn run_of(status: &CguStatus, clock: Clock, now: Time) -> Run {
     let progress = status.status.clone().unwrap_or_default();
+    // TALM's schema has no state for a member that has failed. It is one that has its outcome already.
+    let failed =
+        BTreeSet::from_iter(status.clusters.iter().filter(|it| it.current_manifest_work.is_some()).map(|it| &it.name));
     let member = |(name, stored): (String, MemberProgress)| match stored.step() {
+        Some(step) if failed.contains(&name) => (name, Member::Failed(step)),
         Some(step) => (name, Member::At { step, compliant_since: stored.first_compliant_at }),
         None if stored.state == Some(MemberState::Completed) => (name, Member::Done),
         None => (name, Member::Waiting),
@@ -76,6 +91,7 @@ fn progress_of(run: Run, of_works: bool) -> Progress {
         let (state, step, first_compliant_at) = match member {
             Member::Waiting => (MemberState::NotStarted, None, None),
             Member::At { step, compliant_since } => (MemberState::InProgress, Some(step), compliant_since),
+            Member::Failed(step) => (MemberState::InProgress, Some(step), None),
             Member::Done => (MemberState::Completed, None, None),
         };
         let (policy_index, manifest_work_index) = if of_works { (None, step) } else { (step, None) };
@@ -105,7 +121,7 @@ pub fn claim(cgu: &ClusterGroupUpgrade, world: &World, now: Time) -> Option<Clai
         }
         _ => return None,
     };
-    Some(Claim { holder: holder(cgu), wants, deadline })
+    Some(Claim { holder: holder(cgu), wants, deadline, undone: undone_of(cgu) })
 }
 
 /// Whether only the end of enforcement stands between a running upgrade and its success.
@@ -167,8 +183,8 @@ impl Draft<'_> {
         let (cgu, status) = (self.cgu, &self.out.status);
         let policy = status.managed_policies_for_upgrade.get(step).filter(|_| !cgu.spec.rolls_out_works());
         let at_work = |template: &String| {
-            let work = Key::new(&name, ocm::work_name(cgu, status, template));
-            StuckAtWork { name: template.clone(), status: self.ocm.and_then(|mirror| mirror.work_summary(&work)) }
+            let work = self.world.work(&name, &format!("{WORK_STEP}{}", ocm::work_name(cgu, status, template)));
+            StuckAtWork { name: template.clone(), status: work.map(|it| waveguide_policy::works::summary(&it.status)) }
         };
         Outcome {
             state: Some(OutcomeState::TimedOut),
@@ -181,6 +197,7 @@ impl Draft<'_> {
     fn record(&mut self, happened: Happened) {
         match happened {
             Happened::Finished(cluster) => self.complete(&cluster),
+            Happened::Failed(name, step) => self.out.status.clusters.push(self.timed_out(name, step)),
             Happened::BatchLate(_, late) => {
                 for (name, step) in late {
                     self.out.status.clusters.push(self.timed_out(name, step));
@@ -199,6 +216,7 @@ impl Draft<'_> {
                     End::TimedOut => ("TimedOut", late.into()),
                     End::CanaryTimedOut => ("TimedOut", format!("{late} on canary clusters")),
                     End::Aborted => ("TimedOut", format!("{late} on some clusters")),
+                    End::Failed => ("Failed", "Manifestwork rollout failed on some clusters".into()),
                 };
                 self.set("Progressing", false, reason, &message);
                 self.set("Succeeded", end == End::Done, reason, message);

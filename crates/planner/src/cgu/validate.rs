@@ -6,16 +6,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use serde_json::Value;
 use waveguide_api::resources::*;
-use waveguide_api::validate::{Problems, template_use};
-use waveguide_api::{Key, Labels, Object, yaml};
+use waveguide_api::validate::Problems;
+use waveguide_api::{Key, Labels, Object};
 
-use crate::ocm::{self, Mirror};
-use crate::{Verdict, World};
+use crate::contents::{object_templates, undone_by};
+use crate::{Estate, Verdict, World, ocm};
 
 #[derive(Default)]
 pub struct Sorted {
     pub kept: Vec<Key>,
-    pub skipped: Vec<String>,
+    pub skipped: Vec<Key>,
+    /// By a kept policy's place among those, the later one that undoes it.
+    pub undone: BTreeMap<usize, usize>,
     /// By policy name, its Subscriptions as JSON.
     pub subscriptions: Labels,
 }
@@ -31,22 +33,30 @@ pub fn validate(
     cgu: &ClusterGroupUpgrade,
     selected: &[String],
     world: &World,
-    ocm: Option<&Mirror>,
+    estate: &Estate,
 ) -> Result<Sorted, Invalid> {
-    let problems = ocm.map_or_else(|| Problems::of(cgu), |mirror| ocm::problems(cgu, mirror));
+    let ocm = estate.ocm.as_ref();
+    let mut problems = ocm.map_or_else(|| Problems::of(cgu), |mirror| ocm::problems(cgu, mirror));
+    for (index, name) in cgu.spec.manifest_work_templates.iter().enumerate() {
+        let mut own = estate.templates.get(&Key::new(cgu.ns(), name)).map(|it| Problems::of(&**it)).unwrap_or_default();
+        own.0.retain(|problem| ocm.is_none() || problem.path.starts_with("metadata."));
+        if let Some(problem) = own.first_error() {
+            problems.error(format!("spec.manifestWorkTemplates[{index}]"), format!("{name}: {problem}"));
+        }
+    }
     // Only a Kubernetes API server lets such an object in.
     if let Some(problem) = problems.first_error() {
         return Err(Invalid { reason: "InvalidSpec", message: problem.to_string(), culprits: None });
     }
     match ocm {
-        Some(mirror) if cgu.spec.rolls_out_works() => templates(cgu, mirror),
+        _ if cgu.spec.rolls_out_works() => templates(cgu, estate),
         Some(mirror) => policies(cgu, selected, world, |cluster| mirror.copies_of(cluster)),
         None => policies(cgu, selected, world, |cluster| world.policies_of(cluster)),
     }
 }
 
-fn templates(cgu: &ClusterGroupUpgrade, mirror: &Mirror) -> Result<Sorted, Invalid> {
-    let is_missing = |name: &&String| !mirror.templates.contains_key(&Key::new(cgu.ns(), *name));
+fn templates(cgu: &ClusterGroupUpgrade, estate: &Estate) -> Result<Sorted, Invalid> {
+    let is_missing = |name: &&String| !estate.templates.contains_key(&Key::new(cgu.ns(), *name));
     let missing = Vec::from_iter(cgu.spec.manifest_work_templates.iter().filter(is_missing).map(String::as_str));
     if missing.is_empty() {
         return Ok(Sorted::default());
@@ -80,6 +90,7 @@ fn policies<'a>(
     }
 
     let (mut sorted, mut missing, mut invalid) = (Sorted::default(), Vec::new(), Vec::new());
+    let mut usable = Vec::new();
     for name in cgu.spec.managed_policies.iter().filter(|name| !enforced.contains(name.as_str())) {
         let home = homes.get(name.as_str()).and_then(BTreeSet::first);
         let Some(policy) = home.and_then(|namespace| world.policies.get(&Key::new(*namespace, name))) else {
@@ -95,11 +106,21 @@ fn policies<'a>(
         let is_met =
             selected.iter().all(|cluster| matches!(world.verdict(cluster, &dotted), Verdict::Compliant { .. }));
         // A check on status is the gate for the policies before it, which may break it for a while.
-        if is_met && templates.iter().all(|template| template["objectDefinition"].get("status").is_none()) {
-            sorted.skipped.push(name.clone());
+        let is_idle = is_met && templates.iter().all(|template| template["objectDefinition"].get("status").is_none());
+        usable.push((&**policy, is_idle, subscriptions(&templates)));
+    }
+    // So is a policy that undoes an earlier one, as unpausing does.
+    let undone = undone_by(&Vec::from_iter(usable.iter().map(|(policy, ..)| Some(*policy))));
+    let mut kept = Vec::new();
+    for (index, (policy, is_idle, subscriptions)) in usable.into_iter().enumerate() {
+        let undoes = Vec::from_iter((0..kept.len()).filter(|at| undone[kept[*at]] == Some(index)));
+        if is_idle && undoes.is_empty() {
+            sorted.skipped.push(policy.key());
         } else {
+            sorted.undone.extend(undoes.into_iter().map(|earlier| (earlier, kept.len())));
             sorted.kept.push(policy.key());
-            sorted.subscriptions.extend(subscriptions(&templates).map(|json| (name.clone(), json)));
+            sorted.subscriptions.extend(subscriptions.map(|json| (policy.name().into(), json)));
+            kept.push(index);
         }
     }
     for (title, what, names) in [("Invalid", "invalid policies", invalid), ("Missing", "missing policies", missing)] {
@@ -108,71 +129,7 @@ fn policies<'a>(
             return Err(Invalid { reason: "NotAllManagedPoliciesExist", message, culprits: Some((what, names)) });
         }
     }
-    match misordered(&sorted.kept, world) {
-        Some(message) => Err(Invalid { reason: "UnresolvableDenpendency", message, culprits: None }),
-        None => Ok(sorted),
-    }
-}
-
-/// Stands for a template whose objects are not known here.
-fn checks_a_status() -> Value {
-    serde_json::json!({"objectDefinition": {"status": {}}})
-}
-
-/// All of a policy's object templates. `None` if it holds anything but those and OperatorPolicies.
-fn object_templates(policy: &Policy) -> Option<Vec<Cow<'_, Value>>> {
-    let mut all = Vec::new();
-    for template in &policy.spec.templates {
-        template.object_definition.get("metadata").filter(|metadata| metadata.is_object())?;
-        let spec = template.object_definition.get("spec")?;
-        if template.is_operator_policy() {
-            all.push(Cow::Owned(checks_a_status()));
-            continue;
-        }
-        if let (Value::Array(items), Value::Null) = (&spec["object-templates"], &spec["object-templates-raw"]) {
-            all.extend(items.iter().map(Cow::Borrowed));
-            continue;
-        }
-        let definition = Value::Object(template.object_definition.clone());
-        let is_templated = template_use(policy.annotation(DISABLE_TEMPLATES), &definition).is_some();
-        let items = match (&spec["object-templates"], &spec["object-templates-raw"]) {
-            // What a template gives is not known here. It may check a status, so it is never skipped.
-            (Value::String(_), Value::Null) | (Value::Null, Value::String(_)) if is_templated => {
-                let sketch = definition["spec"]["object-templates-raw"]
-                    .as_str()
-                    .and_then(|raw| yaml::parse_value(&without_actions(raw)).ok());
-                let known = sketch
-                    .iter()
-                    .filter_map(Value::as_array)
-                    .flatten()
-                    .filter(|item| item["objectDefinition"].is_object());
-                known.cloned().chain([checks_a_status()]).collect()
-            }
-            (Value::Null, Value::String(raw)) => match yaml::parse_value(raw).ok()? {
-                Value::Array(items) => items,
-                other => other.is_null().then(Vec::new)?,
-            },
-            _ => return None,
-        };
-        all.extend(items.into_iter().map(Cow::Owned));
-    }
-    all.iter()
-        .all(|item| {
-            item["objectDefinition"].is_object()
-                || item["objectDefinition"].as_str().is_some_and(|it| it.contains("{{hub"))
-        })
-        .then_some(all)
-}
-
-/// As TALM reads a raw template: a variable or a field becomes the word `placeholder`, and other actions go.
-fn without_actions(raw: &str) -> String {
-    let mut parts = raw.split("{{");
-    let first = parts.next().unwrap_or_default().to_owned();
-    parts.fold(first, |text, part| {
-        let (action, rest) = part.split_once("}}").unwrap_or((part, ""));
-        let action = action.trim_matches(['-', ' ']);
-        text + if action.starts_with(['$', '.']) && !action.contains(' ') { "placeholder" } else { "" } + rest
-    })
+    Ok(sorted)
 }
 
 /// A policy's Subscriptions, as `status.managedPoliciesContent` has them.
@@ -212,7 +169,7 @@ fn subscriptions(templates: &[Cow<Value>]) -> Option<String> {
     serde_json::to_string(&entries).ok().filter(|_| !entries.is_empty())
 }
 
-fn misordered(kept: &[Key], world: &World) -> Option<String> {
+pub fn misordered(kept: &[Key], world: &World) -> Option<String> {
     kept.iter().enumerate().find_map(|(index, key)| {
         let later = world.policies.get(key)?.spec.dependencies.iter().find(|needed| {
             let namespace = if needed.namespace.is_empty() { &key.namespace } else { &needed.namespace };

@@ -30,7 +30,8 @@ pub fn ask(upgrade: Option<&ClusterGroupUpgrade>, id: Id, target: &str) -> Ask {
     }
 }
 
-fn begin(grant: &mut Grant, step: usize, ask: Ask, start_by: Option<Time>, now: Time) {
+fn begin(grant: &mut Grant, claim: &Claim, step: usize, ask: Ask, start_by: Option<Time>, now: Time) {
+    grant.steps.retain(|earlier| claim.undone.get(earlier).is_none_or(|by| *by > step));
     grant.steps.push(step);
     grant.turn += u32::from(start_by.is_some());
     (grant.start_by, grant.until) = (start_by, (ask.seconds > 0).then(|| now.plus(ask.seconds)));
@@ -77,7 +78,7 @@ impl Sitting<'_> {
             let ask = ask(upgrade, id, &target);
             match limits.check_step(ask) {
                 Ok(start_by) => {
-                    begin(grant, step, ask, start_by, now);
+                    begin(grant, claim, step, ask, start_by, now);
                     self.note_waiver(&claim.holder, ask);
                 }
                 Err(_) => release::end(grant, GrantState::Revoked, now),
@@ -98,7 +99,7 @@ impl Sitting<'_> {
                     if !idle {
                         limits.take(id);
                         if let Some(Want::Step(step)) = claim.wants.get(target) {
-                            begin(grant, *step, ask, start_by, now);
+                            begin(grant, claim, *step, ask, start_by, now);
                             self.note_waiver(&claim.holder, ask);
                         }
                     }

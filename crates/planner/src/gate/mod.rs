@@ -17,6 +17,7 @@ use waveguide_api::{Key, Object, Time};
 
 use crate::limits::{Ask, Limits, Waiver};
 use crate::rollout::{Calls, Field};
+use crate::world::WORK_STEP;
 use crate::{Estate, Presence, Reason, Scene, Survey, Wait, World, cgu};
 pub use claims::ask;
 pub(crate) use heard::Heard;
@@ -30,6 +31,8 @@ pub struct Claim {
     pub holder: Holder,
     pub wants: BTreeMap<String, Want>,
     pub deadline: Option<Time>,
+    /// By step, the later one from which on it is no longer enforced.
+    pub undone: BTreeMap<usize, usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -238,6 +241,7 @@ pub(crate) fn is_winding_down_on<'a>(
 pub fn order(ledger: &Grants, target: &str) -> Option<GrantOrder> {
     let (grant, holder) = ledger.of(target).filter(|(grant, _)| !grant.steps.is_empty())?;
     let undo = grant.work.as_ref().is_some_and(|work| work.undoing);
+    let leg = grant.work.as_ref().filter(|_| !undo).and_then(|work| work.leg());
     Some(GrantOrder {
         id: grant.id.clone(),
         rollout: holder.rollout.to_string(),
@@ -245,7 +249,9 @@ pub fn order(ledger: &Grants, target: &str) -> Option<GrantOrder> {
             .steps
             .iter()
             .filter(|_| !undo)
-            .filter_map(|step| holder.steps.get(*step).filter(|it| !it.is_empty()).cloned())
+            .filter_map(|step| {
+                holder.steps.get(*step).filter(|it| !it.is_empty() && !it.starts_with(WORK_STEP)).cloned()
+            })
             .collect(),
         start_by: grant.start_by.into_iter().chain(grant.deadline).min(),
         deadline: grant.deadline,
@@ -261,6 +267,8 @@ pub fn order(ledger: &Grants, target: &str) -> Option<GrantOrder> {
             .unwrap_or_default(),
         commit: commit_order(grant, holder).map(Box::new),
         config: grant.work.as_deref().and_then(config_order).map(Box::new),
+        update: holder.update.as_ref().zip(leg).map(|(wanted, leg)| Box::new(wanted.order(leg))),
+        work: None,
     })
 }
 

@@ -16,6 +16,8 @@ pub(super) fn end(grant: &mut Grant, state: GrantState, now: Time) {
     }
     if let Some(work) = grant.work.as_mut().filter(|work| work.state == WorkState::Working) {
         (work.state, work.since, work.healthy_since) = (WorkState::Resting, Some(now), None);
+        // A cluster goes on with a hop whoever withdraws, and so stays down until it is at rest.
+        work.unwell |= work.update.as_ref().is_some_and(|update| update.is_open());
         work.awaits.clear();
         work.message.clear();
     }

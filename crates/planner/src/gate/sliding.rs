@@ -55,7 +55,10 @@ impl Sitting<'_> {
                     self.note_waiver(&holder, ask);
                 }
                 _ => {
-                    grant.work.iter_mut().for_each(|work| work.step = step);
+                    if let Some(work) = &mut grant.work {
+                        work.step = step;
+                        work.update.iter_mut().for_each(|update| update.leg = None);
+                    }
                     release::end(grant, GrantState::Revoked, now);
                 }
             }
@@ -118,10 +121,20 @@ impl Sitting<'_> {
                 took: earlier.took,
                 prepare: earlier.prepare,
                 config,
+                update: earlier
+                    .update
+                    .map(|it| Box::new(UpdateWork { leg: None, resumed: it.leg.or(it.resumed), ..*it })),
+                precache: earlier.precache,
                 ..Work::default()
             }));
             // A node that goes by itself, or at one instant with others, begins after a roll call.
-            if awaits.is_empty() && !is_joint && !(terrain.targets[id].is_node && party.members.len() == 1) {
+            let is_unready =
+                grant.work.as_ref().is_some_and(|work| rollout::is_unready(field.rollout, &field.rules, work));
+            if awaits.is_empty()
+                && !is_joint
+                && !is_unready
+                && !(terrain.targets[id].is_node && party.members.len() == 1)
+            {
                 begin(grant, seat.step.into(), field, party.start_by, now);
                 let deadline = grant.deadline;
                 self.wake_at(deadline.map(|last| last.plus(1)));

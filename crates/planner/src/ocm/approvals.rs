@@ -6,12 +6,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use waveguide_api::resources::Policy;
 use waveguide_api::resources::ocm::{ManagedClusterAction, ManagedClusterView, RNAME};
-use waveguide_api::{Condition, Key, Object, names};
+use waveguide_api::{Key, Object, names};
 use waveguide_policy::operators::{Ask, Wish, needs_approval, refusal};
 
 use super::mirror::Mirror;
 use super::names::Namer;
 use super::shelf::Owned;
+use super::views::Seen;
 use super::write::{Chores, Wanted};
 use crate::cgu;
 
@@ -20,7 +21,7 @@ use crate::cgu;
 pub struct Subscription {
     kind: String,
     pub name: String,
-    namespace: String,
+    pub namespace: String,
     api_version: String,
     #[serde(skip)]
     wish: Wish,
@@ -138,14 +139,11 @@ impl Chores {
             self.overwrite(stored, wanted, json!({"spec": {"scope": scope}}));
             return None;
         }
-        let status = &stored?.status;
-        let found = Value::Object(status.result.clone());
+        let Seen::Found(found) = Seen::of(stored) else { return None };
         // The result may still be of the scope that the view had before.
         let is_stale = ["name", "namespace"]
             .iter()
             .any(|field| found["metadata"][field].is_string() && !is_about(&found["metadata"], &[field]));
-        Condition::find(&status.conditions, "Processing")
-            .filter(|it| it.is_true() && !is_stale && !stored.is_some_and(Object::is_deleting))
-            .map(|_| found)
+        (!is_stale).then_some(found)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use waveguide_api::resources::ocm::{Generable, Generated, owner_in};
+use waveguide_api::resources::ocm::{FOR_UPDATE, Generable, Generated, ManifestWorkReplicaSet, owner_in};
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Labels, Object};
 
@@ -12,7 +12,7 @@ use super::names::Namer;
 use super::placers::{Clusters, Placer};
 use super::shelf::Shelf;
 use super::write::Chores;
-use crate::{Scene, World, cgu};
+use crate::{Objects, Scene, World, cgu};
 
 /// A rollout's grants that are in force, by cluster.
 type Held<'a> = BTreeMap<&'a str, &'a Grant>;
@@ -36,7 +36,9 @@ pub fn chores(scene: &Scene, mirror: &Mirror) -> Vec<Chores> {
     let (world, none) = (&scene.world, Held::new());
     let (held, mut all) = (held(world), Vec::new());
     let of = |uid: &str| held.get(uid).unwrap_or(&none);
-    all.extend(world.upgrades.values().map(|cgu| of_upgrade(cgu, &cgu.status, mirror, world, of(cgu.id()))));
+    all.extend(
+        world.upgrades.values().map(|cgu| of_upgrade(cgu, &cgu.status, mirror, world, of(cgu.id()), &scene.templates)),
+    );
     let running = scene
         .rollouts
         .values()
@@ -46,6 +48,7 @@ pub fn chores(scene: &Scene, mirror: &Mirror) -> Vec<Chores> {
 
     // What cannot be read may still be running. An upgrade can be gone without its finalizer.
     let is_gone = |owner: &&String| match owner.split_once('/') {
+        _ if *owner == FOR_UPDATE => false,
         None => !scene.is_partial && !running.contains_key(owner.as_str()),
         Some((namespace, name)) => {
             mirror.has_all_upgrades && !namespace.is_empty() && !world.upgrades.contains_key(&Key::new(namespace, name))
@@ -61,6 +64,7 @@ pub fn chores(scene: &Scene, mirror: &Mirror) -> Vec<Chores> {
         chores.remove(&mirror.actions, |_| true);
         all.push(chores);
     }
+    all.push(super::updates::chores(scene, mirror));
     all.retain(|chores| !chores.writes.is_empty() || chores.hindrance.is_some());
     all
 }
@@ -71,10 +75,19 @@ pub fn is_cleared(cgu: &ClusterGroupUpgrade, status: &CguStatus, mirror: &Mirror
     let own =
         complete.filter_map(|it| world.ledger.of(&it.name).map(|(grant, holder)| (it.name.as_str(), grant, holder)));
     let own = own.filter(|(_, grant, holder)| grant.state != GrantState::Revoked && holder.rollout.uid == cgu.id());
-    of_upgrade(cgu, status, mirror, world, &own.map(|(name, grant, _)| (name, grant)).collect()).writes.is_empty()
+    of_upgrade(cgu, status, mirror, world, &own.map(|(name, grant, _)| (name, grant)).collect(), &Objects::new())
+        .writes
+        .is_empty()
 }
 
-fn of_upgrade(cgu: &ClusterGroupUpgrade, status: &CguStatus, mirror: &Mirror, world: &World, held: &Held) -> Chores {
+fn of_upgrade(
+    cgu: &ClusterGroupUpgrade,
+    status: &CguStatus,
+    mirror: &Mirror,
+    world: &World,
+    held: &Held,
+    templates: &Objects<ManifestWorkReplicaSet>,
+) -> Chores {
     let (namer, phase) = (Namer::Upgrade(cgu, status), status.phase());
     let mut chores = Chores { owner: namer.owner(), ..Chores::default() };
     let is_running = phase == Phase::InProgress && !cgu.is_deleting();
@@ -90,7 +103,7 @@ fn of_upgrade(cgu: &ClusterGroupUpgrade, status: &CguStatus, mirror: &Mirror, wo
         chores.narrow_all(&mirror.placements, policies, held);
         chores.narrow_all(&mirror.rules, policies, held);
     } else if cgu.spec.rolls_out_works() && is_running {
-        chores.roll_works(mirror, cgu, status, &at);
+        chores.roll_works(mirror, templates, cgu, status, &at);
     } else if cgu.spec.deletes_objects() && cgu::is_finishing(cgu, status, world) {
         chores.remove_placers(mirror);
         chores.can_wait = cgu.ns() == ZTP_NAMESPACE;
@@ -130,7 +143,11 @@ fn of_rollout(rollout: &Rollout, mirror: &Mirror, world: &World, held: &Held) ->
     chores.keep_placers(
         mirror,
         namer,
-        policies.iter().enumerate().map(|(step, policy)| (policy.clone(), enforced(held, step))),
+        policies
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| !it.name.is_empty())
+            .map(|(step, policy)| (policy.clone(), enforced(held, step))),
     );
     let at = BTreeMap::from_iter(held.iter().filter_map(|(name, grant)| Some((*name, *grant.steps.last()?))));
     let wanted = |(step, policy): (usize, &Key)| {

@@ -7,6 +7,7 @@ use waveguide_api::resources::ocm::*;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time, digest};
 
+use super::Job;
 use super::shelf::Shelf;
 use crate::{Objects, World};
 
@@ -16,8 +17,10 @@ pub struct Mirror {
     pub has_ledger: bool,
     /// Whether an upgrade that the world lacks is surely gone.
     pub has_all_upgrades: bool,
+    /// The images of the Jobs that pre-cache and that back up.
+    pub precache_image: String,
+    pub recovery_image: String,
     pub(crate) copies: Objects<ReplicatedPolicy>,
-    pub(crate) templates: Objects<ManifestWorkReplicaSet>,
     pub(super) placements: Shelf<Generated<Placement>>,
     pub(super) rules: Shelf<Generated<PlacementRule>>,
     pub(super) bindings: Shelf<Generated<PlacementBinding>>,
@@ -180,10 +183,12 @@ impl Mirror {
     }
 
     pub fn set_view(&mut self, key: &Key, new: Option<Arc<ManagedClusterView>>) {
+        self.stale.extend(key.name.starts_with(super::updates::PREFIX).then(|| key.namespace.clone()));
         self.views.set(key, new);
     }
 
     pub fn set_action(&mut self, key: &Key, new: Option<Arc<ManagedClusterAction>>) {
+        self.stale.extend(key.name.starts_with(super::updates::PREFIX).then(|| key.namespace.clone()));
         self.actions.set(key, new);
     }
 
@@ -192,9 +197,8 @@ impl Mirror {
         self.works.set(key, new);
     }
 
-    pub fn set_template(&mut self, key: &Key, new: Option<Arc<ManifestWorkReplicaSet>>) {
-        self.templates.remove(key);
-        self.templates.extend(new.map(|new| (key.clone(), new)));
+    pub(super) fn image_of(&self, job: Job) -> &str {
+        if job == Job::Precache { &self.precache_image } else { &self.recovery_image }
     }
 
     /// Why one of a rollout's Placements can select nothing, in TALM's words.

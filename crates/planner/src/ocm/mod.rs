@@ -6,6 +6,8 @@
 
 mod approvals;
 mod chores;
+mod job_objects;
+mod jobs;
 mod mirror;
 mod names;
 mod placers;
@@ -14,13 +16,17 @@ mod relay;
 mod shelf;
 mod status;
 mod takeover;
+mod updates;
+mod views;
 mod works;
 mod write;
 
 pub use chores::{chores, is_cleared};
+pub(crate) use jobs::JobTurn;
+pub use jobs::{Job, leftovers};
 pub use mirror::Mirror;
 pub use names::owner;
-pub(crate) use names::work_name;
+pub(crate) use names::{SUFFIX, work_name};
 pub use refusals::bar;
 pub(crate) use refusals::problems;
 pub(crate) use status::note_objects;

@@ -4,24 +4,26 @@ use waveguide_api::resources::*;
 use waveguide_api::validate::Problems;
 use waveguide_api::{Key, Object, names};
 
+use super::Job;
 use super::mirror::Mirror;
 use super::names::{MAX_LABEL, SUFFIX};
-use super::works::{EXPECTED, expectations};
 use crate::Scene;
 
 pub fn problems(cgu: &ClusterGroupUpgrade, mirror: &Mirror) -> Problems {
     let mut problems = Problems::of(cgu);
-    problems.excuse_for_ocm();
     if cgu.name().len() > MAX_LABEL {
         problems.error("metadata.name", format!("goes into a label, so it may have at most {MAX_LABEL} characters"));
     }
     if let Some(Err(why)) = cgu.annotation(SUFFIX).filter(|it| !it.is_empty()).map(names::dns_label) {
         problems.error(format!("metadata.annotations.{SUFFIX}"), why);
     }
-    for (index, name) in cgu.spec.manifest_work_templates.iter().enumerate() {
-        if let Some(Err(error)) = mirror.templates.get(&Key::new(cgu.ns(), name)).map(|it| expectations(&**it)) {
-            let message = format!("the annotation {EXPECTED} of {name} cannot be read: {error}");
-            problems.error(format!("spec.manifestWorkTemplates[{index}]"), message);
+    for (field, job, variable, is_on) in [
+        ("preCaching", Job::Precache, "PRECACHE_IMG", cgu.spec.pre_caching),
+        ("backup", Job::Backup, "RECOVERY_IMG", cgu.spec.backup),
+    ] {
+        if is_on && mirror.image_of(job).is_empty() {
+            problems
+                .error(format!("spec.{field}"), format!("needs its Job's image; start the hub with {variable} set"));
         }
     }
     problems
@@ -40,6 +42,9 @@ pub fn bar(rollout: &Rollout, scene: &Scene) -> Option<String> {
         "An image step is not supported on an OCM hub, where no node has an agent; remove it".into()
     } else if rollout.config_step().is_some() {
         "A config step is not supported on an OCM hub, where no node has an agent; remove it".into()
+    } else if rollout.spec.pre_caching.is_some() || rollout.spec.backup {
+        "spec.preCaching and spec.backup are not supported on an OCM hub; remove them, or use a ClusterGroupUpgrade"
+            .into()
     } else if rollout.spec.on_failure == Some(OnFailure::Rollback) {
         format!("spec.onFailure: Rollback {unrecorded}; remove it")
     } else if rollout.is_told(steer::ROLLBACK) {

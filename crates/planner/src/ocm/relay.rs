@@ -88,11 +88,18 @@ impl Mirror {
             })
         });
         let grant = ledger.of(cluster).map(|(grant, holder)| self.answer(cluster, site, grant, holder));
-        let finished_works = self.works.within(cluster).filter(|it| works::is_done(it)).map(|it| it.name().into());
+        let works = self.works.within(cluster).filter(|it| !it.is_deleting()).map(works::report).collect();
+        let cluster_facts = ClusterFacts { platform: self.platform(cluster), ..ClusterFacts::default() };
         TargetReport {
             connection,
-            observed: Observed { grant, policies: policies.collect(), ..Observed::default() },
-            relayed: Some(Relayed { finished_works: finished_works.collect() }),
+            observed: Observed {
+                grant,
+                policies: policies.collect(),
+                works,
+                cluster: cluster_facts,
+                ..Observed::default()
+            },
+            relayed: Some(Relayed {}),
             ..TargetReport::at(&Key::global(cluster))
         }
     }
@@ -103,9 +110,15 @@ impl Mirror {
         let mut enforced = site.enforced.iter().filter(|it| it.owner == owner);
         let phase = match grant.steps.last().and_then(|step| holder.steps.get(*step)) {
             _ if grant.state == GrantState::Revoked => {
-                enforced.next().map_or(GrantPhase::Stopped, |_| GrantPhase::Running)
+                if enforced.next().is_some() || self.is_acting_on(cluster) {
+                    GrantPhase::Running
+                } else {
+                    GrantPhase::Stopped
+                }
             }
             None => GrantPhase::Running,
+            // An action that has run leaves no trace until its view is answered, so a leg counts as begun at once.
+            Some(step) if step.is_empty() => GrantPhase::Running,
             Some(step) => {
                 let has_begun = match step.starts_with(WORK_STEP) {
                     true => self.works.within(cluster).any(|it| it.owner().as_ref() == Some(&owner)),

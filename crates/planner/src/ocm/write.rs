@@ -48,6 +48,15 @@ fn text(body: &Value) -> Box<RawValue> {
     serde_json::value::to_raw_value(body).unwrap_or_default()
 }
 
+impl Write {
+    /// `body` is all of the object but its kind and its name.
+    pub(super) fn create<T: Object>(key: Key, mut body: Value, starts: bool) -> Self {
+        (body["apiVersion"], body["kind"]) = (T::api_version(&()).into(), T::KIND.into());
+        (body["metadata"]["namespace"], body["metadata"]["name"]) = (json!(key.namespace), json!(key.name));
+        Self { kind: T::KIND, key, op: Op::Create(text(&body)), starts }
+    }
+}
+
 impl Chores {
     pub(super) fn remove<T: Owned>(&mut self, shelf: &Shelf<T>, is_over: impl Fn(&T) -> bool) {
         shelf.of(&self.owner).filter(|it| is_over(it)).for_each(|it| self.delete(it));
@@ -78,11 +87,7 @@ impl Chores {
         }
         match stored {
             Some(stored) => self.patch(stored, body, starts),
-            None => {
-                (body["apiVersion"], body["kind"]) = (T::api_version(&()).into(), T::KIND.into());
-                (body["metadata"]["namespace"], body["metadata"]["name"]) = (json!(key.namespace), json!(key.name));
-                self.writes.push(Write { kind: T::KIND, key: key.clone(), op: Op::Create(text(&body)), starts });
-            }
+            None => self.writes.push(Write::create::<T>(key.clone(), body, starts)),
         }
     }
 }

@@ -13,7 +13,7 @@ use super::roster::{State, Usher};
 use super::{Field, pin_all, prepare, trial};
 use crate::limits::{HEALING, Limits};
 use crate::terrain::Id;
-use crate::{Cause, Presence, Reason, Scene, Survey, Wait, gate};
+use crate::{Cause, Presence, Reason, Scene, Survey, Wait, errands, gate};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Standing {
@@ -153,7 +153,11 @@ impl Field<'_> {
                     let mut cause = self.cause(id, scene, limits);
                     if work.is_some_and(|work| work.touched) && !self.is_undoing() && !is_config {
                         let (step, steps) = (self.seats[id].step + 1, self.rules.steps.len());
-                        cause.wait.message += &format!(". It is part-way, at step {step} of {steps}");
+                        cause.wait.message +=
+                            &match scene.world.platform(target).filter(|_| self.rollout.update().is_some()) {
+                                Some(platform) => format!(". It is part-way, at {}", platform.version),
+                                None => format!(". It is part-way, at step {step} of {steps}"),
+                            };
                     }
                     return Standing::Waiting(cause);
                 }
@@ -178,12 +182,22 @@ impl Field<'_> {
         }
     }
 
-    /// For a target that waits until nodes are prepared.
+    /// For a target that waits until the targets are prepared.
     fn why_preparing(&self, id: Id, scene: &Scene) -> String {
         let (target, seat) = (self.terrain.name(id), self.seats[id]);
         let order = nodes::preparation(work(self.rollout, scene, target), seat.step.into());
         let is_held = scene.world.ledger.held_by(target, self.rollout.id()).is_some();
+        let kind = if self.rules.has_images() { "node" } else { "cluster" };
         match (seat.state, order, scene.world.node(target)) {
+            (State::Unsure(Reason::Preparing), ..) if !self.terrain.targets[id].is_node => {
+                let (work, most) = (work(self.rollout, scene, target), self.rules.precaching.limit(self.total));
+                let is_checked = work.is_some_and(|it| it.update.is_some()) || self.rollout.update().is_none();
+                match work.and_then(|work| work.precache.as_ref()).filter(|it| !it.is_done) {
+                    Some(order) => format!("it pre-caches: {}", self.errand(errands::PRECACHE, order, target, scene)),
+                    None if is_checked => format!("it waits for its turn to pre-cache; {most} may at once"),
+                    None => "its update is being checked".into(),
+                }
+            }
             (State::Unsure(Reason::Preparing), Some(order), Some(node))
                 if node.request == order.id(self.rollout.id()) =>
             {
@@ -196,8 +210,13 @@ impl Field<'_> {
             (State::Unsure(Reason::Preparing), None, _) => {
                 format!("it waits for its turn to prepare; {} may at once", self.rules.preparing.limit(self.total))
             }
-            _ => format!("every reachable node prepares first; not through: {}", self.terrain.some(&self.unprepared)),
+            _ => format!("every reachable {kind} prepares first; not through: {}", self.terrain.some(&self.unprepared)),
         }
+    }
+
+    fn errand(&self, kind: &str, order: &ErrandWork, target: &str, scene: &Scene) -> String {
+        let result = errands::result(&scene.world, target, &errands::id(self.rollout.id(), kind, order.since));
+        result.map_or_else(|(_, why)| why, |progress| progress.unwrap_or("done".into()))
     }
 
     pub(super) fn cause(&self, id: Id, scene: &Scene, limits: &mut Limits) -> Cause {
@@ -290,6 +309,10 @@ impl Field<'_> {
         let (stage, target) = (&self.rules.stages[self.stage].name, self.terrain.name(id));
         match reason {
             Reason::Offline => format!("{}; it is caught up when it is back", gate::silence(&scene.world, target, now)),
+            _ if reason.holds_an_update() => {
+                let blockers = work(self.rollout, scene, target).into_iter().flat_map(|it| &it.update);
+                Vec::from_iter(blockers.flat_map(|it| &it.blockers).map(|it| it.message.as_str())).join(". Also, ")
+            }
             Reason::ReadOnly => "its agent runs with --read-only; it is caught up when that changes".into(),
             Reason::PolicyUnplaced => "its step's policy is deleted, disabled or placed nowhere".into(),
             Reason::Invalid => self.rules.fault.clone().unwrap_or_default(),
@@ -325,14 +348,28 @@ impl Field<'_> {
             .pinned
             .get(work.step)
             .map(|pinned| Key::global(if work.config.is_some() { "its config" } else { &pinned.step.image }));
-        let step =
-            format!("step {} of {}, {}", work.step + 1, self.rules.steps.len(), policy.or(image).unwrap_or_default());
+        let step = match work.leg().map(|leg| &leg.to) {
+            Some(Some(to)) => format!("the hop to {}", to.version),
+            Some(None) => "its workers".into(),
+            None => format!(
+                "step {} of {}, {}",
+                work.step + 1,
+                self.rules.steps.len(),
+                policy.or(image).unwrap_or_default()
+            ),
+        };
         let by = grant.deadline.map(|deadline| format!("; it fails at {deadline}")).unwrap_or_default();
         let mut doctor = Doctor { rollout: self.rollout, scene, now, wanted: &mut BTreeSet::new() };
         let heard = gate::Heard::of(&scene.world, target, &grant);
         let health = doctor.at_step(&self.rules, target, &grant, heard);
         let is_confirmed = heard.answer.is_some_and(|answer| answer.commit == Some(CommitState::Confirmed));
         let wait: Wait = match (health, work.healthy_since) {
+            _ if let Some(order) = work.backup.as_ref().filter(|it| !it.is_done) => {
+                Reason::BackingUp.because(self.errand(errands::BACKUP, order, target, scene))
+            }
+            _ if work.awaits.is_empty() && super::is_unready(self.rollout, &self.rules, &work) => {
+                Reason::Starting.because("its next step is being checked")
+            }
             _ if grant.turn == 0 && work.awaits.is_empty() => Reason::Starting.because(match &*work.message {
                 "" => "it begins after a roll call".into(),
                 silent => format!("it begins once these have answered the hub: {silent}"),

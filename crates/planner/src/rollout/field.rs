@@ -15,6 +15,9 @@ use crate::limits::{Ask, Block, Limits, Waiver};
 use crate::terrain::{Id, Terrain};
 use crate::{Reason, Scene, Survey, ocm};
 
+/// A grant for a leg takes three times the room in the ledger.
+const MAX_UPDATES: usize = 1000;
+
 /// Why a target that is due does not start.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Refusal {
@@ -55,7 +58,7 @@ pub struct Field<'a> {
     pub(super) failures: usize,
     /// A canary that has failed, or a gateway where that halts it too.
     pub(super) failed_canary: Option<Id>,
-    /// The reachable nodes that have yet to flash their first image. Until there is none, no target starts.
+    /// The reachable targets that have yet to flash their first image, be checked or pre-cache. Until there is none, no target starts.
     pub(super) unprepared: Vec<Id>,
     /// How many targets may be changed at once, and how many more the stage may start.
     pub(super) concurrency: usize,
@@ -113,17 +116,20 @@ impl<'a> Field<'a> {
         let chosen = chosen.filter(|id| seats[*id].started.map(usize::from) == own_stage);
         let mut canaries =
             rollout.spec.canaries.iter().filter_map(|name| terrain.id(name)).chain(chosen).chain(gateways);
-        let is_unprepared = |id: &Id| {
-            terrain.targets[*id].is_node && matches!(seats[*id].state, State::Unsure(_)) && seats[*id].started.is_none()
+        let (has_images, is_update) = (rules.has_images(), rollout.update().is_some());
+        let is_unprepared = |id: &Id| match seats[*id].state {
+            _ if seats[*id].started.is_some() => false,
+            State::Unsure(_) if terrain.targets[*id].is_node => has_images,
+            state => state == State::Unsure(Reason::Preparing),
         };
-        let may_prepare = rules.has_images() && !rollout.status.undoing;
+        let may_prepare = (has_images || is_update || rules.precaches) && !rollout.status.undoing;
         let mut keys = rollout.metadata.annotations.iter().flatten().map(|(key, _)| key);
         let mut field = Self {
             busy,
             failures: failed + deleted,
             failed_canary: canaries.find(|id| seats[*id].state == State::Failed),
             unprepared: (0..seats.len()).take_while(|_| may_prepare).filter(is_unprepared).collect(),
-            concurrency: rules.concurrency.limit(total).min(MAX_GRANTS),
+            concurrency: rules.concurrency.limit(total).min(if is_update { MAX_UPDATES } else { MAX_GRANTS }),
             has_waivers: keys.any(|key| key.starts_with(steer::OVERRIDE) || key.starts_with(steer::FORCE)),
             barred: ocm::bar(rollout, scene).filter(|_| rollout.status.started_at.is_some()),
             is_on_ocm: scene.ocm.is_some(),
@@ -155,7 +161,7 @@ impl<'a> Field<'a> {
             ..CommitOrder::default()
         });
         let steps = pins.iter().map(|pin| pin.name.clone()).collect();
-        Holder { rollout: Reference::to(self.rollout), steps, pins, commit }
+        Holder { rollout: Reference::to(self.rollout), steps, pins, commit, update: self.rollout.update().cloned() }
     }
 
     pub(super) fn is_undoing(&self) -> bool {

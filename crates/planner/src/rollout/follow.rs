@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use waveguide_api::resources::*;
 use waveguide_api::time::brief;
 use waveguide_api::{Object, Time, clip};
+use waveguide_policy::updates::unfinished;
 
 use super::health::{Doctor, Health, MAX_MESSAGE_BYTES, complaint};
 use super::nodes::{self, NodeNeed};
 use super::roll_call::Watch;
-use super::roster::{Need, need};
 use super::rules::Rules;
-use super::trial;
+use super::{legs, trial};
 use crate::gate::Heard;
 use crate::{Presence, Scene, ocm};
 
@@ -41,6 +41,7 @@ impl Doctor<'_> {
     pub(super) fn at_step(&mut self, rules: &Rules, target: &str, grant: &Grant, heard: Heard) -> Health {
         let pin = grant.steps.last().and_then(|step| rules.steps.get(*step)?.policy.as_ref());
         let pin = pin.and_then(|pin| self.scene.estate.pin_for(target, self.rollout.id(), pin));
+        let leg = grant.work.as_ref().and_then(|work| work.leg()).filter(|_| heard.is_live());
         match pin.and_then(|pin| heard.report?.observed.on(&pin.name, &pin.revision)) {
             _ if heard.is_live() && heard.answer.is_none_or(|answer| answer.unbegun) => {
                 Health::Bad(match self.scene.ocm {
@@ -48,6 +49,10 @@ impl Doctor<'_> {
                     None => "its agent has not reported on this step yet".into(),
                 })
             }
+            _ if let Some(leg) = leg => match self.scene.world.platform(target).map(|it| unfinished(it, leg)) {
+                Some(None) => self.examine(target, format!("{}/{}", grant.id, grant.turn), None),
+                why => Health::Bad(why.flatten().unwrap_or("its ClusterVersion cannot be seen".into())),
+            },
             None if let Some(node) =
                 heard.report.and_then(|it| it.observed.node.as_ref()).filter(|_| heard.is_live()) =>
             {
@@ -80,25 +85,34 @@ pub fn follow(
 ) -> Next {
     let (world, Some(mut work)) = (&scene.world, grant.work.clone()) else { return Next::End };
     let heard = Heard::of(world, target, grant);
-    if is_called_off(rollout)
+    let lacks_order = |other: &String| {
+        let theirs =
+            world.ledger.grants.get(other).filter(|it| it.holder == grant.holder && it.state == GrantState::Active);
+        theirs.is_some_and(|theirs| theirs.turn <= 1 && Heard::of(world, other, theirs).answer.is_none())
+    };
+    if heard.is_declined(grant, now) {
+        work.update.iter_mut().for_each(|update| update.leg = None);
+        grant.work = Some(work);
+        return Next::End;
+    } else if is_called_off(rollout)
         || work.undoing != rollout.status.undoing
-        || heard.is_declined(grant, now)
         || super::configs::is_outdated(rollout, scene, target, &work, heard, grant.turn)
         || ocm::bar(rollout, scene).is_some()
     {
         return Next::End;
+    } else if grant.turn == 0 && work.awaits.iter().any(lacks_order) {
+        return Next::Stay(None);
+    } else if legs::is_unready(rollout, rules, &work) {
+        let next = legs::ready(rollout, rules, scene, target, &mut work, now);
+        grant.work = Some(work);
+        return next;
     } else if grant.turn == 0 && work.awaits.is_empty() {
         let Some(watch) = watch.filter(|_| !is_paused(rollout)) else { return Next::End };
         let next = watch.muster(target, grant, &mut work, world);
         grant.work = Some(work);
         return next;
     } else if grant.turn == 0 {
-        let lacks_order = |other: &String| {
-            let theirs =
-                world.ledger.grants.get(other).filter(|it| it.holder == grant.holder && it.state == GrantState::Active);
-            theirs.is_some_and(|theirs| theirs.turn <= 1 && Heard::of(world, other, theirs).answer.is_none())
-        };
-        return if work.awaits.iter().any(lacks_order) { Next::Stay(None) } else { Next::Step(work.step) };
+        return Next::Step(work.step);
     }
     let connected = heard.report.and_then(|report| report.connection.since);
     let is_newly_back = heard.answer.is_none() && heard.is_live() && connected > work.since;
@@ -133,6 +147,9 @@ impl Step<'_> {
         if let Some(next) = watch.and_then(|watch| self.trial(grant, &health, watch)) {
             return next;
         }
+        if let Some((update, platform)) = self.work.update.as_mut().zip(self.scene.world.platform(self.target)) {
+            update.paused = platform.left_paused().map(|pool| pool.name.clone()).collect();
+        }
         self.work.message = if let Health::Failing(why) = &health { why.clone() } else { String::new() };
         let (last_lapse, shown_at) = match health {
             Health::Unknown => return Next::Stay(None),
@@ -159,14 +176,7 @@ impl Step<'_> {
             self.work.step = next;
             return Next::End;
         }
-        match need(self.rollout, self.rules, self.scene, self.target, step + 1) {
-            Need::Step(next) | Need::Unjudged(next) => Next::Step(next),
-            Need::Withdrawn(next) => {
-                self.work.step = next;
-                Next::End
-            }
-            Need::Nothing { .. } => self.end(WorkState::Done, ""),
-        }
+        legs::carry_on(self.rollout, self.rules, self.scene, self.target, self.work, self.now)
     }
 
     fn undo(&mut self, grant: &Grant, watch: Option<&mut Watch>) -> Next {
@@ -178,7 +188,14 @@ impl Step<'_> {
         }
         match (presence, answer.and_then(|answer| answer.left.as_ref())) {
             (Presence::Unknown, _) => Next::Stay(None),
-            (Presence::Live, Some(left)) => self.end(WorkState::RolledBack, &left.join("; ")),
+            (Presence::Live, Some(left)) => {
+                let update =
+                    self.work.update.as_ref().map(|_| "its version, which cannot go back, and its pools".into());
+                self.end(
+                    WorkState::RolledBack,
+                    &Vec::from_iter(update.into_iter().chain(left.iter().cloned())).join("; "),
+                )
+            }
             (Presence::Live, None) if report.is_some_and(|report| !report.observed.undoes) => {
                 self.end(WorkState::RolledBack, "whatever was changed, as its agent is too old to record that")
             }

@@ -15,7 +15,7 @@ use super::{Field, Party};
 use crate::gate::MAX_GRANTS;
 use crate::limits::Limits;
 use crate::terrain::Id;
-use crate::{Cause, Reason, Scene, Survey, World};
+use crate::{Cause, Reason, Scene, Survey, World, update};
 
 /// For a step that states no expected duration, and that no target has finished.
 const ASSUMED_SECONDS: i64 = 600;
@@ -120,7 +120,13 @@ fn look_ahead(stored: &Rollout, scene: &Scene, survey: &Survey, now: Time, by_na
     let due = if only_prepares { State::Done } else { State::Ready };
     field.seats.iter_mut().filter(|seat| seat.state.is_pending()).for_each(|seat| seat.state = due);
     let warnings = Vec::from_iter(only_prepares.then(|| "it only prepares, so no node goes down".into()));
+    let legs = (0..field.seats.len()).take_while(|_| stored.update().is_some()).filter_map(|id| {
+        let target = survey.terrain.name(id);
+        let work = super::explain::work(stored, scene, target)?.update.as_ref()?;
+        Some((id, update::legs(&stored.status.pinned, work, &scene.world.platform(target)?.version)))
+    });
     let mut run = Run {
+        legs: legs.collect(),
         field,
         limits,
         world: scene.world,
@@ -143,6 +149,8 @@ struct Run<'a> {
     by_name: bool,
     /// How many names the cuts hold.
     named: usize,
+    /// For a cluster whose path is known, how often it has yet to be admitted for each step of its update.
+    legs: BTreeMap<Id, Vec<Option<usize>>>,
 }
 
 /// A party that is being changed.
@@ -278,13 +286,23 @@ impl Run<'_> {
     /// A step has ended. Gives the next one, or else the targets that rest.
     fn carry_on(&mut self, stint: Stint) -> Result<Stint, Vec<Id>> {
         let (field, now, head) = (&self.field, self.limits.now, stint.party.members[0]);
-        let applies = |step: &usize| {
-            let step = &field.rules.steps[*step];
-            stint.party.members.iter().map(|id| &field.terrain.targets[*id]).any(|target| {
-                step.for_nodes == target.is_node && self.world.node(&target.name).is_none_or(|node| step.suits(node))
+        for id in &stint.party.members {
+            let left = self.legs.get_mut(id).and_then(|legs| legs.get_mut(stint.step)?.as_mut());
+            left.into_iter().for_each(|left| *left = left.saturating_sub(1));
+        }
+        let applies = |index: &usize| {
+            let step = &field.rules.steps[*index];
+            stint.party.members.iter().any(|id| {
+                let (target, left) =
+                    (&field.terrain.targets[*id], self.legs.get(id).and_then(|legs| *legs.get(*index)?));
+                // Without a path, each run of hops counts as one, and the workers as part of it.
+                let is_likely = *index > stint.step && step.part.as_ref().is_none_or(|it| it.kind != PartKind::Workers);
+                left.map_or(is_likely, |left| left > 0)
+                    && step.for_nodes == target.is_node
+                    && self.world.node(&target.name).is_none_or(|node| step.suits(node))
             })
         };
-        let next = (stint.step + 1..field.rules.steps.len()).find(applies).filter(|_| !field.is_undoing());
+        let next = (stint.step..field.rules.steps.len()).find(applies).filter(|_| !field.is_undoing());
         if let Some(step) = next.filter(|step| self.limits.check_step(field.ask(head, *step)).is_ok()) {
             self.out.openings.extend(self.limits.opening(head));
             return Ok(Stint { step, ..stint });

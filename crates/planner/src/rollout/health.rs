@@ -103,7 +103,9 @@ pub fn aftercare<'a>(scene: &Scene, targets: impl IntoIterator<Item = &'a String
         let outcomes = scene.assignments.get(&Key::global(target)).into_iter().flat_map(|it| &it.outcomes);
         let holder = world.ledger.of(target).map(|(_, holder)| &holder.rollout.uid);
         for (uid, work) in outcomes.filter(|(uid, work)| work.unwell && Some(*uid) != holder) {
-            let is_met = !matches!(world.verdict(target, &work.policy), Verdict::Failing | Verdict::Unknown);
+            let is_met = !matches!(world.verdict(target, &work.policy), Verdict::Failing | Verdict::Unknown)
+                && (!work.update.as_ref().is_some_and(|it| it.is_open())
+                    || world.platform(target).is_some_and(Platform::is_at_rest));
             let passes = |rollout: &Rollout| {
                 let mut doctor = Doctor { rollout, scene, now, wanted: &mut care.probes };
                 matches!(doctor.examine(target, "recovery".into(), []), Health::Good { .. })

@@ -3,6 +3,7 @@
 //! A Rollout's own status holds only what is true of all its targets: the phase, the stage and the pinned steps. A
 //! target's progress is in its grant, and afterwards in its Assignment. A `Field` puts the three together.
 
+mod clusters;
 mod configs;
 mod explain;
 mod field;
@@ -11,6 +12,7 @@ mod forecast;
 mod groups;
 mod health;
 mod joint;
+mod legs;
 mod nodes;
 mod order;
 mod pilots;
@@ -25,6 +27,7 @@ mod stages;
 mod summary;
 mod trial;
 
+pub use clusters::check_all;
 pub use explain::{Standing, standings};
 pub(crate) use field::Field;
 pub(crate) use follow::{Next, follow};
@@ -34,8 +37,9 @@ pub(crate) use groups::Party;
 pub use health::MAX_MESSAGE_BYTES;
 pub use health::{Aftercare, aftercare};
 pub(crate) use joint::settle as settle_jointly;
+pub(crate) use legs::is_unready;
 pub use nodes::flashers;
-pub use pin::{Objection, objections, pin, pin_all};
+pub use pin::{Objection, objections, pin, pin_all, pinned_policies, step_paths};
 pub use prepare::node_orders;
 pub use review::{Review, review};
 pub use roll_call::Calls;

@@ -5,7 +5,7 @@ use waveguide_api::{Key, Object, names};
 
 use super::roster::Usher;
 use super::rules::Rules;
-use crate::{Scene, Survey, World};
+use crate::{Scene, Survey, World, contents, update};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Objection {
@@ -20,19 +20,54 @@ impl std::fmt::Display for Objection {
     }
 }
 
+/// The steps that are pinned, each with the path of the field that it comes from.
+fn unfold(rollout: &Rollout) -> Vec<(PinnedStep, String)> {
+    let mut all = Vec::new();
+    for (index, step) in rollout.spec.steps.iter().enumerate() {
+        let (path, pinned) =
+            (format!("spec.steps[{index}]"), |step, part| PinnedStep { step, part, ..Default::default() });
+        match &step.cluster_version {
+            Some(wanted) => all.extend(
+                update::parts(step, wanted)
+                    .into_iter()
+                    .map(|(step, part, field)| (pinned(step, Some(part)), format!("{path}.clusterVersion{field}"))),
+            ),
+            None => all.push((pinned(step.clone(), None), path)),
+        }
+    }
+    all
+}
+
+/// For each pinned step, the path of the field that it comes from.
+pub fn step_paths(rollout: &Rollout) -> Vec<String> {
+    unfold(rollout).into_iter().map(|(_, path)| path).collect()
+}
+
+/// The policies of the pinned steps, as they are now.
+pub fn pinned_policies<'a>(rollout: &Rollout, world: &World<'a>) -> Vec<&'a Policy> {
+    rollout.status.pinned.iter().filter_map(|step| policy_of(step, world)).collect()
+}
+
+fn policy_of<'a>(step: &PinnedStep, world: &World<'a>) -> Option<&'a Policy> {
+    world.policies.get(&Key::from_dotted(&step.policy.name)?).map(|it| &**it)
+}
+
 /// The steps with their policies as they are now. A step whose policy cannot be used has none, and an objection.
 pub fn pin(rollout: &Rollout, world: &World) -> (Vec<PinnedStep>, Vec<Objection>) {
     let (mut pinned, mut objections) = (Vec::new(), Vec::new());
-    for (index, step) in rollout.spec.steps.iter().enumerate() {
-        let found = if step.policy.is_empty() {
-            Ok(AssignedPolicy::default())
-        } else {
-            content(&step.policy, rollout.ns(), world)
-        };
-        let object = |(reason, message)| {
-            objections.push(Objection { path: format!("spec.steps[{index}].policy"), reason, message })
-        };
-        pinned.push(PinnedStep { step: step.clone(), policy: found.map_err(object).unwrap_or_default(), file: None });
+    for (mut step, path) in unfold(rollout) {
+        let path = if step.part.is_some() { path } else { path + ".policy" };
+        match Some(&step.step.policy).filter(|name| !name.is_empty()).map(|name| content(name, rollout.ns(), world)) {
+            Some(Err((reason, message))) => objections.push(Objection { path, reason, message }),
+            found => step.policy = found.and_then(Result::ok).unwrap_or_default(),
+        }
+        pinned.push(step);
+    }
+    let policies = Vec::from_iter(pinned.iter().map(|step| policy_of(step, world)));
+    for ((step, undone_by), policy) in pinned.iter_mut().zip(contents::undone_by(&policies)).zip(policies) {
+        step.undone_by = undone_by;
+        step.hop = policy.filter(|_| undone_by.is_some()).and_then(contents::hop).unwrap_or_default();
+        step.part.iter_mut().zip(policy).for_each(|(part, policy)| part.moves = contents::moves(policy));
     }
     (pinned, objections)
 }
@@ -40,10 +75,10 @@ pub fn pin(rollout: &Rollout, world: &World) -> (Vec<PinnedStep>, Vec<Objection>
 /// Like [`pin`], and with the files of the image steps.
 pub fn pin_all(rollout: &Rollout, scene: &Scene) -> (Vec<PinnedStep>, Vec<Objection>) {
     let (mut pinned, mut objections) = pin(rollout, &scene.world);
-    for (index, PinnedStep { step, file, .. }) in
-        pinned.iter_mut().enumerate().filter(|(_, it)| !it.step.image.is_empty())
+    for (PinnedStep { step, file, .. }, path) in
+        pinned.iter_mut().zip(step_paths(rollout)).filter(|(it, _)| !it.step.image.is_empty())
     {
-        let (name, path) = (&step.image, format!("spec.steps[{index}].image"));
+        let (name, path) = (&step.image, path + ".image");
         let (reason, message) = match scene.images.get(&Key::global(name)).map(|image| image.usable()) {
             Some(Ok(found)) => {
                 *file = Some(found.clone());

@@ -10,11 +10,12 @@ use waveguide_api::{Key, Object, Time};
 use super::health::{Doctor, Health};
 use super::roster::State;
 use super::summary::{Note, Summary};
-use super::{Field, objections, pin_all};
+use super::{Field, objections, pin_all, pinned_policies};
 use crate::assignment::Outcomes;
 use crate::cgu::Notice;
 use crate::limits::Limits;
-use crate::{Presence, ProbeKey, Scene, Survey, gate, ocm};
+use crate::sources::Wants;
+use crate::{Presence, ProbeKey, Scene, Survey, gate, ocm, precache};
 
 /// One evaluation's result. Nothing in it is lost if it is never stored: the next evaluation gives it again.
 #[derive(Debug, Default)]
@@ -26,6 +27,7 @@ pub struct Review {
     pub outcomes: Outcomes,
     /// The health checks to keep running.
     pub probes: BTreeSet<ProbeKey>,
+    pub wants: Wants,
     /// When to evaluate again even if nothing changes.
     pub wake: Option<Time>,
 }
@@ -51,7 +53,7 @@ pub fn review(stored: &Rollout, scene: &Scene, survey: &mut Survey, now: Time, t
     if draft.phase() != Preparing && !draft.phase().has_ended() {
         let field = Field::new(&draft, scene, survey, scene.world.ledger, &mut limits);
         let mut run = Run { field, scene, status: draft.status.clone(), now, out: &mut out };
-        note = run.advance(&mut limits);
+        note = run.advance(&mut limits, thorough);
         draft.status = run.status;
     }
 
@@ -149,6 +151,11 @@ fn prepare(rollout: &mut Rollout, scene: &Scene, survey: &Survey, now: Time) -> 
     if let Some(why) = queue(rollout, scene) {
         return Note::Objection(Rollout::QUEUED, why);
     }
+    match precache::of_rollout(rollout, &pinned_policies(rollout, &scene.world), scene) {
+        Ok(spec) => rollout.status.precache = spec,
+        Err((reason, message)) if against.is_empty() => return Note::Objection(reason, message),
+        Err(_) => {}
+    }
     against.splice(0..0, objections(rollout, scene, survey));
     if let Some(first) = against.first() {
         return Note::Objection(
@@ -181,9 +188,10 @@ pub(super) struct Run<'a> {
 }
 
 impl Run<'_> {
-    fn advance(&mut self, limits: &mut Limits) -> Note {
+    fn advance(&mut self, limits: &mut Limits, thorough: bool) -> Note {
         self.note_targets();
         self.note_nodes(limits);
+        self.note_clusters(thorough);
         self.note_stage();
         let rollout = self.field.rollout;
         if self.field.barred.is_some() {

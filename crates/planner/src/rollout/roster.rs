@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use waveguide_api::resources::*;
-use waveguide_api::{Key, Labels, Object};
+use waveguide_api::{Key, Labels, Object, release};
 
 use super::nodes::{Rival, flashers};
 use super::rules::{Rules, Takes};
 use crate::terrain::{Id, labels};
+use crate::update::is_needed;
 use crate::{Presence, Reason, Scene, Survey};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -73,27 +74,56 @@ pub(super) enum Need {
 
 /// For a cluster.
 pub(super) fn need(rollout: &Rollout, rules: &Rules, scene: &Scene, target: &str, from: usize) -> Need {
-    let (world, mut is_placed) = (&scene.world, false);
+    let (world, mut is_placed, mut undone) = (&scene.world, false, None);
+    let platform = world.platform(target).zip(rollout.update());
     for (index, step) in rules.steps.iter().enumerate().skip(from).filter(|(_, step)| !step.for_nodes) {
-        let Some(pin) = &step.policy else { return Need::Step(index) };
-        let bound = match world.policies_of(target).iter().find(|bound| bound.name == pin.name) {
-            None if !world.placed.contains(&pin.name) => return Need::Withdrawn(index),
-            Some(bound) if bound.action != Some(Action::Enforce) => bound,
-            _ => continue,
-        };
-        let pin = match scene.pin_for(target, rollout.id(), pin) {
-            Some(pin) => pin,
-            None if bound.source == pin.source => return Need::Unjudged(index),
-            // The policy reached the target only after it was edited, so what was pinned was never rendered for it.
-            None => continue,
-        };
-        match world.observed(target).and_then(|observed| observed.on(&pin.name, &pin.revision)?.compliant) {
-            Some(Compliance::Compliant) => is_placed = true,
-            None if bound.revision == pin.revision => return Need::Unjudged(index),
-            _ => return Need::Step(index),
+        is_placed |= rules.has_legs(index);
+        if step.part.as_ref().zip(platform).is_some_and(|(part, (platform, wanted))| !is_needed(part, wanted, platform))
+        {
+            continue;
+        }
+        let pinned = &rollout.status.pinned[index];
+        match policy_need(rollout, rules, scene, target, index) {
+            Need::Nothing { is_placed: is_met } => is_placed |= is_met,
+            _ if is_past(pinned, rollout, rules, scene, target) => is_placed = true,
+            // What a later step undoes is done only on the way to something else.
+            Need::Step(_) if pinned.undone_by.is_some() => _ = undone.get_or_insert(index),
+            need => return undone.map_or(need, Need::Step),
         }
     }
     Need::Nothing { is_placed }
+}
+
+/// Whether the step asks for a version that the cluster has left behind.
+fn is_past(pinned: &PinnedStep, rollout: &Rollout, rules: &Rules, scene: &Scene, target: &str) -> bool {
+    let Some((hop, later)) = pinned.undone_by.and_then(|later| Some((release::parse(&pinned.hop).ok()?, later))) else {
+        return false;
+    };
+    let running = scene.world.platform(target).into_iter().flat_map(|it| [&it.version, &it.running]);
+    running.filter_map(|it| release::parse(it).ok()).any(|version| version > hop)
+        || policy_need(rollout, rules, scene, target, later) == Need::Nothing { is_placed: true }
+}
+
+/// Of one step alone.
+fn policy_need(rollout: &Rollout, rules: &Rules, scene: &Scene, target: &str, index: usize) -> Need {
+    let (world, unplaced) = (&scene.world, Need::Nothing { is_placed: false });
+    let Some(pin) = rules.steps.get(index).and_then(|step| step.policy.as_ref()) else { return Need::Step(index) };
+    let bound = match world.policies_of(target).iter().find(|bound| bound.name == pin.name) {
+        None if !world.placed.contains(&pin.name) => return Need::Withdrawn(index),
+        Some(bound) if bound.action != Some(Action::Enforce) => bound,
+        _ => return unplaced,
+    };
+    let pin = match scene.pin_for(target, rollout.id(), pin) {
+        Some(pin) => pin,
+        None if bound.source == pin.source => return Need::Unjudged(index),
+        // The policy reached the target only after it was edited, so what was pinned was never rendered for it.
+        None => return unplaced,
+    };
+    match world.observed(target).and_then(|observed| observed.on(&pin.name, &pin.revision)?.compliant) {
+        Some(Compliance::Compliant) => Need::Nothing { is_placed: true },
+        None if bound.revision == pin.revision => Need::Unjudged(index),
+        _ => Need::Step(index),
+    }
 }
 
 /// All that the seats depend on, besides their own targets.
@@ -229,7 +259,7 @@ impl<'a> Usher<'a> {
                 },
             ),
         };
-        let (state, step) = need.map_or_else(|settled| settled, |need| self.state(id, need));
+        let (state, step) = need.map_or_else(|settled| settled, |need| self.state(id, need, work));
         (seat.state, seat.step) = (state, step as u16);
         seat.is_quiet = match work.filter(|_| state == State::Busy) {
             _ if self.rollout.config_step().is_none() || status.undoing => false,
@@ -250,7 +280,7 @@ impl<'a> Usher<'a> {
         Seat { reserved: self.rules.stages.iter().position(takes).map(|stage| stage as u16), ..seat }
     }
 
-    fn state(&self, id: Id, need: Need) -> (State, usize) {
+    fn state(&self, id: Id, need: Need, work: Option<&Work>) -> (State, usize) {
         let is_read_only = || self.scene.world.observed(self.survey.terrain.name(id)).is_some_and(|it| it.read_only);
         let step = if let Need::Step(step) | Need::Unjudged(step) | Need::Withdrawn(step) = need { step } else { 0 };
         let state = match (need, self.survey.sites[id].presence) {
@@ -261,7 +291,8 @@ impl<'a> Usher<'a> {
             (Need::Nothing { .. }, _) => State::Unneeded,
             (Need::Unjudged(_), _) => State::Unsure(Reason::AwaitingVerdict),
             _ if is_read_only() => State::Deferred(Reason::ReadOnly),
-            _ => State::Ready,
+            _ if self.rollout.status.undoing => State::Ready,
+            _ => super::clusters::readiness(self.rules, step, work),
         };
         (state, step)
     }

@@ -15,7 +15,7 @@ const DEFAULT_PREPARING: usize = 20;
 const DEFAULT_PREPARE_TIMEOUT: i64 = 3600;
 
 pub struct StepRule {
-    /// `None` for a step that only a plan takes, or whose policy a plan does not know.
+    /// `None` for a step that is no policy, or whose policy a plan does not know.
     pub policy: Option<AssignedPolicy>,
     pub for_nodes: bool,
     pub is_config: bool,
@@ -23,6 +23,7 @@ pub struct StepRule {
     pub file: Option<ImageFile>,
     pub allows_downgrade: bool,
     pub allows_wrong_board: bool,
+    pub part: Option<UpdatePart>,
     timeout: i64,
     pub expected: Option<i64>,
 }
@@ -53,6 +54,10 @@ pub struct Rules {
     pub preparing: Share,
     pub prepare_timeout: i64,
     pub reboot_delay: i64,
+    /// The same for clusters that pre-cache.
+    pub precaches: bool,
+    pub precaching: Share,
+    pub precache_timeout: i64,
     /// A Kubernetes store lets in a spec that is not valid. Nothing starts under it.
     pub fault: Option<String>,
 }
@@ -75,7 +80,7 @@ impl Rules {
         let (spec, mut problems) = (&rollout.spec, Problems::default());
         plannable(rollout, &mut problems);
         let reboot_delay = seconds(&spec.images.reboot_delay).unwrap_or(0);
-        let step = |PinnedStep { step, policy, file }: &PinnedStep| {
+        let step = |PinnedStep { step, policy, file, part, .. }: &PinnedStep| {
             let (policy, (timeout, expected)) =
                 (Some(policy.clone()).filter(|it| !it.name.is_empty()), spec.times_of(step));
             let (for_nodes, file) = (!step.image.is_empty() || step.config.is_some(), file.clone());
@@ -87,6 +92,7 @@ impl Rules {
                 file,
                 allows_downgrade: step.allow_downgrade,
                 allows_wrong_board: step.allow_wrong_board,
+                part: part.clone(),
                 timeout: timeout + delay,
                 expected: expected.map(|it| it + delay).or((delay > 0).then_some(delay)),
             }
@@ -114,6 +120,9 @@ impl Rules {
             preparing: share(&spec.images.max_concurrency, DEFAULT_PREPARING),
             prepare_timeout: seconds(&spec.images.timeout).unwrap_or(DEFAULT_PREPARE_TIMEOUT),
             reboot_delay,
+            precaches: rollout.status.precache.is_some(),
+            precaching: share(&spec.pre_caching.as_ref().and_then(|it| it.max_concurrency.clone()), DEFAULT_PREPARING),
+            precache_timeout: crate::errands::precache_seconds(rollout),
             fault: problems.first_error().map(ToString::to_string),
         }
     }
@@ -124,6 +133,11 @@ impl Rules {
 
     pub fn has_nodes(&self) -> bool {
         self.steps.iter().any(|step| step.for_nodes)
+    }
+
+    /// Whether the step is hops or workers, for which a cluster is admitted leg by leg.
+    pub fn has_legs(&self, step: usize) -> bool {
+        self.steps.get(step).and_then(|it| it.part.as_ref()).is_some_and(|part| part.kind != PartKind::Policy)
     }
 
     /// Stages are remembered by name, as an edit may move them.

@@ -97,11 +97,20 @@ impl Summary<'_> {
         status.stage.clone_from(&self.field.rules.stages[self.field.stage].name);
         status.observed_generation = rollout.metadata.generation;
         if phase == Preparing {
-            status.pinned.clear();
+            (status.pinned, status.precache) = Default::default();
         }
 
-        let (reason, message) = self.headline(&status, &reasons);
+        let (reason, mut message) = self.headline(&status, &reasons);
         let has_stopped = phase.has_ended() || phase == Halted;
+        if has_stopped && rollout.update().is_some() {
+            let is_paused =
+                |id: &Id| self.work(*id).and_then(|it| it.update.as_ref()).is_some_and(|it| !it.paused.is_empty());
+            let paused = Vec::from_iter((0..self.field.seats.len()).filter(is_paused));
+            message.extend(
+                (!paused.is_empty())
+                    .then(|| format!(". Pools are left paused on {}", self.field.terrain.some(&paused))),
+            );
+        }
         let is_over = |reason, message| Condition::new("Finished", phase.has_ended(), reason, message);
         let conditions = [
             self.feasibility(&reasons, limits).filter(|_| is_usable && !phase.has_ended()),
@@ -234,6 +243,11 @@ impl Summary<'_> {
             (_, Note::TurnedBack(cause), _) => ("RollingBack", format!("{cause}; rolling back")),
             (_, _, Some(Reason::Invalid)) => ("InvalidSpec", field.rules.fault.clone().unwrap_or_default()),
             (_, _, Some(Reason::Paused)) => ("Paused", format!("Paused: {tally}")),
+            (_, _, Some(Reason::Preparing)) if !field.rules.has_images() => {
+                let (reason, verb) =
+                    if field.rules.precaches { ("PreCaching", "Pre-caching on") } else { ("Checking", "Checking") };
+                (reason, format!("{verb} {}. {tally}", field.terrain.some(&field.unprepared)))
+            }
             (_, _, Some(Reason::Preparing)) => {
                 ("PreparingImages", format!("Preparing {}. {tally}", field.terrain.some(&field.unprepared)))
             }

@@ -61,7 +61,10 @@ fn each_failed_check_has_talms_message() {
             "{clusters: [a], managedPolicies: [q, p]}",
             "UnresolvableDenpendency: Managed Policy q depends on p, which is to be remediated later".into(),
         ),
-        ("{clusters: [a], backup: true}", "InvalidSpec: spec.backup: is not supported yet; remove it".into()),
+        (
+            "{clusters: [a], manifestWorkTemplates: [t]}",
+            "NotAllManifestTemplatesExist: Missing manifest templates: [t]".into(),
+        ),
     ] {
         let mut model = Model::new("a b", "p q");
         model.policy(&key("bad"), json!([{"complianceType": "musthave"}]));

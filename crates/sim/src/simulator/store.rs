@@ -72,7 +72,7 @@ impl Store {
             (cluster.metadata.labels, cluster.metadata.annotations) =
                 (Some(site.labels.clone()), Some(site.annotations.clone()));
             let spec =
-                Orders { stamp: Stamp { epoch: 1, sequence: 0 }, policies: policies.clone(), grant: None, node: None };
+                Orders { stamp: Stamp { epoch: 1, sequence: 0 }, policies: policies.clone(), ..Orders::default() };
             store.estate.assignments.insert(at.clone(), Arc::new(Assignment { spec, ..Assignment::at(&at) }));
             store.clusters.insert(at, Arc::new(cluster));
             store.bound.insert(name.clone(), policies.clone());

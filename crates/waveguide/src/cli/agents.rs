@@ -12,9 +12,12 @@ use super::{Logging, Manifest, NODE_STATE_DIR, NodeAgent, Output, StateDir};
 #[derive(Subcommand)]
 pub enum Agent {
     /// Evaluate policies on a Kubernetes cluster
-    Cluster(ClusterAgent),
+    Cluster(Box<ClusterAgent>),
     /// Print the objects that install a cluster's agent, with a new token
     Manifest(Manifest),
+    /// What a cluster's agent runs on each node to pre-cache
+    #[command(hide = true)]
+    Precache(super::PrecacheJob),
     #[command(flatten)]
     OnNode(OnNode),
 }
@@ -98,6 +101,12 @@ pub struct ClusterAgent {
     pub health_listen: Option<SocketAddr>,
     #[command(flatten)]
     pub olm: super::Olm,
+    #[command(flatten)]
+    pub precaching: super::Precaching,
+    #[command(flatten)]
+    pub backup: super::BackingUp,
+    #[command(flatten)]
+    pub pivot: super::Pivoting,
     #[command(flatten)]
     pub neighbours: Neighbours,
     #[command(flatten)]

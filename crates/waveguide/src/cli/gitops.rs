@@ -57,6 +57,9 @@ pub struct Manifest {
     /// Have the agent provide OLM, unless the cluster has it
     #[arg(long, conflicts_with = "read_only")]
     pub olm: bool,
+    /// Have the agent outlive image-based upgrades, on a single-node OpenShift
+    #[arg(long, conflicts_with_all = ["read_only", "storage_class"])]
+    pub image_based: bool,
     /// Use this token, and call no hub
     #[arg(long, value_name = "TOKEN", conflicts_with_all = ["ztp", "ttl", "replace"])]
     pub join: Option<String>,

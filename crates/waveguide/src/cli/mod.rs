@@ -10,6 +10,7 @@ mod operators;
 mod rollouts;
 pub mod tg;
 pub mod tg_config;
+mod updates;
 mod values;
 
 use std::path::PathBuf;
@@ -28,6 +29,7 @@ pub use images::*;
 pub use nodes::*;
 pub use operators::*;
 pub use rollouts::*;
+pub use updates::*;
 use values::{at_least, label, role};
 
 /// Shows the drift in a fleet of Kubernetes clusters and Linux nodes, and fixes it within its routes, budgets and windows.
@@ -45,7 +47,7 @@ pub struct Cli {
 #[derive(Args, Default)]
 #[command(next_help_heading = "Connection")]
 pub struct Server {
-    /// The hub to call. For `hub`, the API server to store objects in; for `agent` and `check`, the cluster
+    /// The hub to call. For `hub`, the API server to store objects in; for `agent`, `check` and `restore`, the cluster
     #[arg(long, global = true, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
     /// A context of the kubeconfig other than its current one
@@ -126,6 +128,10 @@ pub enum Command {
     Rollout(Rollout),
     /// Show a rollout's order, who is cut off and when it should end, with or without a hub
     Plan(Plan),
+    /// Show the hops from one OpenShift or OKD version to another, with no hub
+    UpdatePath(UpdatePath),
+    /// On a cluster: put back what a backup holds, with no hub
+    Restore(Restore),
     /// Import a network, or compare it with what agents report
     #[command(subcommand)]
     Topology(Topology),

@@ -49,7 +49,7 @@ pub struct Resolve {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Operators")]
+#[command(next_help_heading = "Operators and registries")]
 pub struct Olm {
     /// Provide OLM: install operators from Subscriptions, unless the cluster has a real OLM
     #[arg(long, conflicts_with = "read_only")]
@@ -57,16 +57,16 @@ pub struct Olm {
     /// A namespace whose catalogs serve every namespace; repeat it for more
     #[arg(long, value_name = "NAME", requires = "olm", value_parser = label, default_values = ["olm", "openshift-marketplace"])]
     pub global_catalog_namespace: Vec<String>,
-    /// Pull catalogs and bundles under SOURCE from under MIRROR instead; repeat it for more
-    #[arg(long, value_name = "SOURCE=MIRROR", requires = "olm")]
+    /// Pull images under SOURCE from under MIRROR instead; repeat it for more
+    #[arg(long, value_name = "SOURCE=MIRROR")]
     pub registry_mirror: Vec<Mirror>,
     /// Also trust these certificates, in PEM, for registries
-    #[arg(long, value_name = "FILE", requires = "olm")]
+    #[arg(long, value_name = "FILE")]
     pub registry_ca: Vec<PathBuf>,
-    /// A config.json with logins, used beside each CatalogSource's own pull secrets
-    #[arg(long, value_name = "FILE", requires = "olm")]
+    /// A config.json with logins, used beside the cluster's and each CatalogSource's own pull secrets
+    #[arg(long, value_name = "FILE")]
     pub registry_auth: Option<PathBuf>,
     /// Let this registry answer over plain HTTP; repeat it for more
-    #[arg(long, value_name = "HOST[:PORT]", requires = "olm")]
+    #[arg(long, value_name = "HOST[:PORT]")]
     pub insecure_registry: Vec<String>,
 }

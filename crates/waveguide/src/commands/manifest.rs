@@ -12,6 +12,8 @@ use crate::{connect, output};
 
 const NAME: &str = "waveguide-agent";
 const STATE: &str = "/var/lib/waveguide";
+/// On the partition that an image-based upgrade keeps.
+const SPARE: &str = "/var/lib/containers/waveguide";
 const RBAC: &str = "rbac.authorization.k8s.io";
 
 pub async fn run(server: &Server, flags: Manifest) -> Result<()> {
@@ -55,7 +57,8 @@ fn objects(flags: &Manifest, token: &Token) -> Vec<Value> {
     let (rbac, on_node) = (format!("{RBAC}/v1"), flags.storage_class.is_none());
     let mut namespace =
         json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": flags.namespace, "labels": labels}});
-    if on_node {
+    // The Jobs that pre-cache need it too.
+    if on_node || !flags.read_only {
         namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] = "privileged".into();
     }
     // On a single-node OpenShift, this keeps the agent off the workload's cores.
@@ -85,11 +88,18 @@ fn objects(flags: &Manifest, token: &Token) -> Vec<Value> {
 
 fn pod(flags: &Manifest) -> Value {
     let name = flags.name.as_deref().unwrap_or("{{hub .ManagedClusterName hub}}");
+    let own = format!("{}/{NAME}", flags.namespace);
     let arguments = ["agent", "cluster", "--name", name, "--state-dir", STATE]
         .into_iter()
         .chain(flags.read_only.then_some("--read-only"))
-        .chain(flags.olm.then_some("--olm"));
+        .chain(flags.olm.then_some("--olm"))
+        .chain(["--pivot-dir", SPARE, "--deployment", &own].into_iter().filter(|_| flags.image_based));
     let mut security = json!({"runAsUser": 0, "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}});
+    let (mut mounts, mut volumes) = (vec![json!({"name": "state", "mountPath": STATE})], Vec::new());
+    if flags.image_based {
+        mounts.push(json!({"name": "spare", "mountPath": SPARE}));
+        volumes.push(json!({"name": "spare", "hostPath": {"path": SPARE, "type": "DirectoryOrCreate"}}));
+    }
     let volume = match flags.storage_class {
         Some(_) => json!({"name": "state", "persistentVolumeClaim": {"claimName": NAME}}),
         None => {
@@ -103,12 +113,16 @@ fn pod(flags: &Manifest) -> Value {
         "tolerations": (["control-plane", "master"].map(|role| json!({"key": format!("node-role.kubernetes.io/{role}"), "operator": "Exists"}))),
         "containers": [{
             "name": "agent", "image": flags.image, "command": ["waveguide"], "args": Vec::from_iter(arguments),
-            "env": [{"name": "WAVEGUIDE_JOIN", "valueFrom": {"secretKeyRef": {"name": NAME, "key": "token", "optional": true}}}],
+            "env": [
+                {"name": "WAVEGUIDE_JOIN", "valueFrom": {"secretKeyRef": {"name": NAME, "key": "token", "optional": true}}},
+                {"name": "WAVEGUIDE_HELPER_IMAGE", "value": flags.image},
+                {"name": "WAVEGUIDE_HELPER_ACCOUNT", "value": own},
+            ],
             "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}},
             "securityContext": security,
-            "volumeMounts": [{"name": "state", "mountPath": STATE}],
+            "volumeMounts": mounts,
         }],
-        "volumes": [volume],
+        "volumes": Vec::from_iter([volume].into_iter().chain(volumes)),
     });
     if let Some(node) = &flags.node {
         pod["nodeSelector"] = json!({"kubernetes.io/hostname": node});

@@ -10,6 +10,7 @@ mod delete;
 mod demo;
 mod describe;
 mod diff;
+mod equipment;
 mod get;
 mod hold;
 mod image;
@@ -20,6 +21,7 @@ mod operator;
 mod operators;
 mod pick;
 mod plan;
+mod restore;
 mod rollout;
 mod serve;
 mod sim;
@@ -29,6 +31,7 @@ mod sync;
 mod tg;
 mod token;
 mod topology;
+mod update_path;
 mod upgrade;
 mod watch;
 mod why;
@@ -54,6 +57,9 @@ pub async fn run(Cli { server, command }: Cli) -> Result<bool> {
         Command::Diff(flags) => return diff::run(&with_agents("diff").await?, flags).await,
         Command::Rollout(command) => return rollout::run(&hub().await?, command).await,
         Command::Plan(flags) => return plan::run(&server, flags).await,
+        Command::UpdatePath(flags) => return update_path::run(flags).await,
+        Command::Restore(flags) => return restore::run(&server, flags).await,
+        Command::Agent(cli::Agent::Precache(flags)) => serve::precache_job(&server, flags).await?,
         Command::Simulate(flags) => return simulate::run(flags),
         Command::Topology(cli::Topology::Diff(output)) => {
             return topology::diff(&with_agents("topology diff").await?, output).await;
@@ -68,7 +74,7 @@ pub async fn run(Cli { server, command }: Cli) -> Result<bool> {
         Command::Build(flags) => build::run(flags)?,
         Command::Agent(cli::Agent::Manifest(flags)) => manifest::run(&server, flags).await?,
         Command::Hub(flags) => serve::hub(&server, flags).await?,
-        Command::Agent(cli::Agent::Cluster(flags)) => serve::agent(&server, flags).await?,
+        Command::Agent(cli::Agent::Cluster(flags)) => serve::agent(&server, *flags).await?,
         Command::Sim(flags) => sim::run(flags).await?,
         Command::Token(cli::Token::Create(flags)) => token::run(&with_agents("token").await?, flags).await?,
         Command::Credential(command) => credential::run(&with_agents("credential").await?, command).await?,

@@ -11,27 +11,32 @@ use waveguide_api::resources::*;
 use waveguide_api::validate::{Problems, Severity, admit, admit_by, plannable};
 use waveguide_api::{Key, Object, Time};
 use waveguide_planner::rollout::{self, Forecast};
-use waveguide_planner::{Objects, Reason, Survey, cgu, ocm, soundness};
+use waveguide_planner::{Objects, Reason, Survey, cgu, contents, ocm, some, soundness};
 
 use crate::cli::{Plan, Server};
 use crate::connect::{self, Hub};
 use crate::files::{self, Findings, Source};
+use crate::updates::{self, Updates};
 use crate::view::View;
 
 /// What the files declare, laid over what the hub has.
+#[derive(Default)]
 struct Draft<'a> {
     view: View,
     has_hub: bool,
     /// By kind and name.
     sources: BTreeMap<(&'static str, Key), &'a Source>,
     layers: Objects<NodeConfig>,
+    policies: Objects<Policy>,
+    config_maps: Objects<ConfigMap>,
+    updates: Updates,
     /// By Image of the files, the version that it states.
     declared_versions: BTreeMap<String, String>,
     findings: Findings,
     warnings: Vec<String>,
 }
 
-/// Says whether every limit can be met.
+/// Says whether every limit can be met, and every cluster passes the checks of its update.
 pub async fn run(server: &Server, flags: Plan) -> Result<bool> {
     let sources = if flags.files.paths.is_empty() { Vec::new() } else { files::read_some(&flags.files)? };
     let hub = find_hub(server, &flags).await?;
@@ -41,15 +46,7 @@ pub async fn run(server: &Server, flags: Plan) -> Result<bool> {
         Some(hub) => View::whole(hub).await?,
         None => View::default(),
     };
-    let mut draft = Draft {
-        view,
-        has_hub: hub.is_some(),
-        sources: BTreeMap::new(),
-        layers: Objects::new(),
-        declared_versions: BTreeMap::new(),
-        findings: Findings::default(),
-        warnings: Vec::new(),
-    };
+    let mut draft = Draft { view, has_hub: hub.is_some(), ..Draft::default() };
     draft.findings.is_for_ocm = draft.view.estate.ocm.is_some();
     sources.iter().for_each(|source| draft.add(source, &namespace));
     draft.findings.conclude("nothing was planned")?;
@@ -57,20 +54,28 @@ pub async fn run(server: &Server, flags: Plan) -> Result<bool> {
     let (kind, key) = draft.choose(flags.name.as_deref(), &namespace)?;
     let start = flags.at.unwrap_or_else(Time::now);
     draft.add_layers(hub.as_ref()).await?;
-    let mut forecast = draft.forecast(kind, &key, start)?;
+    let mut forecast = draft.forecast(kind, &key, start, hub.as_ref()).await?;
     forecast.warnings.splice(0..0, draft.warnings);
-    crate::forecast::print(&format!("{kind} {key}"), &forecast, start, draft.has_hub, flags.output.is_json());
+    crate::forecast::print(
+        &format!("{kind} {key}"),
+        &forecast,
+        &draft.updates,
+        start,
+        draft.has_hub,
+        flags.output.is_json(),
+    );
     // Freeing a large fleet object by object takes seconds.
     std::mem::forget(draft.view);
+    let is_clear = draft.updates.is_clear();
     std::mem::forget(sources);
-    Ok(is_feasible(&forecast))
+    Ok(is_feasible(&forecast) && is_clear)
 }
 
 /// For a rollout that is not stored, once those of these names have ended.
 pub async fn of_draft(hub: &Hub, rollout: Rollout, after: &[String]) -> Result<bool> {
     let (title, start) = (format!("{} {}", Rollout::KIND, rollout.key()), Time::now());
     let forecast = foresee(hub, rollout, after, start).await?;
-    crate::forecast::print(&title, &forecast, start, true, false);
+    crate::forecast::print(&title, &forecast, &Updates::default(), start, true, false);
     Ok(is_feasible(&forecast))
 }
 
@@ -80,17 +85,9 @@ pub async fn foresee(hub: &Hub, mut rollout: Rollout, after: &[String], start: T
     rollout.metadata.uid = Some(format!("planned {key}"));
     view.estate.rollouts.retain(|it, _| it.namespace != key.namespace || !after.contains(&it.name));
     view.estate.rollouts.insert(key.clone(), Arc::new(rollout));
-    let mut draft = Draft {
-        view,
-        has_hub: true,
-        sources: BTreeMap::new(),
-        layers: Objects::new(),
-        declared_versions: BTreeMap::new(),
-        findings: Findings::default(),
-        warnings: Vec::new(),
-    };
+    let mut draft = Draft { view, has_hub: true, ..Draft::default() };
     draft.add_layers(Some(hub)).await?;
-    let mut forecast = draft.forecast(Rollout::KIND, &key, start)?;
+    let mut forecast = draft.forecast(Rollout::KIND, &key, start, Some(hub)).await?;
     forecast.warnings.splice(0..0, draft.warnings);
     Ok(forecast)
 }
@@ -158,6 +155,8 @@ impl<'a> Draft<'a> {
             ManagedCluster::KIND => put(view, &key, &value, merge),
             ManagedNode::KIND => put(&mut estate.nodes, &key, &value, merge),
             NodeConfig::KIND => put(&mut self.layers, &key, &value, merge),
+            Policy::KIND => put(&mut self.policies, &key, &value, merge),
+            ConfigMap::KIND => put(&mut self.config_maps, &key, &value, merge),
             Topology::KIND => put(&mut estate.topologies, &key, &value, merge),
             DisruptionBudget::KIND => put(&mut estate.budgets, &key, &value, merge),
             MaintenanceWindow::KIND => put(&mut estate.windows, &key, &value, merge),
@@ -185,7 +184,7 @@ impl<'a> Draft<'a> {
 
     fn check_bases(&mut self, rollout: &Rollout) {
         let layers = waveguide_nodeconfig::Layers::new(self.layers.values().cloned());
-        for (index, PinnedStep { step, file, .. }) in rollout.status.pinned.iter().enumerate() {
+        for (PinnedStep { step, file, .. }, path) in rollout.status.pinned.iter().zip(rollout::step_paths(rollout)) {
             let declared = self.declared_versions.get(&step.image);
             let Some(version) = file.as_ref().map(|file| &file.version).or(declared) else { continue };
             if !layers.of(Layer::Base).is_empty() && !layers.has_base_for(version) {
@@ -193,13 +192,7 @@ impl<'a> Draft<'a> {
                 let message = format!(
                     "the fleet has base configs, but none for {version:?}, so its nodes get {instead}; import that release's first"
                 );
-                self.note(
-                    Rollout::KIND,
-                    &rollout.key(),
-                    &format!("spec.steps[{index}].image"),
-                    &message,
-                    Severity::Warning,
-                );
+                self.note(Rollout::KIND, &rollout.key(), &format!("{path}.image"), &message, Severity::Warning);
             }
         }
     }
@@ -250,12 +243,11 @@ impl<'a> Draft<'a> {
     /// A step whose policy the hub does not have as the files do is taken to be needed everywhere.
     fn pin(&mut self, rollout: &mut Rollout, kind: &'static str) {
         let (mut pinned, objections) = rollout::pin_all(rollout, &self.view.scene());
-        for (index, PinnedStep { step, policy, .. }) in pinned.iter_mut().enumerate() {
+        for (PinnedStep { step, policy, part, .. }, path) in pinned.iter_mut().zip(rollout::step_paths(rollout)) {
             let name = step.policy.rsplit('/').next().unwrap_or_default();
-            let (path, is_in_files) = (
-                format!("spec.steps[{index}]"),
-                self.sources.keys().any(|(kind, key)| *kind == Policy::KIND && key.name == name),
-            );
+            let own = self.policies.values().find(|it| it.name() == name);
+            part.iter_mut().zip(own).for_each(|(part, own)| part.moves = contents::moves(own));
+            let is_in_files = own.is_some();
             let message = match objections.iter().find(|it| it.path.starts_with(&path)) {
                 Some(objection) if !step.image.is_empty() => {
                     let why = if self.has_hub {
@@ -265,9 +257,7 @@ impl<'a> Draft<'a> {
                     };
                     format!("{why}, so every node counts as needing it")
                 }
-                _ if step.cluster_version.is_some() => {
-                    "only a plan takes clusterVersion steps yet, and it counts one hop".into()
-                }
+                _ if step.cluster_version.is_some() => continue,
                 _ if is_in_files && self.has_hub => {
                     format!("the Policy {name} is taken from the files, so every cluster counts as needing it")
                 }
@@ -286,7 +276,42 @@ impl<'a> Draft<'a> {
         rollout.status.pinned = pinned;
     }
 
-    fn forecast(&mut self, kind: &'static str, key: &Key, start: Time) -> Result<Forecast> {
+    /// Plans and checks each cluster's update, and lists what the steps pull.
+    async fn check_updates(&mut self, rollout: &Rollout, survey: &Survey, hub: Option<&Hub>) {
+        for PinnedStep { step, policy, .. } in &rollout.status.pinned {
+            let own = self.policies.values().find(|it| Some(it.name()) == step.policy.rsplit('/').next());
+            let stored = Key::from_dotted(&policy.name).and_then(|key| self.view.policies.get(&key));
+            own.or(stored).into_iter().for_each(|policy| self.updates.note_policy(policy));
+        }
+        if rollout.update().is_none() {
+            return;
+        }
+        let mut supposed = updates::suppose(&mut self.view);
+        updates::fetch_graphs(&mut self.view, rollout, &self.config_maps, hub.map(|hub| &hub.client)).await;
+        self.updates.check(&mut self.view, rollout, survey, &supposed);
+        supposed.retain(|name| self.updates.clusters.contains_key(name));
+        if !supposed.is_empty() {
+            let cure = if self.view.estate.ocm.is_some() {
+                "; apply the Rollout with paused: true, and plan it by its name"
+            } else {
+                ""
+            };
+            self.warnings.push(format!(
+                "only the versions of these are known, so they are not checked: {}{cure}",
+                some(&supposed)
+            ));
+        }
+        let is_unknown =
+            |name: &&String| self.view.world().platform(name).is_none() && !self.updates.clusters.contains_key(*name);
+        let standings = rollout::standings(rollout, &self.view.scene(), survey, None, Time::now());
+        let unknown =
+            some(standings.keys().filter(|it| self.view.clusters.contains_key(&Key::global(*it))).filter(is_unknown));
+        if !unknown.is_empty() {
+            self.warnings.push(format!("the versions of these are not known, so each counts as one hop: {unknown}; a label openshiftVersion gives one"));
+        }
+    }
+
+    async fn forecast(&mut self, kind: &'static str, key: &Key, start: Time, hub: Option<&Hub>) -> Result<Forecast> {
         let upgrade = self.view.upgrades.get(key).filter(|_| kind == ClusterGroupUpgrade::KIND).cloned();
         let mut rollout = upgrade.as_deref().map_or_else(|| (*self.view.estate.rollouts[key]).clone(), cgu::as_rollout);
         anyhow::ensure!(
@@ -314,6 +339,7 @@ impl<'a> Draft<'a> {
             self.note(kind, key, &objection.path, &objection.message, severity);
         }
         self.findings.conclude("nothing was planned")?;
+        self.check_updates(&rollout, &survey, hub).await;
         match upgrade {
             Some(upgrade) => {
                 cgu::forecast(&upgrade, &rollout, &self.view.scene(), &survey, start).map_err(anyhow::Error::msg)

@@ -172,9 +172,10 @@ async fn vetted(hub: &Hub, rollout: &Rollout, command: Command) -> Result<Comman
     match &command {
         Command::Retry => {
             ensure!(!matches!(phase, Aborted | Complete), "{key} has ended as {phase}; create a new Rollout");
+            let replans = rollout.update().is_some() && phase == InProgress;
             let missed = if phase == RolledBack { status.counts.skipped } else { 0 };
             ensure!(
-                status.counts.failed + status.counts.partly_undone + missed > 0 || phase == Halted,
+                status.counts.failed + status.counts.partly_undone + missed > 0 || phase == Halted || replans,
                 "no target of {key} has failed"
             );
         }

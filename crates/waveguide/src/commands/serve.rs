@@ -14,9 +14,8 @@ use tracing_subscriber::EnvFilter;
 use waveguide_agent::kubernetes::Kubernetes;
 use waveguide_api::token::Token;
 use waveguide_hub::{Backend, Hub, LibraryOptions, OcmOptions};
-use waveguide_olm::install::Settings;
-use waveguide_olm::registry::{Access, Registries, logins};
 
+use super::equipment::Equipment;
 use crate::cli::{self, Logging, Server};
 use crate::connect;
 
@@ -115,12 +114,13 @@ pub fn token(text: &str) -> Result<Token> {
 
 pub async fn agent(server: &Server, flags: cli::ClusterAgent) -> Result<()> {
     let stop = begin(&flags.logging, "info")?;
-    let olm = olm_settings(flags.olm, &flags.state_dir)?;
+    let Equipment { olm, precache, backup, pivot } = Equipment::of(server, &flags)?;
     let options = waveguide_agent::Options {
         name: flags.name,
         token: flags.join.as_deref().filter(|text| !text.is_empty()).map(token).transpose()?,
         hubs: flags.hub.iter().map(ToString::to_string).collect(),
         state_dir: Some(flags.state_dir),
+        spare_dir: flags.pivot.pivot_dir,
         read_only: flags.read_only,
         direct: false,
         neighbours: flags.neighbours.command(),
@@ -137,7 +137,7 @@ pub async fn agent(server: &Server, flags: cli::ClusterAgent) -> Result<()> {
             "the kubeconfig is a hub's; give the cluster's with --kubeconfig"
         );
     }
-    let site = Kubernetes::new(client, flags.read_only);
+    let site = Kubernetes::new(client, flags.read_only).equipped(precache, backup, pivot);
     let installer = futures::future::OptionFuture::from(olm.map(|settings| site.olm(settings)));
     tokio::select! {
         // The agent goes first, as it takes the lock on the state folder.
@@ -147,29 +147,7 @@ pub async fn agent(server: &Server, flags: cli::ClusterAgent) -> Result<()> {
     }
 }
 
-fn olm_settings(flags: cli::Olm, state_dir: &std::path::Path) -> Result<Option<Settings>> {
-    let read = |flag: &str, path: &std::path::PathBuf| {
-        std::fs::read(path).with_context(|| format!("{flag}: cannot read {}", path.display()))
-    };
-    let mut authorities = Vec::new();
-    for path in &flags.registry_ca {
-        let bytes = read("--registry-ca", path)?;
-        let found = reqwest::Certificate::from_pem_bundle(&bytes).unwrap_or_default();
-        ensure!(!found.is_empty(), "--registry-ca: {} holds no certificate in PEM", path.display());
-        let text = String::from_utf8_lossy(&bytes);
-        let blocks =
-            text.split_inclusive("-----END CERTIFICATE-----").filter(|it| it.contains("-----BEGIN CERTIFICATE-----"));
-        authorities.extend(blocks.map(|block| block.as_bytes().to_vec()));
-    }
-    if let Some(path) = &flags.registry_auth {
-        logins(&read("--registry-auth", path)?).map_err(|why| anyhow!("--registry-auth: {}: {why}", path.display()))?;
-    }
-    let access = Access {
-        mirrors: flags.registry_mirror,
-        insecure: flags.insecure_registry,
-        authorities,
-        logins: flags.registry_auth,
-    };
-    let registries = Registries { access, cache: state_dir.join("operators") };
-    Ok(flags.olm.then_some(Settings { global_namespaces: flags.global_catalog_namespace, registries }))
+pub async fn precache_job(server: &Server, flags: cli::PrecacheJob) -> Result<()> {
+    let cluster = Kubernetes::new(connect::cluster(server).await?, false);
+    waveguide_agent::precache::help(cluster, &flags.job, &flags.host_root, &flags.socket).await
 }

@@ -54,6 +54,11 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
         );
     }
 
+    let mut paused = BTreeMap::<_, Vec<_>>::new();
+    crate::updates::left_paused(&view).for_each(|(cluster, pools)| paused.entry(pools).or_default().push(cluster));
+    warnings.extend(
+        paused.iter().map(|(pools, names)| format!("An update has left pools paused on {}: {pools}", some(names))),
+    );
     warnings.extend(first_contacts(&view, first_contact::Origins { sources: &sources, placements: &placements }));
 
     // Counted from the reports: a Policy's own status lags a little, and leaves out clusters that are offline.

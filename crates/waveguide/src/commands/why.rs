@@ -51,6 +51,10 @@ pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
     remarks.extend(
         left_out.map(|names| format!("Its first contact leaves out these policies, as they have no wave: {names}.")),
     );
+    let paused = crate::updates::left_paused(&view).find(|(cluster, _)| *cluster == name);
+    remarks.extend(paused.map(|(_, pools)| {
+        format!("An update has left these pools paused: {pools}. A Rollout to its version unpauses them.")
+    }));
     is_planned |= contact.is_some();
     let observed = world.observed(&name).cloned().unwrap_or_default();
     let grant = view.ledger.of(&name).map(|(grant, holder)| (grant, holder.rollout.key()));
@@ -65,7 +69,7 @@ pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
         };
         output::json(&json!({
             "name": name, "availability": availability, "message": connection, "readOnly": observed.read_only,
-            "node": observed.node, "config": config.as_ref().map(|it| json!({"state": it.state, "message": it.message})), "remarks": remarks, "firstContact": contact, "policies": judgements, "terminating": terminating, "rollouts": Vec::from_iter(rollouts.iter().map(entry)),
+            "node": observed.node, "platform": observed.cluster.platform, "config": config.as_ref().map(|it| json!({"state": it.state, "message": it.message})), "remarks": remarks, "firstContact": contact, "policies": judgements, "terminating": terminating, "rollouts": Vec::from_iter(rollouts.iter().map(entry)),
             "grant": grant.map(|(grant, rollout)| json!({"rollout": rollout.to_string(), "state": grant.state, "deadline": grant.deadline})),
         }));
         return Ok(());
@@ -73,6 +77,14 @@ pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
     say!("{name}: {availability}: {connection}");
     if observed.read_only {
         say!("Its agent runs with --read-only, and changes nothing.");
+    }
+    if let Some(Platform { version, running, .. }) =
+        observed.cluster.platform.as_deref().filter(|it| !it.version.is_empty())
+    {
+        say!(
+            "It runs {version}{}.",
+            if running.is_empty() { String::new() } else { format!(", and is updating to {running}") }
+        );
     }
     contact.iter().for_each(|wait| say!("Its first contact has not begun: {}: {}.", wait.reason, wait.message));
     remarks.iter().for_each(|remark| say!("{remark}"));

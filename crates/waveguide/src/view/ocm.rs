@@ -48,6 +48,11 @@ pub async fn view(hub: &Hub, estate: Estate, targets: &[String]) -> Result<View>
         let works = rest::list::<ocm::ManifestWork>(&hub.client, &path).await?.items;
         works.into_iter().for_each(|work| mirror.set_work(&work.key(), Some(Arc::new(work))));
     }
+    if estate.rollouts.values().any(|it| it.update().is_some()) {
+        let path = format!("{}?labelSelector={}", ocm::ManagedClusterView::path("", ""), ocm::FOR_UPDATE);
+        let views = rest::unless(404, rest::list::<ocm::ManagedClusterView>(&hub.client, &path).await)?;
+        views.into_iter().flat_map(|it| it.items).for_each(|view| mirror.set_view(&view.key(), Some(Arc::new(view))));
+    }
 
     let (mut estate, stored) =
         (Estate { assignments, ..estate }, ledgers.get(&Key::global(SINGLETON)).cloned().unwrap_or_default());

@@ -118,7 +118,7 @@ fn refusals(api: &Server) {
     for (spec, field) in [
         (json!({}), "remediationStrategy"),
         (json!({"remediationStrategy": {"maxConcurrency": "two"}}), "maxConcurrency"),
-        (json!({"remediationStrategy": {"maxConcurrency": 1}, "preCaching": true}), "preCaching"),
+        (json!({"remediationStrategy": {"maxConcurrency": 1}, "preCaching": "yes"}), "preCaching"),
     ] {
         assert!(api.call("POST", UPGRADES, upgrade(spec), 422)["message"].as_str().unwrap().contains(field));
     }

@@ -20,7 +20,7 @@ fn bad_input_changes_nothing(store: Store) {
             upgrade("u", "p", "maxConcurrency: many", ""),
             "standard input:30: ClusterGroupUpgrade u: spec.remediationStrategy.maxConcurrency",
         ),
-        (upgrade("u", "p", "maxConcurrency: 1", "backup: true"), "spec.backup: is not supported yet"),
+        (rollout("r", "p", "preCaching: {timeout: 0s}"), "spec.preCaching.timeout: must be more than 0"),
         (setting("q", "'{{ $x }}'"), "bad template: undefined variable"),
         (setting("q", "v").replace("musthave", "mustache"), "complianceType"),
         (setting("p", "other"), "is declared differently"),

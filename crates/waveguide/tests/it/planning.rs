@@ -124,8 +124,9 @@ fn bad_limits_are_named() {
     ] {
         plan(&(fleet.clone() + &documents), "").says(code, message);
     }
-    let update = image_rollout("r", "", "steps: [{clusterVersion: {version: 4.22.9}}]");
-    run(&mut waveguide("apply -f -"), &update).says(2, "spec.steps[0].clusterVersion: is not supported yet");
+    let update = image_rollout("r", "", "steps: [{clusterVersion: {version: latest}}]");
+    run(&mut waveguide("apply -f -"), &update)
+        .says(2, "spec.steps[0].clusterVersion.version: \"latest\" is no version");
 }
 
 #[test]

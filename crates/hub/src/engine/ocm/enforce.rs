@@ -36,6 +36,11 @@ impl Pauses {
         self.0.insert(what, (Instant::now() + pause, pause));
     }
 
+    /// For an action that was just made.
+    fn space_out(&mut self, what: String) {
+        self.0.insert(what, (Instant::now() + ACTION_PAUSE, RETRY));
+    }
+
     /// Forgets the old ones, and gives the time until the next ends.
     fn next(&mut self) -> Option<Duration> {
         let now = Instant::now();
@@ -110,7 +115,7 @@ impl Engine<Ocm> {
             for ((index, write), result) in writes.into_iter().zip(made) {
                 match result {
                     Ok(()) if write.starts && write.kind == ManagedClusterAction::KIND => {
-                        self.back.pauses.0.insert(title(write), (Instant::now() + ACTION_PAUSE, RETRY));
+                        self.back.pauses.space_out(title(write));
                     }
                     Ok(()) => {}
                     Err(error) => {
@@ -121,6 +126,39 @@ impl Engine<Ocm> {
             }
         }
         self.back.pauses.next().into_iter().for_each(|delay| self.wake_in(delay));
+    }
+
+    /// Says for each list whether all of it was made. Clusters are served side by side, and an object that exists
+    /// already counts as created.
+    pub(super) async fn make_in_order(&mut self, lists: &[&[Write]]) -> Vec<bool> {
+        let by_cluster = lists.iter().enumerate().flat_map(|(index, writes)| {
+            writes.chunk_by(|a, b| a.key.namespace == b.key.namespace).map(move |writes| (index, writes))
+        });
+        let (runs, back, mut whole) = (Vec::from_iter(by_cluster), &self.back, vec![true; lists.len()]);
+        let results = in_parallel(&runs, AT_ONCE, |(_, writes)| async move {
+            let mut started = Vec::new();
+            for write in writes.iter().filter(|write| !write.starts || !back.pauses.is_paused(&title(write))) {
+                match rest::unless(409, make(&back.tables, write).await) {
+                    // The cluster's namespace has gone with it.
+                    Err(error) if rest::code(&error) == 404 && rest::describe(&error).starts_with("namespaces") => {
+                        break;
+                    }
+                    Err(error) => return Err((title(write), Box::new(error))),
+                    Ok(_) => started.extend(write.starts.then(|| title(write))),
+                }
+            }
+            Ok(started)
+        });
+        for (result, (index, _)) in results.await.into_iter().zip(runs) {
+            match result {
+                Ok(started) => started.into_iter().for_each(|what| self.back.pauses.space_out(what)),
+                Err((what, error)) => {
+                    whole[index] = false;
+                    self.note_failure(what, &error);
+                }
+            }
+        }
+        whole
     }
 
     /// One conflict is routine: the cache is about to catch up.

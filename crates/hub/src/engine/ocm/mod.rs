@@ -104,6 +104,8 @@ impl Backend for Ocm {
         changes.roots.iter().for_each(|key| mirror.set_root(key, view.policies.get(key).cloned(), now));
         changes.any |= back.tables.drain_into(mirror, |copy| back.arrivals.note_copy(&copy.namespace));
         if !std::mem::replace(&mut back.has_recalled, true) {
+            let image = |variable| std::env::var(variable).unwrap_or_default();
+            (mirror.precache_image, mirror.recovery_image) = (image("PRECACHE_IMG"), image("RECOVERY_IMG"));
             mirror.recall(&view.upgrades, &view.estate.rollouts, &view.estate.assignments);
         }
         mirror.touch(std::mem::take(urgent).into_iter().chain(changes.clusters.iter().cloned()));
@@ -122,6 +124,7 @@ impl Backend for Ocm {
             tables.topologies.refresh(),
             tables.budgets.refresh(),
             tables.windows.refresh(),
+            tables.templates.refresh(),
         )
         .map(drop)
     }
@@ -129,6 +132,10 @@ impl Backend for Ocm {
     /// A first contact passes every limit, and its policies have just been read. There may be thousands.
     fn starts_afresh(upgrade: &ClusterGroupUpgrade) -> bool {
         upgrade.ns() != ZTP_NAMESPACE
+    }
+
+    async fn run_jobs(engine: &mut Engine<Self>, lists: &[&[ocm::Write]]) -> Vec<bool> {
+        engine.make_in_order(lists).await
     }
 
     async fn round(engine: &mut Engine<Self>) -> Result<()> {
@@ -139,6 +146,7 @@ impl Backend for Ocm {
         engine.look()?;
         let has_met = engine.meet_sites().await;
         engine.look()?;
+        engine.run_image_based().await;
         let has_moved = engine.run_upgrades().await?;
         engine.look()?;
         engine.take_answers();

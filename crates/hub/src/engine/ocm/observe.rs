@@ -7,7 +7,8 @@ use std::time::Duration;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
 use waveguide_planner::ocm::{self, Op};
-use waveguide_planner::{Scene, Survey, World, cgu, gate, rollout, some};
+use waveguide_planner::sources::Wants;
+use waveguide_planner::{Scene, Survey, World, cgu, gate, ibgu, rollout, some};
 
 use super::{Ocm, mirror};
 use crate::engine::{Backend, Engine};
@@ -27,13 +28,21 @@ impl Engine<Ocm> {
                 upgrade.spec.managed_policies.join(" ")
             )
         }));
+        for group in self.shared.tables.groups.all() {
+            let next = ibgu::decide(&group, &self.world(), Time::now()).next;
+            let name = next.map(|item| Key::new(group.ns(), ibgu::upgrade_name(&group, item)));
+            lines.extend(name.map(|name| format!("create the ClusterGroupUpgrade {name} and its templates")));
+        }
+        let mut wants = Wants::new();
         let stored = self.shared.tables.ledgers.get(&Key::global(SINGLETON)).unwrap_or_default();
         lines.extend(rehearse(
             &self.back.scene(&self.view, &stored),
             mirror(&self.view),
             &mut self.survey,
+            &mut wants,
             Time::now(),
         ));
+        self.fetch(wants);
         let (before, mut now) = (self.back.said.take().unwrap_or_default(), BTreeSet::new());
         for line in lines {
             if !before.contains(&line) && !now.contains(&line) {
@@ -49,14 +58,16 @@ impl Engine<Ocm> {
 }
 
 /// Plays the first rounds in memory. Each line follows the word "would".
-fn rehearse(scene: &Scene, mirror: &ocm::Mirror, survey: &mut Survey, now: Time) -> Vec<String> {
+fn rehearse(scene: &Scene, mirror: &ocm::Mirror, survey: &mut Survey, wants: &mut Wants, now: Time) -> Vec<String> {
     let (mut upgrades, mut ledger) = (scene.world.upgrades.clone(), ocm::take_over(scene, mirror));
     let (before, mut held, mut lines) = (ledger.clone(), gate::Held::new(), Vec::new());
     for _ in 0..ROUNDS {
         let staged = Scene { world: World { upgrades: &upgrades, ledger: &ledger, ..scene.world }, ..*scene };
         let mut next = upgrades.clone();
         for (key, old) in upgrades.iter().filter(|(_, it)| !it.is_deleting() && !it.status.is_closed()) {
-            let decision = cgu::decide_in(old, &staged, &held, now);
+            let mut decision = cgu::decide_in(old, &staged, &held, now);
+            wants.append(&mut decision.wants);
+            lines.extend(decision.writes.iter().map(describe));
             lines.extend(changes(old, &decision));
             next.insert(key.clone(), Arc::new(ClusterGroupUpgrade { status: decision.status, ..(**old).clone() }));
         }

@@ -20,7 +20,6 @@ pub struct OcmTables {
     pub views: Arc<Table<ManagedClusterView>>,
     pub actions: Arc<Table<ManagedClusterAction>>,
     pub works: Arc<Table<ManifestWork>>,
-    pub templates: Arc<Table<ManifestWorkReplicaSet>>,
     /// Only that of first contacts.
     pub namespaces: Arc<Table<Namespace>>,
 }
@@ -51,7 +50,6 @@ impl OcmTables {
             views: Table::load(client, Scope::ocm("", true), ring(), stop).await?,
             actions: Table::load(client, Scope::ocm("", true), ring(), stop).await?,
             works: Table::load(client, labelled(OWNER, true), ring(), stop).await?,
-            templates: Table::load(client, Scope::ocm("", true), ring(), stop).await?,
             namespaces: Table::load(client, named, ring(), stop).await?,
         };
         tables.namespaces.set_drained(false);
@@ -67,7 +65,6 @@ impl OcmTables {
         self.views.set_drained(is_drained);
         self.actions.set_drained(is_drained);
         self.works.set_drained(is_drained);
-        self.templates.set_drained(is_drained);
     }
 
     /// The next drain gives everything.
@@ -92,6 +89,5 @@ impl OcmTables {
             | each(&self.views, |key, view| mirror.set_view(key, view))
             | each(&self.actions, |key, action| mirror.set_action(key, action))
             | each(&self.works, |key, work| mirror.set_work(key, work))
-            | each(&self.templates, |key, template| mirror.set_template(key, template))
     }
 }

@@ -1,0 +1,151 @@
+//! The part of a plan that is about cluster updates: each cluster's path, its checks, and what to mirror.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::Serialize;
+use waveguide_api::resources::*;
+use waveguide_api::{Key, Object, Time};
+use waveguide_hub::sources::{fetch, graph_in};
+use waveguide_planner::sources::{Fetched, Source};
+use waveguide_planner::update::{self, Course};
+use waveguide_planner::{Objects, Survey, contents, rollout};
+use waveguide_policy::operators::text;
+
+use crate::output::{self, some};
+use crate::view::View;
+
+/// The label that an OCM hub gives a cluster, and the claim behind it.
+const VERSION: (&str, &str) = ("openshiftVersion", "version.openshift.io");
+const MAX_LINES: usize = 100;
+
+#[derive(Default, Serialize)]
+pub struct Updates {
+    pub clusters: BTreeMap<String, Path>,
+    pub releases: BTreeSet<Release>,
+    pub catalogs: BTreeSet<String>,
+}
+
+#[derive(Serialize)]
+pub struct Path {
+    from: String,
+    hops: Vec<String>,
+    kind: Option<&'static str>,
+    /// False if only its version is known.
+    checked: bool,
+    blockers: Vec<Blocker>,
+}
+
+/// Gives each cluster that has not reported its state the version that it is known by, and names those.
+pub fn suppose(view: &mut View) -> BTreeSet<String> {
+    let mut supposed = BTreeSet::new();
+    for (key, cluster) in &view.clusters {
+        let claim = cluster.status.cluster_claims.iter().find(|it| it.name == VERSION.1).map(|it| &it.value);
+        let observed = view.reports.get(key).map(|report| &report.observed);
+        let is_unknown = observed.is_none_or(|it| it.cluster.platform.is_none() && it.agent_version.is_empty());
+        if let Some(version) = claim.or(cluster.label_map().get(VERSION.0)).filter(|_| is_unknown) {
+            let report = Arc::make_mut(view.reports.entry(key.clone()).or_default());
+            report.observed.cluster.platform =
+                Some(Box::new(Platform { version: version.clone(), ..Platform::default() }));
+            supposed.insert(key.name.clone());
+        }
+    }
+    supposed
+}
+
+/// The graphs of the rollout's clusters. `own` are the ConfigMaps of the files, which go before the hub's.
+pub async fn fetch_graphs(view: &mut View, rollout: &Rollout, own: &Objects<ConfigMap>, hub: Option<&kube::Client>) {
+    let is_selected = |it: &&Arc<ManagedCluster>| match &rollout.spec.selector {
+        Some(selector) => selector.matches(it.label_map()),
+        None => rollout.spec.targets.iter().any(|name| name == it.name()),
+    };
+    let platforms = view.clusters.values().filter(is_selected).filter_map(|it| view.world().platform(it.name()));
+    for source in BTreeSet::from_iter(platforms.filter_map(|platform| update::source(rollout, platform))) {
+        let fetched = match &source {
+            Source::Graph(key, entry) if let Some(found) = own.get(key) => {
+                Fetched { at: Time::now(), result: graph_in(Some(found), entry) }
+            }
+            _ => fetch(&source, hub).await,
+        };
+        view.estate.sources.insert(source, fetched);
+    }
+}
+
+impl Updates {
+    /// Checks every cluster, and leaves the results in the view as the hub would store them.
+    pub fn check(&mut self, view: &mut View, rollout: &Rollout, survey: &Survey, supposed: &BTreeSet<String>) {
+        let Some(wanted) = rollout.update() else { return };
+        for (name, work) in rollout::check_all(rollout, &view.scene(), survey) {
+            let (update, platform) = (work.update.clone().unwrap_or_default(), view.world().platform(&name));
+            let course = platform.map(|platform| Course { rollout, wanted, platform, estate: &view.estate, step: 0 });
+            let (releases, from) =
+                course.map(|it| (it.releases(&update), it.platform.version.clone())).unwrap_or_default();
+            let ends = from.parse().ok().zip(wanted.version.parse().ok()).filter(|_| !update.path.is_empty());
+            let path = Path {
+                hops: update.path.iter().skip_while(|it| **it != from).skip(1).cloned().collect(),
+                kind: ends.map(|(from, to)| update::kind(&from, &to)),
+                checked: !supposed.contains(&name),
+                blockers: update.blockers,
+                from,
+            };
+            self.releases.extend(releases);
+            self.clusters.insert(name.clone(), path);
+            let assignment = view.estate.assignments.entry(Key::global(name)).or_default();
+            Arc::make_mut(assignment).outcomes.insert(rollout.id().into(), work);
+        }
+    }
+
+    /// Adds the catalogs that a policy names, and the release if it gives its image.
+    pub fn note_policy(&mut self, policy: &Policy) {
+        self.catalogs.extend(contents::catalogs(policy));
+        for object in contents::wanted(policy).iter().filter(|it| it["kind"] == "ClusterVersion") {
+            let [version, image] = ["version", "image"]
+                .map(|field| text(&object["spec"]["desiredUpdate"], &format!("/{field}")).to_owned());
+            self.releases.extend((!image.is_empty()).then_some(Release { version, image }));
+        }
+    }
+
+    pub fn is_clear(&self) -> bool {
+        self.clusters.values().all(|path| path.blockers.is_empty())
+    }
+
+    pub fn print(&self) {
+        let (mut paths, mut held) = (BTreeMap::<_, Vec<&String>>::new(), BTreeMap::<_, Vec<&String>>::new());
+        for (name, path) in &self.clusters {
+            path.kind.into_iter().for_each(|kind| paths.entry((&path.from, &path.hops, kind)).or_default().push(name));
+            path.blockers.iter().for_each(|it| held.entry((it.reason, &it.message)).or_default().push(name));
+        }
+        (!paths.is_empty()).then(|| say!(""));
+        let row = |((from, hops, kind), names): (&(&String, &Vec<String>, &str), &Vec<&String>)| {
+            vec![(*from).clone(), hops.join(", "), (*kind).into(), some(names)]
+        };
+        output::table(&["from", "hops", "kind", "clusters"], paths.iter().take(MAX_LINES).map(row));
+        match held.is_empty() {
+            true if self.clusters.values().any(|path| path.checked) => say!("\nEvery cluster that was checked passes."),
+            true => {}
+            false => say!("\nHeld by the checks:"),
+        }
+        held.iter()
+            .take(MAX_LINES)
+            .for_each(|((reason, message), names)| say!("  {}: {reason}: {message}", some(names)));
+        (!self.releases.is_empty() || !self.catalogs.is_empty()).then(|| say!("\nTo mirror:"));
+        self.releases.iter().for_each(|release| say!("  release {} {}", release.version, release.image));
+        self.catalogs.iter().for_each(|catalog| say!("  catalog {catalog}"));
+    }
+}
+
+/// The clusters on which Waveguide has paused pools, and no rollout is at work.
+pub fn left_paused(view: &View) -> impl Iterator<Item = (&str, String)> {
+    view.reports.iter().filter(|(key, _)| !view.ledger.grants.contains_key(&key.name)).filter_map(|(key, report)| {
+        let pools = Vec::from_iter(
+            report
+                .observed
+                .cluster
+                .platform
+                .as_ref()?
+                .left_paused()
+                .map(|it| format!("{} (at {})", it.name, it.paused_at)),
+        );
+        (!pools.is_empty()).then(|| (key.name.as_str(), pools.join(", ")))
+    })
+}
