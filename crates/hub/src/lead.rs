@@ -66,7 +66,7 @@ pub async fn start(
     let mut task = tokio::spawn({
         let (shared, client, settled) = (shared.clone(), client.clone(), settled.clone());
         async move {
-            let lead = terms(&shared, || shared.epoch() == 0, || term(&shared, &client, min_epoch, &settled));
+            let lead = terms(&shared, || shared.epoch() == 0, || Box::pin(term(&shared, &client, min_epoch, &settled)));
             let all = async {
                 tokio::select! {
                     result = lead => result,

@@ -84,7 +84,9 @@ async fn pull(runtime: &Runtime, places: &[(String, Vec<Login>)]) -> Result<()> 
         let is_refused = faults.iter().all(|fault| REFUSALS.iter().any(|it| fault.to_lowercase().contains(it)));
         // The runtime's message begins with the image's name, twice over, and ends with the cause.
         let causes = faults.iter().map(|fault| clip(fault.rsplit("\": ").next().unwrap_or(fault), 300));
-        ensure!(attempt < if is_refused { 2 } else { ATTEMPTS }, "{}", Vec::from_iter(causes).join("; "));
+        let cause = Vec::from_iter(causes).join("; ");
+        ensure!(attempt < if is_refused { 2 } else { ATTEMPTS }, "{cause}");
+        tracing::warn!(image = places.first().map(|(name, _)| name), cause, "a pull failed; trying again");
         tokio::time::sleep(Duration::from_secs(30.min(1 << (attempt - 1)))).await;
     }
 }

@@ -182,7 +182,8 @@ impl<B: Backend> Engine<B> {
             .await;
         tokio::time::sleep(B::GATHER).await;
         let began = Instant::now();
-        B::round(self).await?;
+        // Unboxed, each caller's frame holds copies of this large future, and a debug build overflows its stack.
+        Box::pin(B::round(self)).await?;
         self.shared.metrics.rounds.observe(began.elapsed().as_secs_f64());
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! The planner against a small model of a hub and its agents, on a virtual clock.
 
 mod calendars;
-mod model;
+pub(crate) mod model;
 mod ocm;
 mod plans;
 mod preparing;

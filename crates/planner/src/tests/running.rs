@@ -206,3 +206,26 @@ fn an_ending_that_someone_else_wrote_is_final() {
     assert!(model.ledger.grants.is_empty());
     assert_eq!(model.cgu("u").status.status.as_ref().unwrap().completed_at, Some(Time(1000)));
 }
+
+#[test]
+fn a_pause_is_not_enforced_with_the_policy_that_ends_it() {
+    let mut model = Model::new("a", "p");
+    for (name, is_paused) in [("pause", true), ("unpause", false)] {
+        let pool = json!({"kind": "MachineConfigPool", "metadata": {"name": "worker"}, "spec": {"paused": is_paused}});
+        model.policy(&Key::new("ns", name), json!([{"complianceType": "musthave", "objectDefinition": pool}]));
+    }
+    model.stuck.insert("a".into());
+    model.comply("a", "unpause");
+    model.add("u", "{clusters: [a], managedPolicies: [pause, p, unpause], remediationStrategy: {maxConcurrency: 1}}");
+    for (holds, fails, enforced) in
+        [("unpause", "pause", "ns.pause"), ("pause", "unpause", "ns.pause ns.p"), ("p", "unpause", "ns.p ns.unpause")]
+    {
+        model.comply("a", holds);
+        model.verdict("a", fails).compliant = Some(Compliance::NonCompliant);
+        model.settle();
+        assert_eq!(crate::gate::order(&model.ledger, "a").unwrap().enforce.join(" "), enforced);
+    }
+    model.comply("a", "unpause");
+    model.verdict("a", "pause").compliant = Some(Compliance::NonCompliant);
+    assert_eq!(model.state("u"), DONE);
+}

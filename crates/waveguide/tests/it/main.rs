@@ -24,3 +24,4 @@ mod reference;
 mod rollouts;
 mod sliding;
 mod templates;
+mod updates;

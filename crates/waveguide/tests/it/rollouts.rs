@@ -74,8 +74,11 @@ fn talm_samples_upgrade_a_cluster(store: Store) {
     reach("4.8.14", "Completed");
     let _agent = hub.join("sno", &sno, "");
 
+    let service = Web::start();
+    service.show(&read("updates/stable-4.9.json"));
     for file in ["talm/upgrade-policy.yaml", "talm/clustergroupupgrade1.yaml"] {
-        hub.kubectl_with("apply -f -", &read(file)).ok();
+        let local = read(file).replace("https://api.openshift.com", &format!("http://127.0.0.1:{}", service.port));
+        hub.kubectl_with("apply -f -", &local).ok();
     }
     hub.waits("sno", "test", "NotEnabled");
     hub.shows(&format!("{POLICIES}/upgrade"), "/status/compliant", "NonCompliant");

@@ -9,6 +9,7 @@ use super::{Process, Server, command, free_port, until};
 pub struct Kubernetes {
     pub api: Server,
     pub url: String,
+    pub etcd_url: String,
     pub process: Process,
     launch: Command,
     _etcd: Process,
@@ -48,7 +49,7 @@ impl Kubernetes {
         let mut launch = command("kube-apiserver");
         launch.current_dir(&folder).args(
             format!(
-                "--etcd-servers={clients} --cert-dir=. --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
+                "--etcd-servers={clients} --cert-dir=. --bind-address=127.0.0.1 --allow-privileged --advertise-address=127.0.0.1 \
                  --secure-port={port} --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/24 \
                  --token-auth-file=tokens.csv --authorization-mode=RBAC --service-account-issuer=https://localhost \
                  --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key"
@@ -56,7 +57,15 @@ impl Kubernetes {
             .split_whitespace(),
         );
         let api = Server { kubeconfig: folder.path().join("kubeconfig") };
-        let mut started = Self { api, url, process: Process::start(&mut launch), launch, _etcd: etcd, _folder: folder };
+        let mut started = Self {
+            api,
+            url,
+            etcd_url: clients,
+            process: Process::start(&mut launch),
+            launch,
+            _etcd: etcd,
+            _folder: folder,
+        };
         started.wait();
         started
     }

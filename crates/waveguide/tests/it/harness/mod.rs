@@ -10,6 +10,7 @@ mod machine;
 mod network;
 mod ocm;
 mod pair;
+mod player;
 mod process;
 mod reference;
 mod registry;
@@ -31,6 +32,7 @@ pub use machine::*;
 pub use network::*;
 pub use ocm::*;
 pub use pair::*;
+pub use player::{Player, Session};
 pub use process::*;
 pub use reference::*;
 pub use registry::{Registry, files_in};
@@ -117,6 +119,13 @@ pub fn is_isolated(needs: &str) -> bool {
     let ran = run(again.env("WAVEGUIDE_ISOLATED", "1"), "");
     assert!(ran.code == 0 && ran.out.contains("1 passed"), "{}{}", ran.out, ran.err);
     false
+}
+
+/// No package can give that, so the test is skipped even in CI.
+pub fn is_root() -> bool {
+    let is_root = sh("id -u").trim() == "0";
+    (!is_root).then(|| skip("it needs root"));
+    is_root
 }
 
 pub fn has_kubernetes() -> bool {

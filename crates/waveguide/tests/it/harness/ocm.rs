@@ -46,7 +46,7 @@ impl Ocm {
         let mut apply = api.kubectl_command("apply --server-side");
         run(apply.arg("-f").arg(crds.join("hub")).arg("-f").arg(crds.join("talm")), "").ok();
         api.await_crds();
-        let release = Release::install(&api, "w", "waveguide", "mode=ocm");
+        let release = Release::install(&api, "w", "waveguide", "mode=ocm,ocm.secretNamespaces={default}");
         let ocm = Self { api, release, clusters: clusters.split_whitespace().collect() };
         for name in &ocm.clusters {
             ocm.call("POST", "/api/v1/namespaces", json!({"metadata": {"name": name}}), 201);

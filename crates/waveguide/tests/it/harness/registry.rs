@@ -85,11 +85,16 @@ impl Registry {
         for (path, text) in files {
             let mut header = tar::Header::new_gnu();
             header.set_size(text.len() as u64);
+            header.set_mode(0o644);
             archive.append_data(&mut header, path, text.as_bytes()).unwrap();
         }
         let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-        packed.write_all(&archive.into_inner().unwrap()).unwrap();
-        let config = json!({"architecture": "amd64", "os": "linux", "config": {"Labels": labels}}).to_string();
+        let archive = archive.into_inner().unwrap();
+        packed.write_all(&archive).unwrap();
+        let root = json!({"type": "layers", "diff_ids": [format!("sha256:{}", digest(&archive))]});
+        let architecture = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
+        let config = json!({"architecture": architecture, "os": "linux", "config": {"Labels": labels}, "rootfs": root})
+            .to_string();
         let config = self.blob(repository, "application/vnd.oci.image.config.v1+json", config.into());
         let layer = self.blob(repository, "application/vnd.oci.image.layer.v1.tar+gzip", packed.finish().unwrap());
         let kind = "application/vnd.oci.image.manifest.v1+json";

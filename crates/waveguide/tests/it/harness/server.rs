@@ -10,6 +10,20 @@ use super::{Ran, command, run, until, waveguide};
 
 pub(super) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
+pub(super) async fn exchange(
+    client: &kube::Client,
+    method: &str,
+    path: &str,
+    body: &Value,
+) -> anyhow::Result<(u16, String)> {
+    let mut request = waveguide_hub::rest::request(method.parse()?, path, body)?;
+    if body.is_array() {
+        request.headers_mut().insert("content-type", "application/json-patch+json".parse()?);
+    }
+    let response = client.send(request.map(Into::into)).await?;
+    Ok((response.status().as_u16(), String::from_utf8(response.into_body().collect_bytes().await?.into())?))
+}
+
 /// A hub's store or a cluster, as one user sees it.
 #[derive(Clone)]
 pub struct Server {
@@ -53,17 +67,7 @@ impl Server {
 
     /// The status and the body; status 0 if there was no answer. A PATCH with a list is a JSON patch.
     pub fn raw(&self, method: &str, path: &str, body: &Value) -> (u16, String) {
-        let mut request = waveguide_hub::rest::request(method.parse().unwrap(), path, body).unwrap();
-        if body.is_array() {
-            request.headers_mut().insert("content-type", "application/json-patch+json".parse().unwrap());
-        }
-        let answer = RUNTIME.block_on(async {
-            let response = self.client().await?.send(request.map(Into::into)).await?;
-            anyhow::Ok((
-                response.status().as_u16(),
-                String::from_utf8(response.into_body().collect_bytes().await?.into())?,
-            ))
-        });
+        let answer = RUNTIME.block_on(async { exchange(&self.client().await?, method, path, body).await });
         answer.unwrap_or_else(|error| (0, error.to_string()))
     }
 
