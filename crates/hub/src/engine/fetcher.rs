@@ -18,10 +18,12 @@ const UNUSED: Duration = Duration::from_secs(30);
 const MAX_SOURCES: usize = 1000;
 const AT_ONCE: usize = 16;
 
+type Answer = (Source, Fetched);
+
 pub struct Fetcher {
     /// When each was last asked for, and whether it is being fetched.
     wanted: BTreeMap<Source, (Instant, bool)>,
-    answers: (mpsc::UnboundedSender<(Source, Fetched)>, mpsc::UnboundedReceiver<(Source, Fetched)>),
+    answers: (mpsc::UnboundedSender<Answer>, mpsc::UnboundedReceiver<Answer>),
 }
 
 impl Default for Fetcher {

@@ -127,14 +127,11 @@ impl Sitting<'_> {
                 precache: earlier.precache,
                 ..Work::default()
             }));
-            // A node that goes by itself, or at one instant with others, begins after a roll call.
             let is_unready =
                 grant.work.as_ref().is_some_and(|work| rollout::is_unready(field.rollout, &field.rules, work));
-            if awaits.is_empty()
-                && !is_joint
-                && !is_unready
-                && !(terrain.targets[id].is_node && party.members.len() == 1)
-            {
+            // A node that goes by itself, or at one instant with others, begins after a roll call.
+            let is_called = is_joint || terrain.targets[id].is_node && party.members.len() == 1;
+            if awaits.is_empty() && !is_called && !is_unready {
                 begin(grant, seat.step.into(), field, party.start_by, now);
                 let deadline = grant.deadline;
                 self.wake_at(deadline.map(|last| last.plus(1)));

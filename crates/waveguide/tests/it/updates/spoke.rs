@@ -58,24 +58,13 @@ fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
     object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
 }
 
-fn open_crd(group: &str, version: &str, kind: &str, scope: &str) -> Value {
-    let (plural, schema) =
-        (kind.to_lowercase() + "s", json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}));
-    let versions = json!([{"name": version, "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}]);
-    let spec = json!({"group": group, "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": versions});
-    json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.{group}")}, "spec": spec})
-}
-
 impl Spoke {
     pub fn start(version: &str) -> Self {
         let api = Kubernetes::start();
         run(api.kubectl_command("create -f").arg(samples().unwrap().join("crds/spoke")), "").ok();
-        let others = [
-            open_crd("operators.coreos.com", "v1alpha1", "ClusterServiceVersion", "Namespaced"),
-            open_crd("config.openshift.io", "v1", "ImageDigestMirrorSet", "Cluster"),
-            open_crd("config.openshift.io", "v1", "Image", "Cluster"),
-        ];
-        api.define(&json!({"apiVersion": "v1", "kind": "List", "items": others}).to_string());
+        let others =
+            ["ImageDigestMirrorSet", "Image"].map(|kind| json!({"apiVersion": "config.openshift.io/v1", "kind": kind}));
+        api.define(&crate::reference::permissive(others.iter().chain([&Self::operator("")])));
         let namespaces =
             ["openshift-config", "openshift-config-managed", "openshift-lifecycle-agent", "waveguide-agent"];
         let objects = [
@@ -128,9 +117,8 @@ impl Spoke {
 
     /// As OLM leaves it.
     pub fn install_operator(&self, max: &str) {
-        let mut csv = Self::operator(max);
-        csv["status"] = json!({"phase": "Succeeded"});
-        self.kubectl_with("create -f -", &format!("---\n{SUBSCRIPTION}\n---\n{csv}")).ok();
+        self.kubectl_with("create -f -", &format!("---\n{SUBSCRIPTION}\n---\n{}", Self::operator(max))).ok();
+        self.call("PATCH", &format!("{CSVS}/radio.v1.0.0/status"), json!({"status": {"phase": "Succeeded"}}), 200);
         let status = json!({"installedCSV": "radio.v1.0.0", "currentCSV": "radio.v1.0.0", "state": "AtLatestKnown", "lastUpdated": TIME});
         let path = "/apis/operators.coreos.com/v1alpha1/namespaces/default/subscriptions/radio/status";
         self.call("PATCH", path, json!({"status": status}), 200);
