@@ -8,6 +8,7 @@ use waveguide_api::time::brief;
 use waveguide_api::{Object, Time};
 use waveguide_planner::cgu::{self, Standing};
 use waveguide_planner::limits::Limits;
+use waveguide_planner::ocm::Job;
 use waveguide_planner::{Cause, Reason, Scene, Survey, World, rollout};
 
 use crate::output::some;
@@ -78,7 +79,7 @@ impl Summary {
     }
 
     pub fn counts(&self) -> String {
-        let word = if self.kind == Rollout::KIND { "failed" } else { "timed out" };
+        let word = if self.kind == Rollout::KIND || self.reason == "Failed" { "failed" } else { "timed out" };
         let late = if self.timed_out > 0 { format!(", {} {word}", self.timed_out) } else { String::new() };
         format!("{}/{} done{late}", self.complete, self.planned)
     }
@@ -166,6 +167,8 @@ pub struct Detail {
     pub lapsed: Vec<String>,
     /// Canaries that are not in the plan.
     pub skipped_canaries: Vec<String>,
+    /// Those that failed to pre-cache or to back up.
+    pub dropped_canaries: Vec<String>,
     pub clusters: BTreeMap<String, Member>,
 }
 
@@ -176,8 +179,12 @@ impl Detail {
         let (plan, mut skipped_canaries) =
             (&upgrade.status.remediation_plan, upgrade.spec.remediation_strategy.canaries.clone());
         skipped_canaries.retain(|canary| !plan.is_empty() && plan.iter().flatten().all(|planned| planned != canary));
+        let jobs = [Job::Precache, Job::Backup].map(|job| job.states(&upgrade.status));
+        let is_tried = |canary: &String| jobs.iter().flatten().any(|states| states.contains_key(canary));
+        let (dropped_canaries, skipped_canaries) = skipped_canaries.into_iter().partition(is_tried);
         Self {
             skipped_canaries,
+            dropped_canaries,
             summary: Summary::of(upgrade),
             batch_deadline: cgu::deadline(upgrade, world, now),
             lapsed: cgu::lapsed(upgrade, world, now),

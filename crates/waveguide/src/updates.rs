@@ -11,6 +11,7 @@ use waveguide_planner::sources::{Fetched, Source};
 use waveguide_planner::update::{self, Course};
 use waveguide_planner::{Objects, Survey, contents, rollout};
 use waveguide_policy::operators::text;
+use waveguide_policy::updates::pending;
 
 use crate::output::{self, some};
 use crate::view::View;
@@ -78,8 +79,10 @@ impl Updates {
         for (name, work) in rollout::check_all(rollout, &view.scene(), survey) {
             let (update, platform) = (work.update.clone().unwrap_or_default(), view.world().platform(&name));
             let course = platform.map(|platform| Course { rollout, wanted, platform, estate: &view.estate, step: 0 });
-            let (releases, from) =
-                course.map(|it| (it.releases(&update), it.platform.version.clone())).unwrap_or_default();
+            // A retry plans anew, and may need other releases.
+            let releases =
+                |it: &Course| [it.releases(&update), it.releases(&it.check(&UpdateWork::default()))].concat();
+            let (releases, from) = course.map(|it| (releases(&it), it.platform.version.clone())).unwrap_or_default();
             let ends = from.parse().ok().zip(wanted.version.parse().ok()).filter(|_| !update.path.is_empty());
             let path = Path {
                 hops: update.path.iter().skip_while(|it| **it != from).skip(1).cloned().collect(),
@@ -93,6 +96,28 @@ impl Updates {
             let assignment = view.estate.assignments.entry(Key::global(name)).or_default();
             Arc::make_mut(assignment).outcomes.insert(rollout.id().into(), work);
         }
+    }
+
+    /// What the step may not do as its author thinks.
+    pub fn doubts(&self, view: &View, wanted: &WantedVersion) -> Vec<String> {
+        let checked = self.clusters.iter().filter(|(_, path)| path.checked);
+        let platforms = Vec::from_iter(checked.filter_map(|(name, _)| Some((name, view.world().platform(name)?))));
+        let paused = platforms
+            .iter()
+            .flat_map(|(name, it)| it.paused_by_others().map(move |pool| format!("{} on {name}", pool.name)));
+        let is_absent = |pool: &&String| platforms.iter().flat_map(|it| &it.1.pools).all(|it| it.name != **pool);
+        let graphs = Vec::from_iter(view.estate.sources.values().filter_map(|it| it.graph().ok()));
+        let is_unknown = |risk: &&String| !graphs.is_empty() && graphs.iter().all(|graph| !graph.has_risk(risk));
+        let absent = wanted.pools.iter().filter(is_absent).filter(|_| !platforms.is_empty());
+        let all: [(&str, Vec<String>); 3] = [
+            ("somebody else has paused these pools, so they are not updated", paused.collect()),
+            ("no cluster has these pools", absent.cloned().collect()),
+            ("no graph has these risks", wanted.accept_risks.iter().filter(is_unknown).cloned().collect()),
+        ];
+        all.iter()
+            .filter(|(_, names)| !names.is_empty())
+            .map(|(text, names)| format!("{text}: {}", some(names)))
+            .collect()
     }
 
     /// Adds the catalogs that a policy names, and the release if it gives its image.
@@ -134,18 +159,12 @@ impl Updates {
     }
 }
 
-/// The clusters on which Waveguide has paused pools, and no rollout is at work.
-pub fn left_paused(view: &View) -> impl Iterator<Item = (&str, String)> {
-    view.reports.iter().filter(|(key, _)| !view.ledger.grants.contains_key(&key.name)).filter_map(|(key, report)| {
-        let pools = Vec::from_iter(
-            report
-                .observed
-                .cluster
-                .platform
-                .as_ref()?
-                .left_paused()
-                .map(|it| format!("{} (at {})", it.name, it.paused_at)),
-        );
-        (!pools.is_empty()).then(|| (key.name.as_str(), pools.join(", ")))
-    })
+/// What updates have left behind on a cluster where no rollout is at work: the pools that Waveguide paused, and the rest.
+pub fn leftovers(view: &View, cluster: &str) -> (Option<String>, Vec<String>) {
+    let platform = view.world().platform(cluster).filter(|_| !view.ledger.grants.contains_key(cluster));
+    let Some(platform) = platform else { return Default::default() };
+    let own = Vec::from_iter(platform.left_paused().map(|it| format!("{} (at {})", it.name, it.paused_at)));
+    let behind = platform.paused_by_others().filter(|pool| !pool.is_done);
+    let behind = behind.map(|pool| format!("its pool {} is not updated, as somebody else has paused it", pool.name));
+    ((!own.is_empty()).then(|| own.join(", ")), pending(platform).into_iter().chain(behind).collect())
 }

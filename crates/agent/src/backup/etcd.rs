@@ -35,7 +35,8 @@ struct SnapshotResponse {
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let all = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>).ok();
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let all = CertificateDer::pem_slice_iter(&bytes).collect::<Result<Vec<_>, _>>().ok();
     all.filter(|all| !all.is_empty()).with_context(|| format!("{} holds no certificate in PEM", path.display()))
 }
 
@@ -77,6 +78,7 @@ impl Etcd {
                 Err(error) => faults.push(format!("{endpoint}: {error:#}")),
             }
         }
+        faults.extend((self.ca.is_some() && self.identity.is_none()).then(|| "it may need --etcd-cert".into()));
         Err(anyhow!(faults.join("; ")))
     }
 

@@ -44,7 +44,8 @@ pub struct Backup {
 impl Manifest {
     pub fn contents(&self) -> String {
         let snapshot = if self.files.contains_key(ETCD) { "an etcd snapshot" } else { "no etcd snapshot" };
-        format!("{} objects, {snapshot} and {} host paths", self.objects, self.paths.len())
+        let count = |count: usize, what: &str| format!("{count} {what}{}", if count == 1 { "" } else { "s" });
+        format!("{}, {snapshot} and {}", count(self.objects, "object"), count(self.paths.len(), "host path"))
     }
 }
 

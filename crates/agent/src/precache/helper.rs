@@ -2,11 +2,11 @@
 //! and writes how far it is into its own annotations.
 
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use base64::prelude::*;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use waveguide_api::resources::Errand;
 use waveguide_api::{Key, clip, digest};
@@ -74,7 +74,7 @@ pub(super) async fn run(
     node: &Value,
     helper: &Helper,
     cluster: &mut Kubernetes,
-    count: &(impl Fn(usize) + Sync),
+    count: &(impl Fn(usize, Option<&str>) + Sync),
 ) -> Result<()> {
     let key = Key::new(
         &helper.namespace,
@@ -99,12 +99,12 @@ pub(super) async fn run(
             let found = found.with_context(|| format!("its Job {key} was deleted"))?;
             let note = |name: &str| found["metadata"]["annotations"][name].as_str();
             if found["status"]["succeeded"].as_i64() > Some(0) {
-                count(task.images.len());
+                count(task.images.len(), None);
                 return Ok(());
             } else if let Some(failed) = holding(&found, "Failed") {
                 bail!("{}", note(FAILURE).unwrap_or(&format!("its Job failed: {}", text(failed, "/message"))));
             }
-            count(note(PULLED).and_then(|it| it.parse().ok()).unwrap_or(0));
+            count(note(PULLED).and_then(|it| it.parse().ok()).unwrap_or(0), note(FAILURE));
         }
         tokio::time::sleep(POLL).await;
     }
@@ -139,23 +139,29 @@ pub async fn help(mut cluster: Kubernetes, job: &Key, root: &Path, socket: &Path
         .ok()
         .and_then(|it| serde_json::from_slice(&it).ok());
     let task: Task = task.with_context(|| format!("the Secret {job} holds no task that this version can read"))?;
-    let (done, socket) = (AtomicUsize::new(0), root.join(socket.strip_prefix("/").unwrap_or(socket)));
-    let note = async |name: &str, value: String| {
-        _ = cluster.patch(&at, &json!({"metadata": {"annotations": {name: value}}})).await
+    let (notes, socket) = (Mutex::new(json!({})), root.join(socket.strip_prefix("/").unwrap_or(socket)));
+    let report = async || {
+        let patch = json!({"metadata": {"annotations": notes.lock().clone()}});
+        _ = cluster.patch(&at, &patch).await;
     };
     let reporting = async {
         loop {
             tokio::time::sleep(POLL * 2).await;
-            note(PULLED, done.load(Ordering::Relaxed).to_string()).await;
+            report().await;
         }
     };
-    let count = |count| done.store(count, Ordering::Relaxed);
+    let count = |done: usize, trouble: Option<&str>| {
+        let mut notes = notes.lock();
+        notes[PULLED] = done.to_string().into();
+        trouble.into_iter().for_each(|why| notes[FAILURE] = clip(why, 800).into());
+    };
     let result = tokio::select! {
         result = pull_all(&task, &socket, root, &count) => result,
         () = reporting => Ok(()),
     };
     if let Err(error) = &result {
-        note(FAILURE, clip(&format!("{error:#}"), 800).into()).await;
+        notes.lock()[FAILURE] = clip(&format!("{error:#}"), 800).into();
+        report().await;
     }
     result
 }

@@ -52,7 +52,7 @@ pub async fn list(
     let unmet = Vec::from_iter(unmet.into_iter().map(String::as_str)).join(", ");
     Ok((
         images.into_iter().collect(),
-        if unmet.is_empty() { unmet } else { format!("; no listed catalog has {unmet}") },
+        if unmet.is_empty() { unmet } else { format!("; {} {unmet}", waveguide_api::resources::ErrandReport::UNMET) },
     ))
 }
 

@@ -87,16 +87,19 @@ pub(crate) async fn run(
     let task = Task { images, mirrors: access.mirrors, logins, space, threshold: 0, pulls: settings.pulls };
 
     let (total, counts, cluster) = (task.images.len() * nodes.len(), Mutex::new(vec![0; nodes.len()]), &*cluster);
+    let trouble = Mutex::new(String::new());
     let on_node = async |index: usize| {
         let (node, mut cluster) = (&nodes[index], cluster.another());
-        let count = |done: usize| {
-            let mut counts = counts.lock();
+        let count = |done: usize, failure: Option<&str>| {
+            let (mut counts, mut trouble) = (counts.lock(), trouble.lock());
+            failure.into_iter().for_each(|why| *trouble = format!("; last failed: {why}"));
             counts[index] = done;
             let (pulled, through) =
                 (counts.iter().sum::<usize>(), counts.iter().filter(|it| **it == task.images.len()).count());
-            progress.set(format!("{pulled} of {total} pulls done, {through} of {} nodes through", counts.len()));
+            progress
+                .set(format!("{pulled} of {total} pulls done, {through} of {} nodes through{trouble}", counts.len()));
         };
-        count(0);
+        count(0, None);
         let task = Task { threshold: threshold(&cluster, node, settings).await, ..task.clone() };
         let result = match (socket(node), &settings.helper) {
             (Some(socket), _) => node::pull_all(&task, socket, "/".as_ref(), &count).await,
@@ -107,7 +110,7 @@ pub(crate) async fn run(
     };
     let runs = Vec::from_iter((0..nodes.len()).map(on_node));
     futures::stream::iter(runs).buffer_unordered(settings.nodes.max(1)).try_collect::<()>().await?;
-    Ok(format!("{} images are on each of its {} nodes{remark}", task.images.len(), nodes.len()))
+    Ok(format!("images: {}, nodes: {}{remark}", task.images.len(), nodes.len()))
 }
 
 async fn threshold(cluster: &Kubernetes, node: &Value, settings: &Settings) -> u64 {

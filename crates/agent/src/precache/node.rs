@@ -37,8 +37,13 @@ pub struct Task {
     pub pulls: usize,
 }
 
-/// `root` is where the node's files are seen. `count` is told how many images are there.
-pub async fn pull_all(task: &Task, socket: &Path, root: &Path, count: &(impl Fn(usize) + Sync)) -> Result<()> {
+/// `root` is where the node's files are seen. `count` is told how many images are there, and why a pull has just failed.
+pub async fn pull_all(
+    task: &Task,
+    socket: &Path,
+    root: &Path,
+    count: &(impl Fn(usize, Option<&str>) + Sync),
+) -> Result<()> {
     let runtime = Runtime::connect(socket).await?;
     // CRI-O has the cluster's mirrors in its own settings, and keeps an image under the name that pods use.
     let mirrors = if runtime.name == "cri-o" { Vec::new() } else { task.mirrors.clone() };
@@ -53,20 +58,24 @@ pub async fn pull_all(task: &Task, socket: &Path, root: &Path, count: &(impl Fn(
         missing.extend((!is_there).then(|| (image, Vec::from_iter(places.iter().map(|it| (it.whole(), logins(it)))))));
     }
     let done = AtomicUsize::new(task.images.len() - missing.len());
-    count(done.load(Ordering::Relaxed));
+    count(done.load(Ordering::Relaxed), None);
     let store = runtime.store().await?;
     let check = |needed| check_space(root, &store, needed, task.threshold);
     task.space.filter(|_| !missing.is_empty()).map_or(Ok(()), check)?;
     let pulls = Vec::from_iter(missing.iter().map(async |(image, places)| {
-        pull(&runtime, places).await.with_context(|| format!("cannot pull {image}"))?;
-        count(done.fetch_add(1, Ordering::Relaxed) + 1);
+        let complain = |cause: &str| {
+            tracing::warn!(image, cause, "a pull failed; trying again");
+            count(done.load(Ordering::Relaxed), Some(&format!("{image}: {cause}")));
+        };
+        pull(&runtime, places, complain).await.with_context(|| format!("cannot pull {image}"))?;
+        count(done.fetch_add(1, Ordering::Relaxed) + 1, None);
         anyhow::Ok(())
     }));
     futures::stream::iter(pulls).buffer_unordered(task.pulls.max(1)).try_collect::<()>().await?;
     task.space.map_or(Ok(()), |_| check(0).context("the kubelet would remove the images again"))
 }
 
-async fn pull(runtime: &Runtime, places: &[(String, Vec<Login>)]) -> Result<()> {
+async fn pull(runtime: &Runtime, places: &[(String, Vec<Login>)], complain: impl Fn(&str)) -> Result<()> {
     let mut attempt = 0;
     loop {
         let mut faults = Vec::new();
@@ -86,7 +95,7 @@ async fn pull(runtime: &Runtime, places: &[(String, Vec<Login>)]) -> Result<()> 
         let causes = faults.iter().map(|fault| clip(fault.rsplit("\": ").next().unwrap_or(fault), 300));
         let cause = Vec::from_iter(causes).join("; ");
         ensure!(attempt < if is_refused { 2 } else { ATTEMPTS }, "{cause}");
-        tracing::warn!(image = places.first().map(|(name, _)| name), cause, "a pull failed; trying again");
+        complain(&cause);
         tokio::time::sleep(Duration::from_secs(30.min(1 << (attempt - 1)))).await;
     }
 }

@@ -163,3 +163,8 @@ fn a_space_is_rounded_up_to_whole_gibibytes() {
     assert_eq!(read, [1, 0, 30, 38, 1536, 2]);
     assert!(["", "30Gi", "-1", "many", "1.2.3GB"].iter().all(|it| PrecacheSpec::gibibytes(it).is_err()));
 }
+
+impl ErrandReport {
+    /// In the message of a pre-cache that succeeded, before the packages that it left out.
+    pub const UNMET: &str = "no listed catalog has";
+}

@@ -246,8 +246,20 @@ impl UpdateWork {
 impl Platform {
     /// Whether nothing of an update is under way, or asked for and not begun.
     pub fn is_at_rest(&self) -> bool {
+        self.running.is_empty()
+            && !self.has_pending_update()
+            && self.pools.iter().all(|pool| pool.is_paused || pool.is_done)
+    }
+
+    /// Whether it has been asked for an update that has not begun.
+    pub fn has_pending_update(&self) -> bool {
         let [desired, version] = [&self.desired, &self.version].map(|it| crate::release::parse(it).ok());
-        self.running.is_empty() && desired <= version && self.pools.iter().all(|pool| pool.is_paused || pool.is_done)
+        self.running.is_empty() && desired > version
+    }
+
+    /// The pools with machines that somebody else has paused.
+    pub fn paused_by_others(&self) -> impl Iterator<Item = &Pool> {
+        self.pools.iter().filter(|pool| pool.is_paused && pool.paused_at.is_empty() && pool.machines > 0)
     }
 
     /// The pools that Waveguide has paused.

@@ -111,6 +111,11 @@ impl Check for PreCachingConfig {
         }
         for (index, text) in spec.exclude_precache_patterns.iter().enumerate() {
             problems.require(format!("spec.excludePrecachePatterns[{index}]"), pattern::basic(text).map(drop));
+            if text.replace(r"\|", "").contains('|') {
+                let message =
+                    "is a basic regular expression, in which | is a plain letter; list each pattern by itself";
+                problems.warn(format!("spec.excludePrecachePatterns[{index}]"), message);
+            }
         }
         for (index, image) in spec.additional_images.iter().enumerate() {
             if image.trim().is_empty() || image.trim().contains(char::is_whitespace) || image.contains("://") {

@@ -27,7 +27,9 @@ impl<B: Backend> Engine<B> {
         let edited = in_parallel(&decision.edits, 32, |(cluster, edits)| upgrades::edit(shared, &user, cluster, edits));
         edited.await.into_iter().collect::<kube::Result<()>>()?;
         let made = match decision.next {
-            Some(item) => self.make_item(group, item).await,
+            Some(item) => {
+                self.make_item(&ImageBasedGroupUpgrade { status: decision.status.clone(), ..group.clone() }, item).await
+            }
             None => Ok(()),
         };
         if let Some((error, condition)) = made.as_ref().err().zip(decision.status.conditions.last_mut()) {

@@ -152,8 +152,8 @@ impl Draft<'_> {
         let is_busy = |name: &&&String| states.get(**name).is_some_and(|it| [STARTING, ACTIVE].contains(&it.as_str()));
         let mut room = most.saturating_sub(planned.iter().filter(is_busy).count());
         for cluster in planned.iter().copied() {
-            let state =
-                states.get(cluster).map_or(if job == Job::Precache { NOT_STARTED } else { PREPARING }, String::as_str);
+            let first = if job == Job::Precache || self.ocm.is_some() { NOT_STARTED } else { PREPARING };
+            let state = states.get(cluster).map_or(first, String::as_str);
             let next = match self.ocm {
                 _ if is_final(state) => continue,
                 _ if began.is_some_and(|began| now.since(began) > BACKUP_PATIENCE) => {
@@ -171,6 +171,11 @@ impl Draft<'_> {
                 }
                 None => self.hear(job, cluster),
             };
+            let report = self.world.observed(cluster).and_then(|it| it.errand(&job.id(cgu)));
+            if let Some(report) = report.filter(|it| next == Ok(SUCCEEDED) && it.message.contains(ErrandReport::UNMET))
+            {
+                self.out.notices.push(super::events::cached_in_part(cgu, cluster, &report.message));
+            }
             let next = next.unwrap_or_else(|(state, why)| {
                 let why = format!("{}: {}", job.title(), waveguide_api::clip(&why, 400));
                 self.out.notices.push(super::events::dropped(cgu, cluster, &why));

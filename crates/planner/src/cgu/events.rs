@@ -30,6 +30,7 @@ impl Notice {
         matches!(
             self.reason,
             "CguTimedout"
+                | "CguPrecacheIncomplete"
                 | "CguValidationFailure"
                 | "CguClusterFailed"
                 | "Halted"
@@ -80,6 +81,11 @@ pub(super) fn without_wave(cgu: &ClusterGroupUpgrade, text: &str) -> Notice {
 pub(super) fn dropped(cgu: &ClusterGroupUpgrade, cluster: &str, why: &str) -> Notice {
     let notice =
         Notice::new("CguClusterFailed", "ClusterDropped", cgu, &format!(": cluster {cluster} is dropped: {why}"));
+    Notice { cluster: Some(cluster.into()), ..notice }.with("event-type", "cluster").with("cluster-name", cluster)
+}
+
+pub(super) fn cached_in_part(cgu: &ClusterGroupUpgrade, cluster: &str, what: &str) -> Notice {
+    let notice = Notice::new("CguPrecacheIncomplete", "Precaching", cgu, &format!(": cluster {cluster} has {what}"));
     Notice { cluster: Some(cluster.into()), ..notice }.with("event-type", "cluster").with("cluster-name", cluster)
 }
 

@@ -6,7 +6,7 @@ use waveguide_api::resources::ocm::{EXPECTED_VALUES, ManifestWorkReplicaSet};
 use waveguide_api::resources::*;
 use waveguide_api::selector::{Operator, Requirement, Selector};
 
-use super::label;
+use super::{is_left_alone, label};
 use crate::ocm::SUFFIX;
 
 /// On each upgrade: the name of its ImageBasedGroupUpgrade.
@@ -29,6 +29,10 @@ fn child<T: Object>(ibgu: &ImageBasedGroupUpgrade, name: String, spec: Value) ->
     json!({"apiVersion": T::api_version(&()), "kind": T::KIND, "metadata": metadata, "spec": spec})
 }
 
+fn lacking(action: &str, result: &str) -> Requirement {
+    Requirement { key: label(action, result), operator: Some(Operator::DoesNotExist), values: Vec::new() }
+}
+
 fn narrowed(selector: &Selector, action: &str) -> Vec<Selector> {
     let having = |action: &str, result: &str| {
         let mut selector = selector.clone();
@@ -41,9 +45,8 @@ fn narrowed(selector: &Selector, action: &str) -> Vec<Selector> {
         "FinalizeRollback" => vec![having("Rollback", "completed")],
         "AbortOnFailure" => vec![having("Prep", "failed"), having("Upgrade", "failed")],
         _ => {
-            let (mut selector, key) = (selector.clone(), label("Upgrade", "completed"));
-            let not_upgraded = Requirement { key, operator: Some(Operator::DoesNotExist), values: Vec::new() };
-            selector.match_expressions.extend((action == "Abort").then_some(not_upgraded));
+            let mut selector = selector.clone();
+            selector.match_expressions.extend((action == "Abort").then(|| lacking("Upgrade", "completed")));
             vec![selector]
         }
     }
@@ -53,6 +56,11 @@ fn narrowed(selector: &Selector, action: &str) -> Vec<Selector> {
 pub fn upgrade(ibgu: &ImageBasedGroupUpgrade, index: usize) -> Value {
     let item = &ibgu.spec.plan[index];
     let selectors = ibgu.spec.cluster_label_selectors.iter().flat_map(|it| narrowed(it, &item.actions[0]));
+    let spared = ibgu.status.clusters.iter().any(is_left_alone).then(|| lacking("Prep", "refused"));
+    let selectors = selectors.map(|mut selector| {
+        selector.match_expressions.extend(spared.clone());
+        selector
+    });
     let (mut before, mut after) = (json!({}), json!({}));
     if item.actions.iter().any(|action| action == "Upgrade") {
         (before["addClusterAnnotations"], after["removeClusterAnnotations"]) =

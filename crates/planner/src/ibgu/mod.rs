@@ -20,6 +20,8 @@ const PREFIX: &str = "lcm.openshift.io/ibgu-";
 /// The actions that leave a cluster idle.
 const ENDINGS: [&str; 4] = ["Abort", "AbortOnFailure", "FinalizeUpgrade", "FinalizeRollback"];
 const LATE: &str = "Action did not successfully complete before the timeout specified in the rolloutStrategy";
+/// Ends the message of a Prep that failed on such a cluster. To abort it would be to finalize that upgrade.
+const LEFT_ALONE: &str = "\nAn earlier upgrade is still open on it, so the rest of the plan leaves it alone";
 
 /// Apply the edits, then make the next item's objects, then store the status. Each is safe to repeat.
 #[derive(Debug, Default)]
@@ -32,6 +34,23 @@ pub struct Decision {
 
 fn label(action: &str, result: &str) -> String {
     format!("{PREFIX}{}-{result}", action.to_lowercase())
+}
+
+fn is_left_alone(cluster: &IbguCluster) -> bool {
+    cluster.failed_actions.iter().any(|it| it.message.ends_with(LEFT_ALONE))
+}
+
+/// The cluster refuses the stage, or was last seen upgraded and has not taken up this Prep.
+fn mark_if_open(cluster: &mut IbguCluster, world: &World) {
+    let labels = world.clusters.get(&Key::global(&cluster.name)).map(|it| it.label_map());
+    let was_upgraded = labels.is_some_and(|it| it.contains_key(&label("Upgrade", "completed")));
+    for ActionNote { message, .. } in cluster.failed_actions.iter_mut().filter(|it| it.action == "Prep") {
+        if message.contains("is not permitted")
+            || was_upgraded && (message == LATE || message.contains("can not change"))
+        {
+            *message += LEFT_ALONE;
+        }
+    }
 }
 
 pub fn decide(ibgu: &ImageBasedGroupUpgrade, world: &World, now: Time) -> Decision {
@@ -68,6 +87,7 @@ impl Decision {
                 break;
             }
         }
+        clusters.values_mut().for_each(|cluster| mark_if_open(cluster, world));
         self.status.clusters = clusters.into_values().collect();
         self.edits =
             self.status.clusters.iter().filter_map(|it| Some((it.name.clone(), relabel(it, world)?))).collect();
@@ -116,13 +136,14 @@ fn relabel(cluster: &IbguCluster, world: &World) -> Option<ClusterEdits> {
     if cluster.completed_actions.iter().any(|it| ENDINGS.contains(&it.action.as_str())) {
         edits.remove_cluster_labels = has.keys().filter(|key| key.starts_with(PREFIX)).cloned().collect();
     } else {
-        let completed = cluster.completed_actions.iter().map(|it| (it, "completed", "failed"));
-        for (ActionNote { action, .. }, is, is_not) in
-            completed.chain(cluster.failed_actions.iter().map(|it| (it, "failed", "completed")))
+        let failure = if is_left_alone(cluster) { "refused" } else { "failed" };
+        let completed = cluster.completed_actions.iter().map(|it| (it, "completed"));
+        for (ActionNote { action, .. }, result) in
+            completed.chain(cluster.failed_actions.iter().map(|it| (it, failure)))
         {
-            let (is, is_not) = (label(action, is), label(action, is_not));
+            let (is, all) = (label(action, result), ["completed", "failed", "refused"].map(|it| label(action, it)));
             // An earlier attempt's label would send the cluster down both ways.
-            edits.remove_cluster_labels.extend(has.contains_key(&is_not).then_some(is_not));
+            edits.remove_cluster_labels.extend(all.into_iter().filter(|it| *it != is && has.contains_key(it)));
             edits.add_cluster_labels.extend((!has.contains_key(&is)).then(|| (is, String::new())));
         }
     }

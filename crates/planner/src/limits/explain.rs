@@ -128,7 +128,7 @@ impl Limits<'_> {
             Some(policy) => format!(
                 "A Rollout failed on it, so it counts as down until it complies with {policy} and passes that Rollout's health checks. A retry or a new Rollout can repair it. Deleting the Rollout drops the checks, and taking the policy off the target drops that."
             ),
-            None => "A rollback failed on it, so it counts as down until it is back and healthy.".into(),
+            None => "A rollback or an update did not finish on it, so it counts as down until it is at rest and healthy.".into(),
         }));
         all.extend(
             (!site.dead.is_empty()).then(|| format!("It reports these links dead: {}.", terrain.some(&site.dead))),

@@ -116,10 +116,11 @@ impl JobTurn<'_> {
         };
 
         let found = match (same, job) {
-            (NOT_STARTED, _) | (PREPARING, Job::Backup) => {
+            // TALM's backup does not wait for the old namespace to go, and so may take an old Job's success for its own.
+            (NOT_STARTED, _) => {
                 desk.clear(job);
-                desk.create::<ManagedClusterView>(&views[..usize::from(job == Job::Precache)], false);
-                return Ok(if job == Job::Precache { PREPARING } else { STARTING });
+                desk.create::<ManagedClusterView>(&views[..1], false);
+                return Ok(PREPARING);
             }
             (PREPARING, _) => {
                 desk.create::<ManagedClusterView>(&views[..1], false);

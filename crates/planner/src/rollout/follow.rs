@@ -153,6 +153,7 @@ impl Step<'_> {
         self.work.message = if let Health::Failing(why) = &health { why.clone() } else { String::new() };
         let (last_lapse, shown_at) = match health {
             Health::Unknown => return Next::Stay(None),
+            Health::Bad(_) if legs::is_held_after_all(self, self.now > self.deadline) => return Next::End,
             Health::Bad(why) | Health::Failing(why) => return self.wait_or_fail(&why),
             Health::Good { last_lapse, shown_at } => (last_lapse, shown_at),
         };
@@ -188,6 +189,12 @@ impl Step<'_> {
         }
         match (presence, answer.and_then(|answer| answer.left.as_ref())) {
             (Presence::Unknown, _) => Next::Stay(None),
+            (Presence::Live, Some(_))
+                if self.work.update.is_some()
+                    && self.scene.world.platform(self.target).is_some_and(|it| !it.is_at_rest()) =>
+            {
+                self.wait_or_fail("its update is still under way")
+            }
             (Presence::Live, Some(left)) => {
                 let update =
                     self.work.update.as_ref().map(|_| "its version, which cannot go back, and its pools".into());

@@ -13,6 +13,8 @@ use crate::{Presence, Scene, errands};
 
 /// How long a cluster keeps its grant while its graph is being fetched.
 const GRAPH_PATIENCE: i64 = 120;
+/// How long `Upgradeable=False` may take to clear after an acknowledgement.
+const CHECK_PATIENCE: i64 = 600;
 
 /// Whether the work's step cannot begin before [`ready`] has said so.
 pub fn is_unready(rollout: &Rollout, rules: &Rules, work: &Work) -> bool {
@@ -71,6 +73,19 @@ pub(super) fn ready(rollout: &Rollout, rules: &Rules, scene: &Scene, target: &st
     update.leg = matches!(next, Next::Step(_)).then(|| resumed.unwrap_or_else(|| course.leg(&update)));
     work.update = Some(Box::new(update));
     next
+}
+
+/// Whether a check has come to hold a cluster that has not been asked for its hop. It then rests, and has not failed.
+pub(super) fn is_held_after_all(step: &follow::Step, is_late: bool) -> bool {
+    let follow::Step { rollout, scene, target, work, now, .. } = step;
+    let (Some(update), Some(course)) = (work.update.as_deref(), course(rollout, scene, target, work.step)) else {
+        return false;
+    };
+    let Platform { desired, version, running, .. } = course.platform;
+    let is_unasked = |to: &Release| running.is_empty() && ![desired, version].contains(&&to.version);
+    (is_late || work.since.is_some_and(|since| now.since(since) > CHECK_PATIENCE))
+        && work.leg().and_then(|leg| leg.to.as_ref()).is_some_and(is_unasked)
+        && !course.check(update).blockers.is_empty()
 }
 
 /// The cluster is through with a step, or with one leg of it.

@@ -238,6 +238,9 @@ impl Summary<'_> {
             (Halted, ..) if field.rollout.config_step().is_some() => {
                 ("Halted", format!("{}; undo or mend the edit, or retry. {tally}", field.failure()))
             }
+            (Halted, ..) if field.rollout.update().is_some() => {
+                ("Halted", format!("{}; retry or abort. {tally}", field.failure()))
+            }
             (Halted, ..) => ("Halted", format!("{}; retry, roll back or abort. {tally}", field.failure())),
             (_, Note::Objection(reason, message), _) => (reason, message.clone()),
             (_, Note::TurnedBack(cause), _) => ("RollingBack", format!("{cause}; rolling back")),

@@ -6,7 +6,7 @@
 use waveguide_api::release::{self, Minor, Version};
 use waveguide_api::resources::*;
 use waveguide_api::{Object, Time, clip};
-use waveguide_policy::updates::{Terms, blockers, lag};
+use waveguide_policy::updates::{Terms, blockers, lag, pending};
 
 use super::{Exposure, Graph, Refusal};
 use crate::Estate;
@@ -92,6 +92,7 @@ impl<'a> Course<'a> {
         let mut work = UpdateWork { paused, blockers: Vec::new(), ..earlier.clone() };
         if self.is_decided(earlier) {
             work.path = if self.ahead(earlier).is_some() { work.path } else { vec![self.platform.version.clone()] };
+            work.blockers.extend(pending(self.platform).map(|why| Obstacle::ClusterBusy.because(why)));
             return work;
         }
         let routed = self.route(&mut work);

@@ -27,7 +27,9 @@ pub fn is_needed(part: &UpdatePart, wanted: &WantedVersion, platform: &Platform)
     let (now, until) = (Minor::parse(&platform.version), Minor::parse(&part.minor));
     match part.kind {
         PartKind::Hops if until.is_some() => now < until,
-        PartKind::Hops => platform.version != wanted.version || !platform.running.is_empty(),
+        PartKind::Hops => {
+            platform.version != wanted.version || !platform.running.is_empty() || platform.has_pending_update()
+        }
         PartKind::Policy => now == until,
         PartKind::Workers => platform.left_paused().next().is_some(),
     }

@@ -117,6 +117,7 @@ fn checks_cover_every_minor_on_the_way() {
         (json!({"gates": ["ack-4.8-x"], "notUpgradeable": "gate"}), "4.8.9", ""),
         (json!({"gates": ["listed"], "notUpgradeable": "gate"}), "4.9.1", ""),
         (json!({"gates": ["listed"], "notUpgradeable": "two", "objections": ["etcd"]}), "4.9.1", "NotUpgradeable"),
+        (json!({"gates": ["listed"], "notUpgradeable": "MultipleReasons: two"}), "4.9.1", "NotUpgradeable"),
         (json!({"notUpgradeable": "why"}), "4.9.1", "NotUpgradeable"),
         (json!({"running": "4.8.5"}), "4.8.9", "ClusterBusy"),
         (json!({"kubelet": "v1.20.4"}), "4.9.1", "VersionSkew"),

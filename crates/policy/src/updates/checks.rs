@@ -1,6 +1,6 @@
 //! What keeps a cluster from a path, and when a leg is done.
 
-use waveguide_api::release::{Minor, Version};
+use waveguide_api::release::{Minor, Version, parse};
 use waveguide_api::resources::{Blocker, Leg, Obstacle, Platform, Pool};
 
 /// What the rollout itself will see to.
@@ -26,11 +26,11 @@ pub fn blockers(platform: &Platform, hops: &[Version], terms: Terms) -> Vec<Bloc
         let message = format!("the admin gate {gate} is not acknowledged; read it, then list it under acknowledge");
         all.push(Obstacle::MissingAcknowledgement.because(message));
     }
-    let mut is_explained = !platform.gates.is_empty() || (terms.is_moved)("", next);
+    let mut has_operator_cause = false;
     for it in &platform.ceilings {
         let max = Minor::parse(&it.max).filter(|_| !it.max.contains(','));
         let is_above = |hop: &&&Version| max < Some(Minor::of(hop));
-        is_explained |= max < Some(next);
+        has_operator_cause |= max < Some(next);
         if let Some(hop) = minors.iter().find(is_above).filter(|hop| !(terms.is_moved)(&it.package, Minor::of(hop))) {
             all.push(Obstacle::IncompatibleOperator.because(format!(
                 "the operator {} has olm.maxOpenShiftVersion {:?}, which does not allow {}.{}; upgrade it first, or \
@@ -40,14 +40,35 @@ pub fn blockers(platform: &Platform, hops: &[Version], terms: Terms) -> Vec<Bloc
         }
     }
     let skew = skew(platform, &minors);
-    is_explained |= skew.is_some() || platform.left_paused().next().is_some() && lag(platform, next) > next.skew();
+    has_operator_cause |=
+        skew.is_some() || platform.left_paused().next().is_some() && lag(platform, next) > next.skew();
     all.extend(skew);
     if let Some(message) = &platform.not_upgradeable {
+        let known = usize::from(!platform.gates.is_empty()) + usize::from(has_operator_cause);
+        let is_explained = known >= count_causes(message) || (terms.is_moved)("", next);
         let causes =
             platform.objections.iter().chain((!is_explained && platform.objections.is_empty()).then_some(message));
         all.extend(causes.map(|cause| Obstacle::NotUpgradeable.because(format!("it has Upgradeable=False: {cause}"))));
     }
     all
+}
+
+/// The cluster counts all its operators as one cause, and lists several like `multiple reasons: A,B`.
+fn count_causes(not_upgradeable: &str) -> usize {
+    let listed = not_upgradeable.split_once("multiple reasons: ").and_then(|(_, rest)| rest.split(' ').next());
+    listed
+        .map_or(1, |names| names.split(',').count())
+        .max(1 + usize::from(not_upgradeable.starts_with("MultipleReasons")))
+}
+
+/// What to say of an update that the cluster has been asked for, and has not begun.
+pub fn pending(platform: &Platform) -> Option<String> {
+    platform.has_pending_update().then(|| {
+        format!(
+            "its ClusterVersion asks for {}, which it has not accepted and may begin at any time; remove spec.desiredUpdate there to call that off",
+            platform.desired
+        )
+    })
 }
 
 /// What holds up any hop.
@@ -82,7 +103,7 @@ pub fn lag(platform: &Platform, minor: Minor) -> u64 {
 
 /// Pools that Waveguide paused can catch up between hops. Those that somebody else paused stay behind all the way.
 fn skew(platform: &Platform, minors: &[&Version]) -> Option<Blocker> {
-    let stuck = platform.pools.iter().find(|pool| pool.is_paused && pool.paused_at.is_empty() && pool.machines > 0);
+    let stuck = platform.paused_by_others().next();
     let checked = if stuck.is_some() { minors.len() } else { usize::from(platform.left_paused().next().is_none()) };
     let hop = minors[..checked].iter().find(|hop| lag(platform, Minor::of(hop)) > Minor::of(hop).skew())?;
     let cure = stuck
@@ -97,7 +118,11 @@ pub fn unfinished(platform: &Platform, leg: &Leg) -> Option<String> {
     match leg.to.as_ref().map(|to| &to.version) {
         _ if !platform.error.is_empty() => return Some(platform.error.clone()),
         Some(to) if platform.running == *to => return Some(format!("it is updating to {to}{news}")),
-        Some(to) if platform.version == *to && platform.running.is_empty() && !platform.is_stale => {}
+        Some(_) if !platform.running.is_empty() => {
+            return Some(format!("somebody else has it updating to {}{news}", platform.running));
+        }
+        // Somebody may have taken it further.
+        Some(to) if parse(&platform.version).ok() >= parse(to).ok() && !platform.is_stale => {}
         Some(to) if platform.desired == *to => return Some(format!("it has not accepted {to} yet{news}")),
         Some(to) => {
             let why = to.parse().ok().and_then(|hop| objection(platform, &hop));

@@ -7,7 +7,7 @@ mod writes;
 
 use serde_json::Value;
 
-pub use checks::{Terms, blockers, lag, unfinished};
+pub use checks::{Terms, blockers, lag, pending, unfinished};
 pub use platform::platform;
 pub use writes::writes;
 

@@ -35,6 +35,11 @@ fn absent(what: &str, name: &str, known: &BTreeSet<Key>) -> Option<String> {
     })
 }
 
+/// A `clusterVersion` step is pinned as several.
+fn as_written(pinned: &[PinnedStep]) -> impl Iterator<Item = &RolloutStep> {
+    pinned.chunk_by(|a, b| a.part.is_some() && b.part.is_some()).map(|parts| &parts[0].step)
+}
+
 pub async fn on(hub: &Hub, items: &[Item<'_>], findings: &mut Findings) -> Result<()> {
     let mut warn = |item: &Item, path: String, message: Option<String>| {
         let mut problems = Problems::default();
@@ -129,7 +134,7 @@ async fn on_limits(hub: &Hub, items: &[Item<'_>], findings: &mut Findings) -> Re
         let mut warn =
             |path: String, message: String| found.push((Rollout::KIND, item.key.clone(), path, message, false));
         match view.estate.rollouts.get(&item.key).filter(|old| old.status.started_at.is_some()) {
-            Some(old) if old.status.pinned.iter().map(|it| &it.step).ne(&new.spec.steps) => {
+            Some(old) if as_written(&old.status.pinned).ne(&new.spec.steps) => {
                 warn(
                     "spec.steps".into(),
                     "were pinned when the rollout started, so this edit has no effect; use a new name".into(),
@@ -141,10 +146,14 @@ async fn on_limits(hub: &Hub, items: &[Item<'_>], findings: &mut Findings) -> Re
             Some(_) => {}
             None => {
                 for (index, step) in new.spec.steps.iter().enumerate() {
+                    let lacks = |policy: &String| absent("policy", policy.rsplit('/').next()?, &policies);
                     let (field, missing) = match step.image.is_empty() {
-                        true => {
-                            ("policy", absent("policy", step.policy.rsplit('/').next().unwrap_or_default(), &policies))
-                        }
+                        true if let Some(wanted) = &step.cluster_version => (
+                            "clusterVersion.between",
+                            wanted.between.iter().flat_map(|it| &it.policies).find_map(lacks),
+                        ),
+                        true if step.policy.is_empty() => continue,
+                        true => ("policy", lacks(&step.policy)),
                         false if hub.info.is_ocm() => continue,
                         false => ("image", absent("Image", &step.image, &known::<Image>(hub, items).await?)),
                     };

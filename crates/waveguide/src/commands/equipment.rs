@@ -58,7 +58,7 @@ fn backups(flags: &cli::BackingUp, state: &std::path::Path) -> Result<backup::Se
         ca: flags.etcd_ca.clone(),
         identity: flags.etcd_cert.clone().zip(flags.etcd_key.clone()),
     });
-    etcd.iter().try_for_each(backup::Etcd::vet).context("--etcd-endpoint")?;
+    etcd.iter().try_for_each(backup::Etcd::vet).context("the --etcd flags")?;
     let folder = std::path::absolute(flags.backup_dir.clone().unwrap_or_else(|| state.join(BACKUPS)))?;
     Ok(backup::Settings { folder, keep: flags.backup_keep.into(), etcd, paths: flags.backup_path.clone() })
 }

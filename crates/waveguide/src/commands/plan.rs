@@ -283,12 +283,11 @@ impl<'a> Draft<'a> {
             let stored = Key::from_dotted(&policy.name).and_then(|key| self.view.policies.get(&key));
             own.or(stored).into_iter().for_each(|policy| self.updates.note_policy(policy));
         }
-        if rollout.update().is_none() {
-            return;
-        }
+        let Some(wanted) = rollout.update() else { return };
         let mut supposed = updates::suppose(&mut self.view);
         updates::fetch_graphs(&mut self.view, rollout, &self.config_maps, hub.map(|hub| &hub.client)).await;
         self.updates.check(&mut self.view, rollout, survey, &supposed);
+        self.warnings.extend(self.updates.doubts(&self.view, wanted));
         supposed.retain(|name| self.updates.clusters.contains_key(name));
         if !supposed.is_empty() {
             let cure = if self.view.estate.ocm.is_some() {

@@ -51,7 +51,9 @@ async fn find(hub: &Hub, named: &Named) -> Result<(Key, Found)> {
         }
         (None, None) if kind == Some(Rollout::KIND) => Err(missing(Kind::of::<Rollout>(), &key)),
         (None, None) => {
-            bail!("there is no ClusterGroupUpgrade {key}, and no Rollout of that name; `waveguide status` lists both")
+            bail!(
+                "there is no ClusterGroupUpgrade {key}, and no Rollout of that name; `waveguide status` lists both, with the items of image-based upgrades"
+            )
         }
     }
 }
@@ -191,6 +193,7 @@ async fn vetted(hub: &Hub, rollout: &Rollout, command: Command) -> Result<Comman
                 !hub.info.is_ocm(),
                 "`rollback` is not supported on an OCM hub, where nothing records what was changed"
             );
+            ensure!(rollout.update().is_none(), "{key} updates clusters, whose versions cannot go back; abort it");
             ensure!(status.started_at.is_some(), "{key} has not started, so there is nothing to roll back");
             ensure!(phase != RolledBack, "{key} is rolled back already; `retry` tries again what could not be undone");
         }

@@ -54,11 +54,14 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
         );
     }
 
-    let mut paused = BTreeMap::<_, Vec<_>>::new();
-    crate::updates::left_paused(&view).for_each(|(cluster, pools)| paused.entry(pools).or_default().push(cluster));
-    warnings.extend(
-        paused.iter().map(|(pools, names)| format!("An update has left pools paused on {}: {pools}", some(names))),
-    );
+    let mut left = BTreeMap::<_, Vec<_>>::new();
+    for cluster in view.reports.keys().map(|key| &key.name) {
+        let (paused, others) = crate::updates::leftovers(&view, cluster);
+        let paused = paused.map(|pools| ("An update has left pools paused on", pools));
+        let all = paused.into_iter().chain(others.into_iter().map(|text| ("On", text)));
+        all.for_each(|said| left.entry(said).or_default().push(cluster));
+    }
+    warnings.extend(left.iter().map(|((start, text), names)| format!("{start} {}: {text}", some(names))));
     warnings.extend(first_contacts(&view, first_contact::Origins { sources: &sources, placements: &placements }));
 
     // Counted from the reports: a Policy's own status lags a little, and leaves out clusters that are offline.

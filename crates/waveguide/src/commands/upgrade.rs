@@ -80,6 +80,12 @@ pub async fn show(hub: &Hub, key: &Key, format: &Output) -> Result<bool> {
         if detail.summary.already_compliant > 0 {
             say!("Clusters that needed no work: {}.", detail.summary.already_compliant);
         }
+        if !detail.dropped_canaries.is_empty() {
+            say!(
+                "warning: these canaries were dropped, and the rest go without them: {}",
+                some(&detail.dropped_canaries)
+            );
+        }
         if !detail.skipped_canaries.is_empty() {
             let names = some(&detail.skipped_canaries);
             say!(

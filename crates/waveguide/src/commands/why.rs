@@ -51,8 +51,9 @@ pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
     remarks.extend(
         left_out.map(|names| format!("Its first contact leaves out these policies, as they have no wave: {names}.")),
     );
-    let paused = crate::updates::left_paused(&view).find(|(cluster, _)| *cluster == name);
-    remarks.extend(paused.map(|(_, pools)| {
+    let (paused, others) = crate::updates::leftovers(&view, &name);
+    remarks.extend(others.iter().map(|it| format!("Mind that {it}.")));
+    remarks.extend(paused.map(|pools| {
         format!("An update has left these pools paused: {pools}. A Rollout to its version unpauses them.")
     }));
     is_planned |= contact.is_some();

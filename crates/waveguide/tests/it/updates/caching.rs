@@ -215,7 +215,9 @@ fn the_printed_upgrade_pre_caches_backs_up_and_updates() {
     std::fs::remove_dir_all(hub.file("etc")).unwrap();
     let rest = "backup: true, actions: {afterCompletion: {addClusterLabels: {done: ''}}}";
     hub.apply(&(setting("p", "v") + &upgrade("u", "p", &format!("maxConcurrency: 2, canaries: [{}]", NAMES[0]), rest)));
-    hub.waveguide("rollout status u --watch --timeout 90s").says(0, "snonode-virt01: Dropped: Backup: cannot read etc");
+    hub.waveguide("rollout status u --watch --timeout 90s")
+        .says(0, "snonode-virt01: Dropped: Backup: cannot read etc")
+        .says(0, "these canaries were dropped");
     assert_eq!(hub.outcomes("u").len(), 2);
     assert!(
         !hub.waveguide("get clusters -l done -o name").ok().contains(NAMES[0])

@@ -58,6 +58,20 @@ fn one_cluster_fails_and_the_others_are_upgraded() {
     assert!(c.get("/api/v1/namespaces/openshift-lifecycle-agent/secrets/seed").is_object());
     assert!([hub.get(REPORTS), hub.get(UPGRADES)].iter().all(|it| !it.to_string().contains("aHVzaA")));
 
+    // An upgrade that is not finalized can still be rolled back, whatever a later plan aborts or finalizes.
+    let only_c = |name: &str| {
+        image_based(name)
+            .replace(r#""clusterLabelSelectors":[{}]"#, r#""clusterLabelSelectors":[{"matchLabels":{"name":"c"}}]"#)
+    };
+    hub.apply(
+        &only_c("open")
+            .replace(r#",{"actions":["FinalizeUpgrade"],"rolloutStrategy":{"maxConcurrency":2,"timeout":60}}"#, ""),
+    );
+    assert_eq!(actions(&hub, "open"), ["c: Prep Upgrade"]);
+    hub.apply(&only_c("next").replace("4.22.9", "4.23.0"));
+    assert_eq!(actions(&hub, "next"), ["c: !Prep"]);
+    assert_eq!(c.get(UPGRADE)["spec"]["stage"], "Upgrade");
+
     // A work of the user's own waits for its feedback. What it made goes with it, unless it is orphaned.
     let template = |name: &str, rest: &str, annotations: Value| {
         let work = value(&format!("{{workload: {{manifests: [{}]}}, {rest}}}", config_map(name, "v")));

@@ -29,6 +29,8 @@ pub struct State {
     /// The versions that its workers have rebooted into.
     pub workers: Vec<String>,
     pub is_degraded: bool,
+    /// A cause of `Upgradeable=False` that no other object shows.
+    pub has_hidden_objection: bool,
     /// What a bare version in `desiredUpdate` may be.
     pub available: Vec<String>,
     /// The stage at which an image-based upgrade fails.
@@ -149,6 +151,7 @@ impl State {
             (api.get(GATES)["data"].as_object().is_some_and(|gates| gates.keys().any(is_pending)), "AdminAckRequired"),
             (items(&api.get(CSVS)["items"]).iter().any(is_too_old), "IncompatibleOperatorsInstalled"),
             (self.is_degraded, "DegradedPool"),
+            (self.has_hidden_objection, "ResourceDeletesInProgress"),
             (lag > if now % 2 == 1 { 2 } else { 1 }, "KubeletMinorVersionUnsupportedNextUpgrade"),
         ]
         .into_iter()

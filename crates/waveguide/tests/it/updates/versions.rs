@@ -159,4 +159,28 @@ fn each_check_holds_its_cluster_by_name_before_it_is_changed() {
     hub.waveguide("rollout retry slow").ok();
     hub.waveguide("rollout status slow --watch --timeout 90s").says(0, "1 of 1 done");
     assert_eq!(b.story(), "4.22.0 4.22.5; workers 4.22.0 4.22.5");
+    hub.waveguide("rollout rollback slow").says(2, "cannot go back");
+    assert_eq!(
+        hub.waveguide_with("apply -f -", &risky("slow", "MultusCniVersionThirdPartyCniBreak", "targetTimeout: 8s")).err,
+        ""
+    );
+
+    // A request that the cluster refuses may begin later, so no Rollout reports success over it.
+    b.call("PATCH", VERSION, json!({"spec": {"desiredUpdate": {"version": "4.22.6", "image": null}}}), 200);
+    until("it is shown", || hub.waveguide("status").out.contains("On b: its ClusterVersion asks for 4.22.6"));
+    assert_eq!(hub.waveguide_with("apply -f -", &risky("stay", "", "")).err, "");
+    hub.waits("b", "stay", "ClusterBusy");
+    b.call("PATCH", VERSION, json!({"spec": {"desiredUpdate": null}}), 200);
+    hub.reaches("stay", "Completed");
+
+    // An objection that outlasts the acknowledgement holds the cluster, and does not fail it.
+    a.call("PATCH", GATES, json!({"data": {"ack-4.21-y": "why"}}), 200);
+    a.state().has_hidden_objection = true;
+    store_graph(&hub, &whole);
+    let step = "version: 4.22.9, graph: {configMap: graph}, acknowledge: [ack-4.21-y]";
+    hub.apply(&update("hidden", step, "targets: [a], targetTimeout: 3s"));
+    a.shows(ACKS, "/data/ack-4.21-y", "true");
+    hub.waits("a", "hidden", "NotUpgradeable");
+    a.state().has_hidden_objection = false;
+    a.shows(VERSION, "/status/history/0/version", "4.22.9");
 }
