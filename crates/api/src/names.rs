@@ -46,6 +46,12 @@ pub fn digest(text: &str) -> Result<(), String> {
     rule(holds, text, "write the 64 lower-case hex digits that sha256sum prints")
 }
 
+/// Its lower-case words, with hyphens between.
+pub fn slug(text: &str) -> String {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    Vec::from_iter(words).join("-").to_ascii_lowercase()
+}
+
 /// Gives it in lower case, with two digits between colons.
 pub fn mac_address(text: &str) -> Result<String, String> {
     let is_hex = |part: &&str| (1..=2).contains(&part.len()) && part.bytes().all(|c| c.is_ascii_hexdigit());

@@ -19,6 +19,9 @@ pub const JOIN_NODE_PATH: &str = "/agent/v1/join-node";
 pub const IMAGES_PATH: &str = "/agent/v1/images";
 /// For operators. Followed by `/<name of the Image>`.
 pub const UPLOAD_PATH: &str = "/library/v1/images";
+/// On the embedded store: the caller's name and role, and pages of the audit log.
+pub const CALLER_PATH: &str = "/access/v1/caller";
+pub const AUDIT_PATH: &str = "/access/v1/audit";
 pub const RENEW_PATH: &str = "/agent/v1/renew";
 pub const CONNECT_PATH: &str = "/agent/v1/connect";
 

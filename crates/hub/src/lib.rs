@@ -3,7 +3,7 @@
 //! Every part reaches the store through a `kube::Client`, so both stores run the same code.
 
 pub mod access;
-mod audit;
+pub mod audit;
 mod bootstrap;
 mod content;
 mod crew;
@@ -49,6 +49,7 @@ use crate::pki::Authority;
 use crate::table::Tables;
 pub use library::LibraryOptions;
 pub use ocm::OcmOptions;
+pub use table::{Scope, Table};
 
 pub enum Backend {
     /// With the data folder.

@@ -3,18 +3,19 @@
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::extract::{Request, State};
+use axum::extract::{Query, Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
-use axum::{Extension, Router};
+use axum::{Extension, Json, Router};
 use futures::StreamExt;
-use http::{Method, StatusCode, header};
+use http::{Method, StatusCode, Uri, header};
 use serde_json::json;
+use waveguide_api::resources::Role;
 use waveguide_api::{clip, protocol};
 use waveguide_store::{Attempt, Caller, Error};
 
 use crate::server::Peer;
-use crate::{Shared, gateway, library};
+use crate::{Shared, audit, gateway, library};
 
 fn health() -> Router<Arc<Shared>> {
     Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics))
@@ -56,6 +57,18 @@ async fn api(State(shared): State<Arc<Shared>>, Extension(peer): Extension<Peer>
     response
 }
 
+/// It names credentials, Secrets and config keys, which a viewer may not list.
+async fn audit(shared: Arc<Shared>, name: &str, role: Role, uri: Uri) -> Result<Json<audit::Page>, Error> {
+    if role == Role::Viewer {
+        let message = format!("{name:?} has the role {role}, which may not read the audit log");
+        return Err(Error::new(StatusCode::FORBIDDEN, message));
+    }
+    let Query(wish) = Query::try_from_uri(&uri).map_err(|why| Error::new(StatusCode::BAD_REQUEST, why.body_text()))?;
+    let page = tokio::task::spawn_blocking(move || shared.audit.read(&wish)).await.map_err(std::io::Error::other);
+    let failed = |error| Error::new(StatusCode::INTERNAL_SERVER_ERROR, format!("cannot read the audit log: {error}"));
+    page.flatten().map(Json).map_err(failed)
+}
+
 async fn call_store(shared: Arc<Shared>, peer: Peer, request: Request) -> Response {
     let Some(store) = &shared.store else {
         let message = "this hub keeps its objects on a Kubernetes API server; use that server's kubeconfig";
@@ -74,6 +87,15 @@ async fn call_store(shared: Arc<Shared>, peer: Peer, request: Request) -> Respon
         }
     };
     let is_read = request.method() == Method::GET;
+    match (&caller, request.uri().path()) {
+        (Caller::User { name, role, .. }, protocol::CALLER_PATH) if is_read => {
+            return Json(json!({"name": name, "role": role})).into_response();
+        }
+        (Caller::User { name, role, .. }, protocol::AUDIT_PATH) if is_read => {
+            return audit(shared.clone(), name, *role, request.uri().clone()).await.into_response();
+        }
+        _ => {}
+    }
     let response = store.serve(&caller, request).await;
     if let (Some(attempt), Caller::User { name, role, .. }) = (response.extensions().get::<Attempt>(), &caller) {
         let mut entry = json!(attempt);

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use serde_json::json;
 use waveguide_api::Time;
 use waveguide_api::time::brief;
+use waveguide_client::updates::Updates;
 use waveguide_planner::rollout::Forecast;
 
 use crate::output::{self, some};
-use crate::updates::Updates;
 
 /// JSON has them all.
 const MAX_LINES: usize = 100;
@@ -86,11 +86,33 @@ pub fn print(title: &str, plan: &Forecast, updates: &Updates, start: Time, has_h
     }
     groups.iter().take(MAX_LINES).for_each(|((reason, message), names)| say!("  {}: {reason}: {message}", some(names)));
     more(groups.len());
-    updates.print();
+    print_updates(updates);
 }
 
 fn more(count: usize) {
     if count > MAX_LINES {
         say!("... and {} more; -o json lists all", count - MAX_LINES);
     }
+}
+
+fn print_updates(updates: &Updates) {
+    let (mut paths, mut held) = (BTreeMap::<_, Vec<&String>>::new(), BTreeMap::<_, Vec<&String>>::new());
+    for (name, path) in &updates.clusters {
+        path.kind.into_iter().for_each(|kind| paths.entry((&path.from, &path.hops, kind)).or_default().push(name));
+        path.blockers.iter().for_each(|it| held.entry((it.reason, &it.message)).or_default().push(name));
+    }
+    (!paths.is_empty()).then(|| say!(""));
+    let row = |((from, hops, kind), names): (&(&String, &Vec<String>, &str), &Vec<&String>)| {
+        vec![(*from).clone(), hops.join(", "), (*kind).into(), some(names)]
+    };
+    output::table(&["from", "hops", "kind", "clusters"], paths.iter().take(MAX_LINES).map(row));
+    match held.is_empty() {
+        true if updates.clusters.values().any(|path| path.checked) => say!("\nEvery cluster that was checked passes."),
+        true => {}
+        false => say!("\nHeld by the checks:"),
+    }
+    held.iter().take(MAX_LINES).for_each(|((reason, message), names)| say!("  {}: {reason}: {message}", some(names)));
+    (!updates.releases.is_empty() || !updates.catalogs.is_empty()).then(|| say!("\nTo mirror:"));
+    updates.releases.iter().for_each(|release| say!("  release {} {}", release.version, release.image));
+    updates.catalogs.iter().for_each(|catalog| say!("  catalog {catalog}"));
 }

@@ -1,6 +1,9 @@
 //! The `waveguide` command, and the part of it that a node needs.
 
 #[macro_use]
+extern crate waveguide_client;
+
+#[macro_use]
 mod output;
 
 mod changes;
@@ -12,12 +15,8 @@ mod files;
 mod forecast;
 mod import;
 mod layers;
-mod merge;
 mod preview;
-mod progress;
 mod slots;
-mod updates;
-mod view;
 
 use std::process::ExitCode;
 
@@ -68,7 +67,7 @@ fn finish(mut runtime: tokio::runtime::Builder, work: impl Future<Output = anyho
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::from(1),
         Err(error) => {
-            note!("error: {}", connect::explain(&error));
+            note!("error: {}", waveguide_client::explain(&error));
             ExitCode::from(2)
         }
     }

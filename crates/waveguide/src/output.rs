@@ -1,34 +1,11 @@
-//! Printing. Text from users and clusters cannot drive the terminal, and a closed pipe is no error.
-
-use std::io::Write;
+//! Printing.
 
 use serde::Serialize;
+pub use waveguide_client::view::verdict;
 
 /// A line of standard output.
 macro_rules! say {
-    ($($format:tt)*) => { $crate::output::line(std::io::stdout(), &format!($($format)*)) };
-}
-
-/// A line of standard error.
-macro_rules! note {
-    ($($format:tt)*) => { $crate::output::line(std::io::stderr(), &format!($($format)*)) };
-}
-
-pub fn line(mut to: impl Write, text: &str) {
-    let mut safe = String::with_capacity(text.len() + 1);
-    for character in text.chars().chain(['\n']) {
-        match character {
-            // This escape is also valid inside a JSON string.
-            c if c.is_control() && c != '\n' && c != '\t' => safe += &format!("\\u{:04x}", u32::from(c)),
-            c => safe.push(c),
-        }
-    }
-    if let Err(error) = to.write_all(safe.as_bytes())
-        && error.kind() != std::io::ErrorKind::BrokenPipe
-    {
-        _ = writeln!(std::io::stderr(), "error: cannot write the output: {error}");
-        std::process::exit(2);
-    }
+    ($($format:tt)*) => { waveguide_client::notes::line(std::io::stdout(), &format!($($format)*)) };
 }
 
 pub fn json(value: &impl Serialize) {
@@ -67,8 +44,4 @@ pub fn indented(text: &str, spaces: usize) {
 /// The first few names, and how many more there are.
 pub fn some<T: AsRef<str>>(names: &[T]) -> String {
     waveguide_planner::some(names)
-}
-
-pub fn verdict(verdict: Option<waveguide_api::resources::Compliance>) -> String {
-    verdict.map_or("Unknown".into(), |verdict| verdict.to_string())
 }

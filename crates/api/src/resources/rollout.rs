@@ -276,6 +276,10 @@ impl Rollout {
     /// The headline's reason while it waits for `spec.after`.
     pub const QUEUED: &str = "Queued";
 
+    /// The stages before and after those that it declares.
+    pub const FIRST_STAGE: &str = "(canaries)";
+    pub const LAST_STAGE: &str = "(rest)";
+
     /// The stage of one node with which the hub begins the rollout of an edit.
     pub const CANARY_STAGE: &str = "canary";
 

@@ -56,6 +56,10 @@ impl<T: Object> Table<T> {
         self.state.lock().objects.values().cloned().collect()
     }
 
+    pub fn objects(&self) -> Objects<T> {
+        self.state.lock().objects.clone()
+    }
+
     /// Rises with every change.
     pub fn changes(&self) -> u64 {
         self.state.lock().changes

@@ -57,6 +57,12 @@ impl Limits<'_> {
         self.terrain.budgets[self.terrain.domains[domain].budget].allows(self.loads.domains[domain].size)
     }
 
+    /// How many are down in a domain, for any reason.
+    pub fn in_use(&mut self, domain: usize) -> usize {
+        self.tally();
+        self.loads.domains[domain].down
+    }
+
     /// A limit that can never be met comes before one that is only in use.
     pub(super) fn check_budgets(&mut self, waiver: Waiver, affected: &[Id]) -> Result<(), Block> {
         if self.terrain.budgets.is_empty() || matches!(waiver, Waiver::All | Waiver::Quiet) {

@@ -45,7 +45,7 @@ impl Hindrance {
 }
 
 /// The latest that a rollout did on a target.
-pub(super) fn work<'a>(rollout: &Rollout, scene: &Scene<'a>, target: &str) -> Option<&'a Work> {
+pub fn work<'a>(rollout: &Rollout, scene: &Scene<'a>, target: &str) -> Option<&'a Work> {
     let own = scene.world.ledger.held_by(target, rollout.id());
     own.and_then(|grant| grant.work.as_deref()).or_else(|| scene.estate.outcome(target, rollout.id()))
 }

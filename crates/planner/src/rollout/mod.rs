@@ -28,7 +28,8 @@ mod summary;
 mod trial;
 
 pub use clusters::check_all;
-pub use explain::{Standing, standings};
+pub use explain::{Standing, standings, work};
+
 pub(crate) use field::Field;
 pub(crate) use follow::{Next, follow};
 pub(crate) use forecast::forecast_by_name;

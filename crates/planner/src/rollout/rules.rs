@@ -109,8 +109,10 @@ impl Rules {
             soak: seconds(&stage.soak).unwrap_or(0),
             needs_approval: stage.approval == Some(Approval::Manual),
         });
-        let (first, last) =
-            (plain("(canaries)", Takes::Canaries), plain("(rest)", Takes::Share(Share::Count(usize::MAX))));
+        let (first, last) = (
+            plain(Rollout::FIRST_STAGE, Takes::Canaries),
+            plain(Rollout::LAST_STAGE, Takes::Share(Share::Count(usize::MAX))),
+        );
         Self {
             steps: rollout.status.pinned.iter().map(step).collect(),
             stages: [first].into_iter().chain(declared).chain([last]).collect(),

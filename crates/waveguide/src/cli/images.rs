@@ -59,7 +59,7 @@ pub struct Facts {
     pub boards: Vec<String>,
 }
 
-#[derive(Args, Default)]
+#[derive(Args)]
 pub struct AddImage {
     /// A raw file, a RAUC bundle or a Terragraph image
     #[arg(value_name = "FILE|URL")]

@@ -12,7 +12,7 @@ pub fn label(text: &str) -> Result<String, String> {
 }
 
 pub fn rollout(text: &str) -> Result<String, String> {
-    names::dns_subdomain(crate::commands::split(text).1).map(|()| text.into())
+    names::dns_subdomain(waveguide_client::steer::split(text).1).map(|()| text.into())
 }
 
 pub fn instant(text: &str) -> Result<Time, String> {

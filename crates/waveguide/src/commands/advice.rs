@@ -8,13 +8,13 @@ use serde::Deserialize;
 use waveguide_api::resources::*;
 use waveguide_api::validate::{Problems, Severity};
 use waveguide_api::{Key, Object, names};
+use waveguide_client::Hub;
+use waveguide_client::view::View;
 use waveguide_gitops::admit::Item;
 use waveguide_planner::terrain::Finding;
 use waveguide_planner::{Objects, Survey, ocm, rollout};
 
-use crate::connect::Hub;
 use crate::files::Findings;
-use crate::view::View;
 
 /// What exists once the documents are written.
 async fn known<T: Object>(hub: &Hub, items: &[Item<'_>]) -> Result<BTreeSet<Key>> {

@@ -7,14 +7,16 @@ use futures::{StreamExt, stream};
 use http::Method;
 use serde_json::{Value, json};
 use waveguide_api::resources::{CHECKED_TOGETHER, ClusterInstance, Namespace, NodeConfig};
+use waveguide_client::Hub;
+use waveguide_client::merge;
 use waveguide_gitops::admit::{Admitted, Item, Terms};
 use waveguide_hub::rest;
 
 use super::advice;
 use crate::cli::{Apply, Server};
-use crate::connect::{self, Hub};
+use crate::connect;
 use crate::files::{Findings, Source};
-use crate::{merge, output};
+use crate::output;
 
 const AT_ONCE: usize = 16;
 

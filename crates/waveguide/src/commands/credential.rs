@@ -11,11 +11,11 @@ use serde_json::{Value, json};
 use waveguide_api::kinds::{KINDS, Kind};
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
+use waveguide_client::Hub;
 use waveguide_hub::folder::write_private;
 use waveguide_hub::{access, rest};
 
 use crate::cli;
-use crate::connect::Hub;
 use crate::output;
 
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";

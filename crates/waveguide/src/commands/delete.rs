@@ -7,11 +7,11 @@ use waveguide_api::kinds::Kind;
 use waveguide_api::resources::{Image, Rollout};
 use waveguide_api::validate::Problems;
 use waveguide_api::{Key, Object, names};
+use waveguide_client::Hub;
 use waveguide_hub::rest;
 
 use super::pick::{self, Wanted};
 use crate::cli::{Delete, Output};
-use crate::connect::Hub;
 use crate::files::{self, Findings};
 use crate::output;
 
@@ -25,7 +25,7 @@ pub async fn run(hub: &Hub, flags: Delete) -> Result<()> {
         let found = wanted
             .fetch(hub)
             .await
-            .map_err(|error| anyhow!("{}; nothing was deleted", crate::connect::explain(&error)))?;
+            .map_err(|error| anyhow!("{}; nothing was deleted", crate::waveguide_client::explain(&error)))?;
         if found.is_empty() {
             wanted.note_none();
         }

@@ -6,13 +6,14 @@ use anyhow::{Context, Result};
 use waveguide_api::resources::steer::Command;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time, yaml};
+use waveguide_client::Hub;
 use waveguide_hub::Backend;
 use waveguide_hub::folder::ADMIN_KUBECONFIG;
 use waveguide_sim::Simulated;
 
 use super::{apply, plan, rollout, serve, status, token, watch, why};
 use crate::cli::{self, Logging, Output, Server};
-use crate::connect::{self, Hub};
+use crate::connect;
 use crate::files::Source;
 
 const MESH: &str = include_str!("../../../../examples/mesh.yaml");

@@ -7,14 +7,14 @@ use waveguide_api::meta::LAST_APPLIED;
 use waveguide_api::resources::*;
 use waveguide_api::time::brief;
 use waveguide_api::{Key, Object, Time, yaml};
+use waveguide_client::Hub;
+use waveguide_client::view::View;
 use waveguide_gitops::site;
 use waveguide_hub::rest;
 
 use super::pick;
 use crate::cli::Describe;
-use crate::connect::Hub;
 use crate::output;
-use crate::view::View;
 
 pub async fn run(hub: &Hub, flags: Describe) -> Result<()> {
     let mut items = Vec::new();
@@ -27,7 +27,7 @@ pub async fn run(hub: &Hub, flags: Describe) -> Result<()> {
             ManagedNode::KIND if !hub.info.is_ocm() => {
                 let names = Vec::from_iter(found.iter().map(|it| pick::key_of(it).name));
                 let mut view = View::default();
-                view.reports = crate::view::load(hub, Some(&names)).await?;
+                view.reports = waveguide_client::view::load(hub, Some(&names)).await?;
                 view
             }
             Policy::KIND => View::load(hub, None).await?,

@@ -5,12 +5,13 @@ use serde_json::{Value, json};
 use waveguide_api::kinds::Kind;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object};
+use waveguide_client::changes::{drifted, rendered};
+use waveguide_client::view::{Judgement, View};
+use waveguide_client::{Hub, missing};
 
-use crate::changes::{self, drifted};
+use crate::changes;
 use crate::cli::Diff;
-use crate::connect::{Hub, missing};
 use crate::output::{self, indented, verdict};
-use crate::view::{Judgement, View};
 
 pub async fn run(hub: &Hub, flags: Diff) -> Result<bool> {
     let view = View::load(hub, Some(&flags.clusters[..]).filter(|names| !names.is_empty())).await?;
@@ -72,19 +73,6 @@ fn to_json(judged: &Judgement) -> Value {
     ));
     let messages = Vec::from_iter(judged.failing().map(TemplateReport::message));
     json!({"policy": judged.policy, "compliant": judged.compliant, "messages": messages, "objects": objects})
-}
-
-/// The policy with its hub templates rendered for the cluster. One with a secret in it is left as it was written.
-async fn rendered(hub: &Hub, view: &View, cluster: &str, policy: &str) -> Option<Policy> {
-    let (namespace, name) = policy.split_once('/')?;
-    let mut policy = Policy::clone(view.policies.get(&Key::new(namespace, name))?);
-    let assigned = view.estate.assignments.get(&Key::global(cluster)).and_then(|it| it.latest(&policy.key().dotted()));
-    if let Some(assigned) = assigned.filter(|it| !it.source.is_empty())
-        && let Ok(PolicyContent { spec, in_secret: false, .. }) = hub.need(&Key::global(&assigned.content)).await
-    {
-        policy.spec.templates = spec.templates;
-    }
-    Some(policy)
 }
 
 fn print(judged: &Judgement, policy: Option<&Policy>) {

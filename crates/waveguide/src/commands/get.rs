@@ -4,11 +4,11 @@ use anyhow::Result;
 use http::{HeaderValue, Method, header};
 use serde_json::{Value, json};
 use waveguide_api::yaml;
+use waveguide_client::{Hub, missing};
 use waveguide_hub::rest;
 
 use super::pick::{self, Wanted};
 use crate::cli::{Format, Get};
-use crate::connect::{Hub, missing};
 use crate::output;
 
 pub async fn run(hub: &Hub, flags: Get) -> Result<()> {

@@ -15,7 +15,7 @@ mod get;
 mod hold;
 mod image;
 mod manifest;
-pub mod node;
+mod node;
 pub mod on_node;
 mod operator;
 mod operators;
@@ -42,7 +42,6 @@ use waveguide_api::crd;
 
 use crate::cli::{self, Cli, Command};
 use crate::{connect, files, output, preview};
-pub use rollout::split;
 
 pub async fn run(Cli { server, command }: Cli) -> Result<bool> {
     let hub = async || connect::hub(&server).await;

@@ -6,11 +6,11 @@ use serde_json::json;
 use waveguide_api::resources::{OperatorState, TargetReport};
 use waveguide_api::selector::Selector;
 use waveguide_api::{Key, Object, yaml};
+use waveguide_client::Hub;
+use waveguide_client::view::View;
 
 use crate::cli::{Format, Get};
-use crate::connect::Hub;
 use crate::output;
-use crate::view::View;
 
 #[derive(Serialize)]
 struct Row<'a> {

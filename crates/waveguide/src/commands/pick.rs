@@ -5,10 +5,10 @@ use http::Method;
 use serde_json::{Value, json};
 use waveguide_api::kinds::Kind;
 use waveguide_api::{Key, names};
+use waveguide_client::{Hub, missing};
 use waveguide_hub::rest;
 
 use crate::cli::Pick;
-use crate::connect::{Hub, missing};
 
 /// One object, or with an empty name a collection.
 pub struct Wanted {

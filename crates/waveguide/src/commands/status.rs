@@ -7,15 +7,15 @@ use anyhow::Result;
 use serde_json::json;
 use waveguide_api::resources::*;
 use waveguide_api::{Condition, Object, Time, clip};
+use waveguide_client::Hub;
+use waveguide_client::progress::Summary;
+use waveguide_client::view::{View, newer, policy_state, worst};
 use waveguide_planner::cgu::{self, first_contact};
 use waveguide_planner::{Survey, soundness};
 
 use super::sync;
 use crate::cli::Output;
-use crate::connect::Hub;
-use crate::output::{self, some, verdict};
-use crate::progress::Summary;
-use crate::view::{View, newer};
+use crate::output::{self, some};
 
 pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result<()> {
     let (view, placements, sources) = tokio::try_join!(View::whole(hub), newer::<Placement>(hub), newer(hub))?;
@@ -56,7 +56,7 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
 
     let mut left = BTreeMap::<_, Vec<_>>::new();
     for cluster in view.reports.keys().map(|key| &key.name) {
-        let (paused, others) = crate::updates::leftovers(&view, cluster);
+        let (paused, others) = waveguide_client::updates::leftovers(&view, cluster);
         let paused = paused.map(|pools| ("An update has left pools paused on", pools));
         let all = paused.into_iter().chain(others.into_iter().map(|text| ("On", text)));
         all.for_each(|said| left.entry(said).or_default().push(cluster));
@@ -72,8 +72,7 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
         for judged in &judgements {
             counts.entry(judged.policy.clone()).or_default().add(judged.compliant);
         }
-        let worst = Compliance::roll_up(judgements.iter().map(|judged| judged.compliant));
-        let compliance = if judgements.is_empty() { "NoPolicy".into() } else { verdict(worst) };
+        let compliance = View::compliance(&judgements);
         groups.entry(format!("{availability}, {compliance}")).or_default().push(name);
         clusters.push(json!({"name": name, "availability": availability, "compliance": compliance}));
     }
@@ -81,7 +80,8 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
     let (mut nodes, mut node_groups) = (Vec::new(), BTreeMap::<_, Vec<&str>>::new());
     for name in view.estate.nodes.keys().map(|key| key.name.as_str()) {
         let (availability, node) = (view.availability(name).0, view.world().node(name));
-        let (version, upgrade) = node.map(|it| (it.running.version.clone(), self::upgrade(it))).unwrap_or_default();
+        let (version, upgrade) =
+            node.map(|it| (it.running.version.clone(), waveguide_client::nodes::upgrade(it))).unwrap_or_default();
         nodes.push(json!({"name": name, "availability": availability, "version": version, "upgrade": upgrade}));
         node_groups.entry([availability.into(), version, upgrade]).or_default().push(name);
     }
@@ -135,15 +135,6 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
     Ok(())
 }
 
-/// In a word.
-fn upgrade(node: &NodeReport) -> String {
-    match node.trial {
-        Some(state) => state.to_string(),
-        None if node.status == UpgradeStatus::None && node.revert.is_some() => CommitState::Reverted.to_string(),
-        None => node.status.to_string(),
-    }
-}
-
 /// The sites whose first contact waits, or leaves a policy out.
 fn first_contacts(view: &View, origins: first_contact::Origins) -> impl Iterator<Item = String> {
     let (mut groups, running) = (BTreeMap::<String, Vec<&str>>::new(), first_contact::running(&view.world()));
@@ -162,24 +153,9 @@ fn first_contacts(view: &View, origins: first_contact::Origins) -> impl Iterator
         .into_iter()
 }
 
-fn worst(counts: &Counts) -> Option<Compliance> {
-    let each = [
-        (Some(Compliance::Compliant), counts.compliant),
-        (Some(Compliance::NonCompliant), counts.non_compliant),
-        (Some(Compliance::Pending), counts.pending),
-        (None, counts.unknown),
-    ];
-    Compliance::roll_up(each.into_iter().filter(|(_, count)| *count > 0).map(|(verdict, _)| verdict))
-}
-
 fn policy_row(policy: &Policy, counts: &Counts) -> Vec<String> {
-    let state = match counts.total() {
-        _ if policy.spec.disabled => "Disabled".into(),
-        0 => "NoClusters".into(),
-        _ => verdict(worst(counts)),
-    };
     let action = policy.spec.remediation_action.map_or("per template".into(), |action| action.to_string());
     let numbers =
         [counts.compliant, counts.non_compliant, counts.pending, counts.unknown].map(|count| count.to_string());
-    [policy.key().to_string(), action, state].into_iter().chain(numbers).collect()
+    [policy.key().to_string(), action, policy_state(policy, counts)].into_iter().chain(numbers).collect()
 }

@@ -1,16 +1,15 @@
 //! `sync`: asks the hub to fetch now, and reports what came of it.
 
 use anyhow::{Context, Result, ensure};
-use http::Method;
 use serde_json::json;
 use waveguide_api::resources::GitSource;
-use waveguide_api::resources::git::{APPROVE_PRUNE, SYNC};
 use waveguide_api::{Condition, Key, Object};
+use waveguide_client::Hub;
+use waveguide_client::steer;
 use waveguide_hub::rest;
 
 use super::upgrade::{POLL, patiently};
 use crate::cli::Sync;
-use crate::connect::Hub;
 use crate::output::{self, indented};
 
 pub async fn run(hub: &Hub, flags: Sync) -> Result<bool> {
@@ -36,16 +35,9 @@ pub async fn run(hub: &Hub, flags: Sync) -> Result<bool> {
 async fn sync(hub: &Hub, key: &Key, approves: bool) -> Result<GitSource> {
     let request = loop {
         let source: GitSource = hub.need(key).await?;
-        let request = source.requested().max(source.status.syncs).saturating_add(1);
-        let mut metadata =
-            json!({"resourceVersion": source.metadata.resource_version, "annotations": {SYNC: request.to_string()}});
-        if approves {
-            let pending =
-                source.status.pending_prune.with_context(|| format!("nothing of {key} waits for approval"))?;
-            metadata["annotations"][APPROVE_PRUNE] = pending.id.into();
-        }
-        let (path, patch) = (rest::path::<GitSource>(key), json!({"metadata": metadata}));
-        if rest::unless(409, rest::call::<GitSource>(&hub.client, Method::PATCH, &path, &patch).await)?.is_some() {
+        let pending = source.status.pending_prune.as_ref().filter(|_| approves).map(|it| it.id.as_str());
+        ensure!(pending.is_some() || !approves, "nothing of {key} waits for approval");
+        if let Some(request) = rest::unless(409, steer::ask_sync(hub, &source, pending).await)? {
             break request;
         }
     };

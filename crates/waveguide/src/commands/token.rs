@@ -4,10 +4,10 @@ use anyhow::Result;
 use waveguide_api::resources::{JoinToken, JoinTokenSpec};
 use waveguide_api::token::Token;
 use waveguide_api::{Key, Object, Time, digest};
+use waveguide_client::Hub;
 use waveguide_hub::{access, rest};
 
 use crate::cli::NewToken;
-use crate::connect::Hub;
 use crate::output;
 
 /// Stores the token's hash, and gives the token.

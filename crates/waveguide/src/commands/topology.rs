@@ -4,14 +4,14 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use waveguide_api::validate::Problems;
 use waveguide_api::{Time, yaml};
+use waveguide_client::Hub;
+use waveguide_client::view::View;
 use waveguide_planner::{Survey, soundness};
 
 use crate::cli::{Files, Import, Output};
-use crate::connect::Hub;
 use crate::files::{self, Findings};
 use crate::import::{self, Network};
 use crate::output::{self, some};
-use crate::view::View;
 
 pub fn import(flags: Import) -> Result<()> {
     let stem = flags.file.file_stem().map(|stem| stem.to_string_lossy().into_owned()).filter(|stem| stem != "-");

@@ -4,18 +4,16 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use http::Method;
-use serde_json::{Value, json};
 use waveguide_api::resources::*;
 use waveguide_api::time::brief;
 use waveguide_api::{Key, Object, Time};
+use waveguide_client::Hub;
+use waveguide_client::progress::{Detail, Summary};
+use waveguide_client::view::View;
 use waveguide_hub::rest;
 
 use crate::cli::Output;
-use crate::connect::Hub;
 use crate::output::{self, indented, some};
-use crate::progress::{Detail, Summary};
-use crate::view::View;
 
 pub const POLL: Duration = Duration::from_millis(200);
 /// After this long without progress, a watch says who is waiting and why.
@@ -35,24 +33,6 @@ pub async fn patiently<T: Object>(hub: &Hub, key: &Key) -> Result<T> {
         }
         tokio::time::sleep(POLL).await;
     }
-}
-
-pub async fn enable(hub: &Hub, key: &Key, on: bool, format: &Output) -> Result<()> {
-    let phase = hub.need::<ClusterGroupUpgrade>(key).await?.status.phase();
-    ensure!(!phase.has_ended(), "{key} has ended as {phase}, which is final; create a new ClusterGroupUpgrade");
-    rest::call::<Value>(
-        &hub.client,
-        Method::PATCH,
-        &rest::path::<ClusterGroupUpgrade>(key),
-        // The annotation keeps a sync from lifting the pause.
-        &json!({"spec": {"enable": on}, "metadata": {"annotations": {steer::PAUSE: (!on).then_some("true")}}}),
-    )
-    .await?;
-    match format.is_json() {
-        true => output::json(&json!({"namespace": key.namespace, "name": key.name, "enable": on})),
-        false => say!("{key} {}", if on { "is enabled" } else { "is paused; clusters that have started will finish" }),
-    }
-    Ok(())
 }
 
 async fn detail(hub: &Hub, upgrade: &ClusterGroupUpgrade) -> Result<Detail> {

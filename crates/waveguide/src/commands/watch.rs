@@ -8,15 +8,15 @@ use serde_json::json;
 use waveguide_api::resources::*;
 use waveguide_api::time::brief;
 use waveguide_api::{Key, Time};
+use waveguide_client::Hub;
+use waveguide_client::progress::{Member, Summary};
+use waveguide_client::view::View;
 use waveguide_planner::Survey;
 use waveguide_planner::rollout::standings;
 
 use super::upgrade::{INVALID_FOR, LULL, POLL, patiently};
 use crate::cli::Output;
-use crate::connect::Hub;
 use crate::output::{self, indented, some};
-use crate::progress::{Member, Summary};
-use crate::view::View;
 
 const MAX_LINES: usize = 40;
 

@@ -5,15 +5,15 @@ use serde_json::json;
 use waveguide_api::kinds::Kind;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
+use waveguide_client::progress::Member;
+use waveguide_client::view::{View, newer};
+use waveguide_client::{Hub, missing};
 use waveguide_planner::cgu::{self, Standing, first_contact};
 use waveguide_planner::limits::Limits;
 use waveguide_planner::{Survey, rollout};
 
 use crate::cli::Output;
-use crate::connect::{Hub, missing};
 use crate::output::{self, indented, verdict};
-use crate::progress::Member;
-use crate::view::{View, newer};
 
 pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
     let (view, key, now) =
@@ -43,19 +43,10 @@ pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
         is_planned |= !rollout.phase().has_ended() || matches!(standing, rollout::Standing::Settled("Failed", _));
         rollouts.push((Rollout::KIND, key, standing.into()));
     }
-    let mut remarks = survey.terrain.id(&name).map(|id| limits.remarks(id)).unwrap_or_default();
+    let remarks = view.remarks(&name, &mut limits);
     let (sources, running) = (newer(hub).await?, first_contact::running(&world));
     let origins = first_contact::Origins { sources: &sources, placements: &newer(hub).await? };
     let contact = view.clusters.get(&key).and_then(|cluster| view.first_contact(cluster, origins, running));
-    let left_out = view.upgrades.get(&first_contact::key(&name)).and_then(|upgrade| upgrade.annotation(LEFT_OUT));
-    remarks.extend(
-        left_out.map(|names| format!("Its first contact leaves out these policies, as they have no wave: {names}.")),
-    );
-    let (paused, others) = crate::updates::leftovers(&view, &name);
-    remarks.extend(others.iter().map(|it| format!("Mind that {it}.")));
-    remarks.extend(paused.map(|pools| {
-        format!("An update has left these pools paused: {pools}. A Rollout to its version unpauses them.")
-    }));
     is_planned |= contact.is_some();
     let observed = world.observed(&name).cloned().unwrap_or_default();
     let grant = view.ledger.of(&name).map(|(grant, holder)| (grant, holder.rollout.key()));
@@ -118,12 +109,12 @@ pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
         Some((GrantState::Standing, rollout)) => say!("\n{rollout} is done with it, and still enforces its policies."),
         _ => {}
     }
-    let is_left = |judged: &crate::view::Judgement| {
+    let is_left = |judged: &waveguide_client::view::Judgement| {
         judged.action == Some(Action::Inform)
             && judged
                 .templates
                 .iter()
-                .flat_map(crate::changes::drifted)
+                .flat_map(waveguide_client::changes::drifted)
                 .any(|object| object.properties.change.is_some())
     };
     if !is_planned && judgements.iter().any(is_left) {

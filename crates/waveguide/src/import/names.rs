@@ -2,14 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use waveguide_api::names::slug;
 use waveguide_api::{clip, digest};
 
 const MAX_BYTES: usize = 63;
-
-pub fn slug(text: &str) -> String {
-    let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    Vec::from_iter(words).join("-").to_ascii_lowercase()
-}
 
 /// A name that `rule` accepts stays. Any other becomes its lower-case words, and where two would then be the same,
 /// it gains a hash of the original. So the order in the file plays no part.

@@ -1,10 +1,8 @@
 //! A fleet's config layers as the command line has them: from the hub, from resources, or from Terragraph's files.
 
-pub mod edit;
 pub mod export;
-pub mod impact;
 pub mod json;
-pub mod pick;
+pub mod print;
 pub mod terragraph;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,21 +12,33 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use waveguide_api::resources::*;
 use waveguide_api::validate::Problems;
-use waveguide_api::{Key, Labels, Object};
+use waveguide_api::{Key, Object};
+use waveguide_client::Hub;
+use waveguide_client::layers::pick::new_layer;
+pub use waveguide_client::layers::{Fleet, edit, impact, pick};
+use waveguide_client::merge;
+use waveguide_client::nodes;
 use waveguide_gitops::admit::{Item, Terms};
 use waveguide_hub::rest;
 use waveguide_nodeconfig::{Layers, Subject, check};
 
-use crate::cli::{Building, Files, LayerSource, NodeFacts, Server};
-use crate::commands::node;
-use crate::connect::{self, Hub};
+use crate::cli::{Building, Files, LayerSource, NodeFacts, Server, WhichLayer};
+use crate::connect;
 use crate::files::{self, Findings};
-use crate::merge;
 
-#[derive(Default)]
-pub struct Fleet {
-    pub layers: Layers,
-    pub nodes: Vec<ManagedNode>,
+/// The command line's ways to a fleet and its layers.
+pub trait Flags: Sized {
+    /// With the hub, if it came from there.
+    async fn of(server: &Server, from: &LayerSource) -> Result<(Self, Option<Hub>)>;
+
+    /// As it would be after `apply`.
+    fn with(&self, items: &[Item]) -> Self;
+
+    /// With whether the node has ever reported. Without a hub, a node need not be declared.
+    async fn subject(&self, hub: Option<&Hub>, name: &str, facts: &NodeFacts) -> Result<(Subject, bool)>;
+
+    /// With --layer, one that does not exist has no `spec.layer`.
+    fn which(&self, which: &WhichLayer) -> Result<NodeConfig>;
 }
 
 /// Calls `then` with the documents of some files, once they have passed the checks that need no hub.
@@ -45,14 +55,8 @@ pub async fn with_items<T>(
     then(&items).await
 }
 
-impl Fleet {
-    pub async fn of_hub(hub: &Hub) -> Result<Self> {
-        let (layers, nodes) = tokio::try_join!(hub.all::<NodeConfig>(), hub.all())?;
-        Ok(Self { layers: Layers::new(layers.into_iter().map(Arc::new)), nodes })
-    }
-
-    /// With the hub, if it came from there.
-    pub async fn of(server: &Server, from: &LayerSource) -> Result<(Self, Option<Hub>)> {
+impl Flags for Fleet {
+    async fn of(server: &Server, from: &LayerSource) -> Result<(Self, Option<Hub>)> {
         if !from.layers.is_empty() {
             let read = terragraph::read(&from.layers)?.named(&[], "")?;
             return Ok((Self { layers: Layers::new(read.objects.into_iter().map(Arc::new)), nodes: Vec::new() }, None));
@@ -64,8 +68,7 @@ impl Fleet {
         Ok((Self::of_hub(&hub).await?, Some(hub)))
     }
 
-    /// As it would be after `apply`.
-    pub fn with(&self, items: &[Item]) -> Self {
+    fn with(&self, items: &[Item]) -> Self {
         fn applied<T: Object>(item: &Item, stored: Option<&T>) -> Option<T> {
             let (live, body): (Value, _) = (json!(stored), merge::to_send(item.body.clone()));
             let merged = stored.map(|_| waveguide_gitops::sync::patched(&live, &merge::patch(&body, &live)));
@@ -82,19 +85,20 @@ impl Fleet {
         Self { layers: self.layers.edited(&changed, &[]), nodes: nodes.into_values().collect() }
     }
 
-    pub fn labels(&self) -> BTreeMap<String, Labels> {
-        self.nodes.iter().map(|node| (node.name().into(), node.label_map().clone())).collect()
+    fn which(&self, which: &WhichLayer) -> Result<NodeConfig> {
+        match (&which.node, &which.layer) {
+            (Some(node), _) => self.node_layer(node),
+            (_, Some(name)) => {
+                waveguide_api::names::dns_subdomain(name).map_err(|why| anyhow::anyhow!("--layer: {why}"))?;
+                Ok(self.layers.named(name).cloned().unwrap_or_else(|| new_layer(name, LayerSpec::default())))
+            }
+            _ if which.network => Ok(self.layer(Layer::Network, "")),
+            _ => bail!("name the layer with --network, --node NAME or --layer NAME"),
+        }
     }
 
-    /// The name that a node has in Terragraph's files.
-    pub fn original_name<'a>(&'a self, layer: &'a NodeConfig) -> &'a str {
-        let node = || self.nodes.binary_search_by(|it| it.name().cmp(&layer.spec.node)).ok().map(|at| &self.nodes[at]);
-        layer.annotation(ORIGINAL_NAME).or_else(|| node().map(node::original_name)).unwrap_or(&layer.spec.node)
-    }
-
-    /// With whether the node has ever reported. Without a hub, a node need not be declared.
-    pub async fn subject(&self, hub: Option<&Hub>, name: &str, facts: &NodeFacts) -> Result<(Subject, bool)> {
-        let node = match (node::called(&self.nodes, name), hub) {
+    async fn subject(&self, hub: Option<&Hub>, name: &str, facts: &NodeFacts) -> Result<(Subject, bool)> {
+        let node = match (nodes::called(&self.nodes, name), hub) {
             (Ok(node), _) => node.clone(),
             (Err(error), Some(_)) => bail!(error),
             (Err(_), None) => {

@@ -7,13 +7,13 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 use waveguide_api::resources::*;
 use waveguide_api::{Labels, Object, names};
+use waveguide_client::nodes;
 use waveguide_nodeconfig::check::Finding;
 use waveguide_nodeconfig::{key, tree};
 
 use super::Fleet;
 use super::json::{lines, object, overrides};
 use super::pick::{default_name, new_layer};
-use crate::commands::node;
 use crate::import::names::assign;
 
 /// The files that exist once. In those of the automatic and the node layer, each key is a node.
@@ -166,7 +166,7 @@ impl Parts {
     pub fn named(self, nodes: &[ManagedNode], prefix: &str) -> Result<Imported> {
         let originals = Vec::from_iter(self.parts.iter().map(|it| it.spec.node.clone()).filter(|it| !it.is_empty()));
         let mut known = BTreeMap::<&str, Vec<&ManagedNode>>::new();
-        nodes.iter().for_each(|it| known.entry(node::original_name(it)).or_default().push(it));
+        nodes.iter().for_each(|it| known.entry(nodes::original_name(it)).or_default().push(it));
         known.extend(nodes.iter().map(|it| (it.name(), vec![it])));
         let (guessed, mut out) = (assign(&originals, prefix, names::dns_label), Imported::default());
         let mut files = BTreeMap::<_, PathBuf>::new();
@@ -176,7 +176,7 @@ impl Parts {
                 spec.node = match known.get(&*original).map(Vec::as_slice) {
                     Some([one]) => one.name().into(),
                     Some(_) => {
-                        node::called(nodes, &original).with_context(|| file.display().to_string())?.name().into()
+                        nodes::called(nodes, &original).with_context(|| file.display().to_string())?.name().into()
                     }
                     None => guessed
                         .get(&original)

@@ -12,6 +12,8 @@ use waveguide_api::kinds::{KINDS, Kind};
 use waveguide_api::resources::git::HELD_BY;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
+use waveguide_client::view::newer;
+use waveguide_client::{Hub, missing};
 use waveguide_gitops::admit::{self, Item};
 use waveguide_gitops::{site, sync};
 use waveguide_hub::rest;
@@ -19,10 +21,8 @@ use waveguide_policy::place::Declared;
 
 use self::impact::Impact;
 use crate::cli::Diff;
-use crate::connect::{Hub, missing};
 use crate::files::{self, Findings};
 use crate::output::{self, indented, some};
-use crate::view::newer;
 
 /// By kind's name and key.
 type Objects = BTreeMap<(&'static str, Key), Value>;

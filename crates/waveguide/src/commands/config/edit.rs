@@ -4,15 +4,16 @@ use anyhow::{Result, ensure};
 use waveguide_api::Object;
 use waveguide_api::resources::Layer;
 use waveguide_api::selector::Selector;
+use waveguide_client::Hub;
 use waveguide_nodeconfig::key;
 
 use crate::cli::{Building, Files, Output, WhichLayer, Writing};
-use crate::connect::Hub;
 use crate::files::Findings;
 use crate::layers::edit::{Edit, Editor};
 use crate::layers::impact::Impact;
 use crate::layers::pick::change;
 use crate::layers::{self, Fleet};
+use crate::layers::{Flags, print};
 use crate::output;
 
 #[derive(Default)]
@@ -46,7 +47,7 @@ impl Wish {
 }
 
 pub async fn run(hub: &Hub, wish: &Wish, writing: &Writing) -> Result<()> {
-    Editor::new(hub, &|fleet, is_first_try| wish.edit(fleet, is_first_try)).run(writing).await
+    print::edit(Editor::new(hub, &|fleet, is_first_try| wish.edit(fleet, is_first_try)), writing).await
 }
 
 /// Says whether no node changes.
@@ -54,7 +55,7 @@ fn show(impact: &Impact, format: &Output) -> bool {
     if format.is_json() {
         output::json(impact)
     } else {
-        impact.print(true)
+        print::impact(impact, true)
     }
     impact.is_empty()
 }

@@ -4,13 +4,14 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use waveguide_api::Object;
 use waveguide_api::resources::*;
+use waveguide_client::Hub;
 use waveguide_hub::rest;
 use waveguide_nodeconfig::{Layers, history, tree};
 
 use crate::cli::{Output, WhichLayer, Writing};
-use crate::connect::Hub;
 use crate::layers::edit::{Edit, Editor};
 use crate::layers::pick::new_layer;
+use crate::layers::{Flags, print};
 use crate::layers::{Fleet, impact};
 use crate::output;
 
@@ -54,7 +55,7 @@ pub async fn show(hub: &Hub, which: &WhichLayer, format: &Output) -> Result<()> 
         let changes = impact::changes(&old.unwrap_or_default().config, &new.unwrap_or_default().config, &secrets);
         if !format.is_json() {
             say!("Revision {}, {}: {what}", revision.number, revision.at);
-            impact::print(&changes, MAX_KEYS);
+            print::changes(&changes, MAX_KEYS);
         }
         items.push(json!({"revision": revision.number, "at": revision.at, "deleted": revision.spec.is_none(), "changes": changes}));
     }
@@ -93,5 +94,5 @@ pub async fn revert(hub: &Hub, which: &WhichLayer, to: Option<u64>, writing: &Wr
         );
         Ok(restore(now, name, revision.and_then(|it| it.spec.as_ref())))
     };
-    Editor::new(hub, &make).run(writing).await
+    print::edit(Editor::new(hub, &make), writing).await
 }

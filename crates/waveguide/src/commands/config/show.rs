@@ -6,6 +6,7 @@ use waveguide_api::{Object, clip, names};
 use waveguide_nodeconfig::{Sheet, Stack, Subject, check, key};
 
 use crate::cli::{LayerSource, NodeView, Output, Server};
+use crate::layers::Flags;
 use crate::layers::impact::shown;
 use crate::layers::{Fleet, edit};
 use crate::output;

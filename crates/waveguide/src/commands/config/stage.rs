@@ -8,16 +8,18 @@ use waveguide_api::kinds::Kind;
 use waveguide_api::resources::*;
 use waveguide_api::validate::Problems;
 use waveguide_api::{Key, Object};
+use waveguide_client::Hub;
+use waveguide_client::nodes;
 use waveguide_hub::rest;
 use waveguide_nodeconfig::{check, tree};
 
 use super::history::restore;
 use crate::cli::{NodeFacts, Output, Writing};
-use crate::commands::{delete, node};
-use crate::connect::Hub;
+use crate::commands::delete;
 use crate::layers::Fleet;
 use crate::layers::edit::{self, Edit, Editor};
 use crate::layers::pick::change;
+use crate::layers::{Flags, print};
 use crate::output::some;
 
 /// On the Rollout, as JSON: by node, the revision that its layer had. 0 if it had none.
@@ -41,7 +43,7 @@ async fn remove(hub: &Hub, key: Key, format: &Output) -> Result<()> {
 pub async fn stage(hub: &Hub, name: &str, nodes: &[String], values: &[String], writing: &Writing) -> Result<()> {
     let (fleet, key) = (Fleet::of_hub(hub).await?, Key::new(CONFIG_NAMESPACE, name));
     let nodes: BTreeSet<String> =
-        nodes.iter().map(|it| Ok(node::called(&fleet.nodes, it)?.name().into())).collect::<Result<_>>()?;
+        nodes.iter().map(|it| Ok(nodes::called(&fleet.nodes, it)?.name().into())).collect::<Result<_>>()?;
     for other in hub.all::<Rollout>().await? {
         ensure!(other.key() != key, "there is a Rollout {key} already; choose another name");
         let shared = Vec::from_iter(other.spec.targets.iter().filter(|it| nodes.contains(*it)));
@@ -86,7 +88,7 @@ pub async fn stage(hub: &Hub, name: &str, nodes: &[String], values: &[String], w
     until("taken up the Rollout", has_started).await.with_context(dropping)?;
     let outcome = Editor::new(hub, &make).commit(false).await.with_context(dropping)?;
     if writing.output.is_json() || !values.is_empty() {
-        outcome.print(writing);
+        print::outcome(&outcome, writing);
     }
     if !writing.output.is_json() {
         say!(
@@ -138,6 +140,6 @@ pub async fn unstage(hub: &Hub, name: &str, force: bool) -> Result<()> {
         "{} would still differ from the layers, and then change one by one; undo the edits of other layers first, or give --force",
         some(&differing)
     );
-    Editor::new(hub, &make).run(&Writing::default()).await?;
+    print::edit(Editor::new(hub, &make), &Writing::default()).await?;
     remove(hub, rollout.key(), &Output::TEXT).await
 }

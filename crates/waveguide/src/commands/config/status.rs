@@ -4,19 +4,19 @@ use anyhow::Result;
 use serde_json::json;
 use waveguide_api::Object;
 use waveguide_api::resources::*;
+use waveguide_client::Hub;
+use waveguide_client::nodes;
+use waveguide_client::view::View;
 use waveguide_planner::config;
 
 use crate::cli::Output;
-use crate::commands::node;
-use crate::connect::Hub;
 use crate::output;
-use crate::view::View;
 
 /// Says whether every node that keeps a config is in step.
 pub async fn run(hub: &Hub, names: &[String], format: &Output) -> Result<bool> {
     let view = View::whole(hub).await?;
     let (scene, all) = (view.scene(), Vec::from_iter(view.estate.nodes.values().map(|it| ManagedNode::clone(it))));
-    let named: Vec<_> = names.iter().map(|name| node::called(&all, name)).collect::<Result<_>>()?;
+    let named: Vec<_> = names.iter().map(|name| nodes::called(&all, name)).collect::<Result<_>>()?;
     let rollouts = view.estate.rollouts.values().filter(|it| it.config_step().is_some() && !it.phase().has_ended());
     let (mut items, mut rows, mut is_in_step) = (Vec::new(), Vec::new(), true);
     for name in if names.is_empty() { all.iter().collect() } else { named }.into_iter().map(Object::name) {

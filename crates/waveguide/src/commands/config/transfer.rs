@@ -8,12 +8,13 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use waveguide_api::Object;
 use waveguide_api::resources::{Layer, NodeConfig};
+use waveguide_client::Hub;
 use waveguide_nodeconfig::{Layers, check};
 
 use crate::cli::{LayerSource, Output, Server, Writing};
-use crate::connect::Hub;
 use crate::layers::edit::{self, Edit, Editor};
 use crate::layers::terragraph::{self, Imported, Parts};
+use crate::layers::{Flags, print};
 use crate::layers::{Fleet, export, json};
 use crate::output;
 
@@ -45,7 +46,7 @@ pub async fn store(hub: &Hub, imported: &Imported, writing: &Writing) -> Result<
         let slot = fleet.layers.named(&finding.object)?.slot();
         imported.place(imported.objects.iter().find(|it| it.slot() == slot)?.name(), finding)
     };
-    Editor { hub, make: &make, place: &place }.run(writing).await
+    print::edit(Editor { hub, make: &make, place: &place }, writing).await
 }
 
 pub async fn import(

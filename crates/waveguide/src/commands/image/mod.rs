@@ -1,29 +1,19 @@
 //! `image`: the library, and signing.
 
-pub mod add;
 mod sign;
-mod upload;
 
 use anyhow::Result;
-use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 use waveguide_api::kinds::Kind;
 use waveguide_api::resources::{Image, Rollout};
 use waveguide_api::{Key, Object, clip};
+use waveguide_client::Hub;
+use waveguide_client::images::{self, Wish};
 use waveguide_image::bytes;
 
 use super::delete;
 use crate::cli::{self, Output};
-use crate::connect::Hub;
 use crate::output;
-
-/// It shows only on a terminal.
-fn bar(label: &'static str, total: u64) -> ProgressBar {
-    let template = "{msg:12} [{wide_bar}] {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left";
-    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-    let bar = ProgressBar::new(total).with_style(style.progress_chars("=> "));
-    bar.with_message(label).with_finish(indicatif::ProgressFinish::AndClear)
-}
 
 pub async fn run(hub: impl AsyncFn() -> Result<Hub>, command: cli::Image) -> Result<()> {
     match command {
@@ -32,12 +22,13 @@ pub async fn run(hub: impl AsyncFn() -> Result<Hub>, command: cli::Image) -> Res
         cli::Image::Statement { file, facts } => sign::statement(&file, &facts),
         cli::Image::List(format) => list(&hub().await?, &format).await,
         cli::Image::Delete { names, output } => remove(&hub().await?, &names, &output).await,
-        cli::Image::Add(flags) => {
-            let (image, is_new) = add::add(&hub().await?, &flags).await?;
-            if flags.output.is_json() {
+        cli::Image::Add(cli::AddImage { source, name, facts, signature, digest, output: format }) => {
+            let wish = Wish { source, name, version: facts.version, boards: facts.boards, signature, digest };
+            let (image, is_new) = images::add(&hub().await?, &wish).await?;
+            if format.is_json() {
                 output::json(&image);
             } else {
-                say!("{}", add::describe(&image, is_new));
+                say!("{}", images::describe(&image, is_new));
             }
             Ok(())
         }
@@ -61,15 +52,8 @@ async fn list(hub: &Hub, format: &Output) -> Result<()> {
         say!("There is no image. `waveguide image add` adds one.");
     }
     let row = |image: &Image| {
-        let users =
-            Vec::from_iter(rollouts.iter().filter(|it| it.uses_image(image.name())).map(|it| it.key().to_string()));
         let (file, name) = (image.status.file.clone().unwrap_or_default(), image.name().to_owned());
-        let state = match image.usable() {
-            Err(why) if image.status.received > 0 => format!("{why}: {}", bytes(image.status.received)),
-            Err(why) => why,
-            Ok(_) if users.is_empty() => "ready".into(),
-            Ok(_) => format!("in use by {}", output::some(&users)),
-        };
+        let state = images::state(image, &rollouts);
         let boards = if file.boards.is_empty() { "any".into() } else { file.boards.join(",") };
         let signed = if file.signature.is_empty() { "no" } else { "yes" }.into();
         let facts =

@@ -3,10 +3,11 @@
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use waveguide_api::resources::ImageFile;
+use waveguide_client::images::{inspect, signature_of};
 use waveguide_image::{format, signature};
 
 use crate::cli::Facts;
@@ -15,25 +16,8 @@ fn password() -> Option<String> {
     std::env::var("WAVEGUIDE_KEY_PASSWORD").ok().filter(|it| !it.is_empty())
 }
 
-pub fn signature_of(file: &Path) -> PathBuf {
-    file.with_added_extension("minisig")
-}
-
-/// Its version may be missing still.
-pub fn inspect(path: &Path, facts: &Facts) -> Result<ImageFile> {
-    let metadata =
-        File::open(path).and_then(|it| it.metadata()).with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(metadata.is_file(), "{} is no plain file", path.display());
-    let bar = super::bar("Reading", metadata.len());
-    let file = format::inspect(path, |at| bar.set_position(at)).and_then(|(mut file, _)| {
-        format::complete(&mut file, facts.version.as_deref().unwrap_or_default(), &facts.boards, "the command line")
-            .map(|()| file)
-    });
-    file.with_context(|| path.display().to_string())
-}
-
 fn whole(path: &Path, facts: &Facts) -> Result<ImageFile> {
-    let file = inspect(path, facts)?;
+    let file = inspect(path, facts.version.as_deref(), &facts.boards)?;
     format::check(&file).with_context(|| path.display().to_string()).map(|()| file)
 }
 

@@ -6,15 +6,17 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Value, json};
 use waveguide_api::resources::*;
 use waveguide_api::{Object, names};
+use waveguide_client::Hub;
+use waveguide_client::nodes;
 use waveguide_nodeconfig::tree::Tree;
 use waveguide_nodeconfig::{key, metadata};
 
 use crate::cli::tg_config::*;
 use crate::cli::{NodeFacts, Writing};
-use crate::commands::{config, node};
-use crate::connect::Hub;
+use crate::commands::config;
 use crate::layers::edit::Editor;
 use crate::layers::pick::change;
+use crate::layers::{Flags, print};
 use crate::layers::{Fleet, json, terragraph};
 
 pub async fn run(hub: &Hub, command: Config) -> Result<()> {
@@ -115,8 +117,8 @@ async fn get(hub: &Hub, fleet: &Fleet, what: Get) -> Result<()> {
         Get::Controller => json!(service(fleet, Layer::Controller).spec.config),
         Get::Aggregator => json!(service(fleet, Layer::Aggregator).spec.config),
         Get::Node { nodes, macs, what } => {
-            let named = nodes.iter().map(|name| Ok((name.trim(), node::called(&fleet.nodes, name)?)));
-            let addressed = macs.iter().map(|mac| by_address(fleet, mac).map(|it| (node::original_name(it), it)));
+            let named = nodes.iter().map(|name| Ok((name.trim(), nodes::called(&fleet.nodes, name)?)));
+            let addressed = macs.iter().map(|mac| by_address(fleet, mac).map(|it| (nodes::original_name(it), it)));
             let asked: Vec<_> = named.chain(addressed).collect::<Result<_>>()?;
             let layer = match what {
                 OfNode::Overrides => Layer::Node,
@@ -194,7 +196,7 @@ async fn modify(hub: &Hub, what: Modify) -> Result<()> {
         };
         change(&mut object, &unset, set.clone(), is_first_try).map(|()| object.into())
     };
-    Editor::new(hub, &make).run(&Writing::default()).await?;
+    print::edit(Editor::new(hub, &make), &Writing::default()).await?;
     if matches!(what, Modify::Controller(_) | Modify::Aggregator(_)) {
         note!("The hub only keeps this config, for `waveguide config export`. Nothing in Waveguide acts on it.");
     }

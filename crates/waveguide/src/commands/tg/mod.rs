@@ -12,11 +12,13 @@ use anyhow::{Result, bail};
 use serde_json::json;
 use waveguide_api::Object;
 use waveguide_api::resources::{Image, ManagedNode};
+use waveguide_client::Hub;
+use waveguide_client::images::{self, Wish};
+use waveguide_client::nodes;
 
-use super::{image, node};
+use super::image;
+use crate::cli::Output;
 use crate::cli::tg::{Torrent, Upgrade};
-use crate::cli::{AddImage, Output};
-use crate::connect::Hub;
 use crate::output;
 
 pub async fn run(hub: impl AsyncFn() -> Result<Hub>, command: Upgrade) -> Result<bool> {
@@ -27,14 +29,14 @@ pub async fn run(hub: impl AsyncFn() -> Result<Hub>, command: Upgrade) -> Result
         Upgrade::Node { names, request } => {
             let hub = &hub().await?;
             let all = hub.all::<ManagedNode>().await?;
-            let nodes = names.iter().map(|name| node::called(&all, name)).collect::<Result<_>>()?;
+            let nodes = names.iter().map(|name| nodes::called(&all, name)).collect::<Result<_>>()?;
             return requests::submit(hub, &all, nodes, request).await;
         }
         Upgrade::Network { exclude, request } => {
             let hub = &hub().await?;
             let all = hub.all::<ManagedNode>().await?;
             let excluded: Vec<_> =
-                exclude.iter().map(|name| Ok(node::called(&all, name)?.name())).collect::<Result<_>>()?;
+                exclude.iter().map(|name| Ok(nodes::called(&all, name)?.name())).collect::<Result<_>>()?;
             let nodes = all.iter().filter(|it| it.is_approved() && !excluded.contains(&it.name())).collect();
             return requests::submit(hub, &all, nodes, request).await;
         }
@@ -51,8 +53,8 @@ pub async fn run(hub: impl AsyncFn() -> Result<Hub>, command: Upgrade) -> Result
 }
 
 async fn add(hub: &Hub, url: &str) -> Result<Image> {
-    let (image, is_new) = image::add::add(hub, &AddImage { source: url.into(), ..AddImage::default() }).await?;
-    say!("{}", image::add::describe(&image, is_new));
+    let (image, is_new) = images::add(hub, &Wish { source: url.into(), ..Wish::default() }).await?;
+    say!("{}", images::describe(&image, is_new));
     Ok(image)
 }
 

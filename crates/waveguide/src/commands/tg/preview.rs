@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 
 use waveguide_api::resources::*;
 use waveguide_api::{Object, Time};
+use waveguide_client::Hub;
+use waveguide_client::plan;
 use waveguide_planner::rollout::Forecast;
 use waveguide_planner::some;
-
-use crate::commands::plan;
-use crate::connect::Hub;
 
 /// `coming` are the steps of earlier requests, which may flash any of the nodes yet.
 pub fn tell(steps: &[RolloutStep], coming: &[RolloutStep], images: &[Image], nodes: &[(&str, &NodeReport)]) {

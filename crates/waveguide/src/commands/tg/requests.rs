@@ -1,45 +1,22 @@
-//! The queue of requests. Each is a Rollout that starts after the earlier ones, so the queue outlasts the hub.
+//! Queues and aborts requests.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
 use http::Method;
 use serde_json::{Value, json};
+use waveguide_api::Object;
 use waveguide_api::resources::*;
-use waveguide_api::{Key, Labels, Object, Time};
+use waveguide_client::Hub;
+use waveguide_client::nodes;
+use waveguide_client::requests::{all, coming, id, kind, queued, steps};
+use waveguide_client::view;
 use waveguide_hub::rest;
 
 use super::{preview, translate};
 use crate::cli::Output;
 use crate::cli::tg::{Request, Swarm};
-use crate::commands::{node, plan, rollout};
-use crate::connect::Hub;
-use crate::view;
-
-/// On a Rollout. The two halves of a full upgrade share it.
-const REQUEST_ID: &str = "waveguide.dev/request-id";
-
-pub fn id(rollout: &Rollout) -> &str {
-    rollout.label_map().get(REQUEST_ID).map_or("", String::as_str)
-}
-
-pub fn kind(rollout: &Rollout) -> &'static str {
-    if rollout.spec.images.only == Some(ImagePhase::Prepare) { "prepare" } else { "commit" }
-}
-
-/// In the order in which they run.
-pub async fn all(hub: &Hub) -> Result<Vec<Rollout>> {
-    let path = format!("{}?labelSelector={REQUEST_ID}", Rollout::path(&hub.namespace(&None), ""));
-    let mut all: Vec<Rollout> = rest::list(&hub.client, &path).await?.items;
-    all.sort_by_key(|it| (id(it).to_owned(), kind(it) == "commit"));
-    Ok(all)
-}
-
-/// `YYYYMMDDhhmmss`, and above every earlier one.
-fn next_id(earlier: &[Rollout]) -> u64 {
-    let now = Time::now().to_string().replace(|c: char| !c.is_ascii_digit(), "").parse().unwrap_or(0);
-    earlier.iter().filter_map(|it| id(it).parse::<u64>().ok()?.checked_add(1)).fold(now, u64::max)
-}
+use crate::commands::{plan, rollout};
 
 async fn image_of(hub: &Hub, swarm: &Swarm) -> Result<Image> {
     let image = match swarm.magnet.starts_with("http") {
@@ -64,7 +41,7 @@ pub async fn submit(
     | Request::FullUpgrade { batching, .. }) = &request
     else {
         for node in nodes {
-            say!("{} {}", node::original_name(node), node::reset(hub, node).await?);
+            say!("{} {}", nodes::original_name(node), nodes::reset(hub, node).await?);
         }
         return Ok(true);
     };
@@ -105,11 +82,10 @@ pub async fn submit(
         }
         Request::Commit { rebooting, dry_run, .. } => {
             let commit = translate::commit(batching, 600, rebooting, translate::links(&rebooting.skip_links, network)?);
-            let coming =
-                Vec::from_iter(open.iter().filter(|it| kind(it) == "prepare").flat_map(|it| it.spec.steps.clone()));
+            let coming = coming(&earlier);
             let reported = Vec::from_iter(nodes.iter().filter_map(|node| report(node)));
             let images = hub.all::<Image>().await?;
-            let mut steps = translate::steps(&reported, &coming, &images, batching);
+            let mut steps = steps(&reported, &coming, &images, batching.version.as_deref());
             let named = Vec::from_iter(nodes.iter().filter_map(|node| Some((node.name(), report(node)?))));
             preview::tell(&steps, &coming, &images, &named);
             if *dry_run && steps.is_empty() {
@@ -129,30 +105,28 @@ pub async fn submit(
         return Ok(true);
     }
     let targets = Vec::from_iter(BTreeSet::from_iter(nodes.iter().map(|it| it.name().to_owned())));
-    let (id, mut after) = (next_id(&earlier).to_string(), Vec::from_iter(open.iter().map(|it| it.name().to_owned())));
-    for spec in specs {
-        let mut new = Rollout {
-            spec: RolloutSpec { targets: targets.clone(), after: after.clone(), ..spec },
-            ..Rollout::default()
-        };
-        new.metadata = Rollout::at(&Key::new(hub.namespace(&None), format!("{}-{id}", kind(&new)))).metadata;
-        new.metadata.labels = Some(Labels::from([(REQUEST_ID.into(), id.clone())]));
+    for mut new in queued(&hub.namespace(&None), &earlier, &targets, specs) {
         if matches!(request, Request::Commit { dry_run: true, .. }) {
             note!("As in Terragraph, the order is shown as if every node were flashed.");
-            (new.spec.images.only, new.spec.after) = (None, Vec::new());
+            let after = std::mem::take(&mut new.spec.after);
+            new.spec.images.only = None;
             return plan::of_draft(hub, new, &after).await;
         }
         if kind(&new) == "commit" {
             preview::warn_of_order(hub, &new).await;
         }
         rest::create_with_namespace(&hub.client, &new).await?;
-        say!("Request {id}: a {} is queued. `waveguide rollout status {} --watch` follows it.", kind(&new), new.name());
-        after.push(new.name().into());
+        say!(
+            "Request {}: a {} is queued. `waveguide rollout status {} --watch` follows it.",
+            id(&new),
+            kind(&new),
+            new.name()
+        );
     }
     for halted in open.iter().filter(|it| it.phase() == RolloutPhase::Halted) {
         note!(
             "warning: it waits for the request {0}, which has halted; `tg upgrade abort -r {0}` ends that",
-            self::id(halted)
+            id(halted)
         );
     }
     Ok(true)
@@ -181,7 +155,7 @@ async fn reset(hub: &Hub, request: &Rollout) -> Result<()> {
     for node in
         hub.all::<ManagedNode>().await?.iter().filter(|it| request.spec.targets.iter().any(|name| name == it.name()))
     {
-        say!("{} {}", node::original_name(node), node::reset(hub, node).await?);
+        say!("{} {}", nodes::original_name(node), nodes::reset(hub, node).await?);
     }
     Ok(())
 }

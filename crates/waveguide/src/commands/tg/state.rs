@@ -7,17 +7,17 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
+use waveguide_client::Hub;
+use waveguide_client::nodes::original_name;
+use waveguide_client::progress::{Member, Summary};
+use waveguide_client::requests;
+use waveguide_client::view::View;
 use waveguide_planner::Survey;
 use waveguide_planner::rollout::{Standing, node_headline, standings};
 
-use super::requests;
 use crate::cli::Output;
 use crate::cli::tg::State;
-use crate::commands::node::original_name;
-use crate::connect::Hub;
 use crate::output;
-use crate::progress::{Member, Summary};
-use crate::view::View;
 
 /// As JSON with these keys, or as a table with the same words.
 struct Table(&'static [&'static str], Vec<Vec<String>>);

@@ -3,25 +3,22 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
+use waveguide_api::Object;
 use waveguide_api::amount::Amount;
 use waveguide_api::resources::*;
 use waveguide_api::time::Span;
-use waveguide_api::{Object, version};
+use waveguide_client::nodes::original_name;
+use waveguide_client::requests::{self, everyone};
 
 use crate::cli::tg::{Attempts, Batching, Rebooting, Swarm};
-use crate::commands::node::original_name;
 
 fn seconds(count: impl std::fmt::Display) -> Option<Span> {
     Some(Span(format!("{count}s")))
 }
 
-fn all() -> Option<Amount> {
-    Some(Amount::Text("100%".into()))
-}
-
 impl Batching {
     fn concurrency(&self) -> Option<Amount> {
-        if self.batch_size > 0 { Some(Amount::Number(self.batch_size.into())) } else { all() }
+        if self.batch_size > 0 { Some(Amount::Number(self.batch_size.into())) } else { everyone() }
     }
 
     pub fn skips(&self, version: &str) -> bool {
@@ -45,14 +42,11 @@ pub fn prepare(
     swarm: Option<&Swarm>,
 ) -> RolloutSpec {
     let timeout = batching.timeout.unwrap_or(timeout);
-    let mut images = ImageOptions {
-        only: Some(ImagePhase::Prepare),
-        max_concurrency: batching.concurrency(),
-        timeout: seconds(timeout),
-        attempts: attempts.map(|it| it.download_attempts as u32).filter(|it| (1..=10).contains(it)),
-        retries: batching.retries,
-        ..ImageOptions::default()
-    };
+    let mut spec = requests::prepare(step);
+    let images = &mut spec.images;
+    (images.max_concurrency, images.timeout, images.retries) =
+        (batching.concurrency(), seconds(timeout), batching.retries);
+    images.attempts = attempts.map(|it| it.download_attempts as u32).filter(|it| (1..=10).contains(it));
     if let Some(swarm) = swarm {
         let positive = |value: i32| u32::try_from(value).ok().filter(|it| *it > 0);
         images.transport = if swarm.magnet.starts_with("magnet:") { Transport::BitTorrent } else { Transport::Https };
@@ -61,34 +55,7 @@ pub fn prepare(
         images.upload_limit = positive(swarm.upload_limit);
         images.max_connections = positive(swarm.max_connection);
     }
-    RolloutSpec { steps: vec![step], images, max_failures: all(), skip_unreachable: true, ..RolloutSpec::default() }
-}
-
-/// A step for each image that is flashed on a node, or that an earlier request is to flash. What a node let into its
-/// slot stays allowed. They go by version, as a node that runs a later step's image needs no earlier one.
-pub fn steps(nodes: &[&NodeReport], coming: &[RolloutStep], images: &[Image], batching: &Batching) -> Vec<RolloutStep> {
-    let mut steps = Vec::<(&ImageFile, RolloutStep)>::new();
-    for (image, file) in images.iter().filter_map(|it| Some((it.name(), it.usable().ok()?))) {
-        let flashed = Vec::from_iter(nodes.iter().filter(|it| it.has_flashed(file)));
-        let coming = Vec::from_iter(coming.iter().filter(|it| it.image == image));
-        if flashed.len() + coming.len() == 0 || batching.version.is_some() && !batching.skips(&file.version) {
-            continue;
-        }
-        let step = RolloutStep {
-            image: image.into(),
-            allow_downgrade: coming.iter().any(|it| it.allow_downgrade)
-                || flashed.iter().any(|it| version::is_older(&file.version, &it.running.version)),
-            allow_wrong_board: flashed.iter().any(|it| !file.boards.is_empty() && !file.boards.contains(&it.board)),
-            ..RolloutStep::default()
-        };
-        // A downgrade comes last instead, or the image that its nodes run would cancel it.
-        let is_before = |(other, it): &(&ImageFile, RolloutStep)| match (step.allow_downgrade, it.allow_downgrade) {
-            (false, false) => version::is_older(&file.version, &other.version),
-            (_, is_downgrade) => is_downgrade,
-        };
-        steps.insert(steps.iter().position(is_before).unwrap_or(steps.len()), (file, step));
-    }
-    steps.into_iter().map(|(_, step)| step).collect()
+    spec
 }
 
 /// Terragraph calls a link `link-A-Z`, and names may have hyphens of their own.
@@ -106,25 +73,20 @@ pub fn links(names: &[String], nodes: &[ManagedNode]) -> Result<Vec<TopologyLink
     names.iter().map(link).collect()
 }
 
-/// Two nodes go first, so that an image stops there if it does not boot, or does not forward.
 pub fn commit(batching: &Batching, timeout: u32, rebooting: &Rebooting, skip_links: Vec<TopologyLink>) -> RolloutSpec {
-    let stage = |name: &str, pilot| Stage { name: name.into(), pilot: Some(pilot), ..Stage::default() };
+    let usual = requests::commit();
     RolloutSpec {
-        stages: vec![stage("leaf", Pilot::Leaf), stage("relay", Pilot::Relay)],
         max_concurrency: batching.concurrency(),
-        max_failures: all().filter(|_| rebooting.skip_failure),
+        max_failures: everyone().filter(|_| rebooting.skip_failure),
         halt_on_gateway: !rebooting.skip_pop_failure,
         target_timeout: seconds(batching.timeout.unwrap_or(timeout)),
-        skip_unreachable: true,
         images: ImageOptions {
-            only: Some(ImagePhase::Commit),
-            max_concurrency: all(),
             retries: batching.retries,
             reboot_delay: seconds(rebooting.delay).filter(|_| rebooting.delay > 0),
             skip_links,
-            ..ImageOptions::default()
+            ..usual.images.clone()
         },
-        ..RolloutSpec::default()
+        ..usual
     }
 }
 

@@ -11,12 +11,9 @@ use waveguide_nodeconfig::tree::{self, Tree};
 use waveguide_nodeconfig::{Secrets, Stack, Subject, actions, check, key};
 
 use super::Fleet;
-use crate::connect::Hub;
-use crate::output::some;
+use crate::Hub;
 use crate::view;
 
-const MAX_GROUPS: usize = 20;
-const MAX_KEYS: usize = 40;
 const HAS_IT: &str = "it has this config already";
 
 #[derive(Clone, PartialEq, Serialize)]
@@ -30,18 +27,18 @@ pub struct Change {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Changed {
-    name: String,
+pub struct Changed {
+    pub name: String,
     managed: bool,
     /// Why the hub would not send it, if it is managed.
     #[serde(skip_serializing_if = "String::is_empty")]
     unreached: String,
-    effect: Effect,
+    pub effect: Effect,
     actions: Vec<String>,
     /// How many keys of its file differ from the layers already. They are put right with the edit.
     drifted_keys: usize,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    changes: Vec<Change>,
+    pub changes: Vec<Change>,
 }
 
 #[derive(Default, Serialize)]
@@ -63,10 +60,12 @@ pub fn shown(value: &Value) -> String {
     if value == waveguide_nodeconfig::HIDDEN { waveguide_nodeconfig::HIDDEN.into() } else { value.to_string() }
 }
 
-pub fn print(changes: &[Change], most: usize) {
-    let side = |value: &Option<Value>| value.as_ref().map_or("(not set)".into(), |it| clip(&shown(it), 200).to_owned());
-    changes.iter().take(most).for_each(|it| say!("  {}: {} -> {}", it.key, side(&it.from), side(&it.to)));
-    (changes.len() > most).then(|| say!("  and {} more; -o json has all", changes.len() - most));
+impl Change {
+    /// Before and after.
+    pub fn sides(&self) -> [String; 2] {
+        [&self.from, &self.to]
+            .map(|side| side.as_ref().map_or("(not set)".into(), |it| clip(&shown(it), 200).to_owned()))
+    }
 }
 
 fn is_same(a: &Stack, b: &Stack) -> bool {
@@ -75,6 +74,26 @@ fn is_same(a: &Stack, b: &Stack) -> bool {
 
 fn count(count: usize, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
+}
+
+impl Changed {
+    /// What the node does, and why it would not.
+    pub fn consequence(&self) -> String {
+        let effect = match self.effect {
+            Effect::Reboot => "reboots",
+            Effect::Restart => "restarts a service",
+            Effect::Live => "restarts nothing",
+        };
+        let actions = if self.actions.is_empty() { String::new() } else { format!(" ({})", self.actions.join(", ")) };
+        let limit = if self.managed { self.unreached.as_str() } else { "it is not managed" };
+        format!("{effect}{actions}{}", if limit.is_empty() { String::new() } else { format!("; not sent, as {limit}") })
+    }
+
+    /// What goes with the edit.
+    pub fn drift(&self) -> Option<String> {
+        (self.drifted_keys > 0)
+            .then(|| format!("with {} in which it differs already", count(self.drifted_keys, "key", "keys")))
+    }
 }
 
 impl Impact {
@@ -137,8 +156,8 @@ impl Impact {
         self.nodes.is_empty()
     }
 
-    /// Nodes with the same change are shown together.
-    fn print_details(&self) {
+    /// The nodes with the same change, the most disruptive first.
+    pub fn groups(&self) -> Vec<Vec<&Changed>> {
         let mut groups = BTreeMap::<String, Vec<&Changed>>::new();
         for node in &self.nodes {
             let same = (node.managed, &node.unreached, &node.actions, node.drifted_keys, &node.changes);
@@ -146,32 +165,12 @@ impl Impact {
         }
         let mut groups = Vec::from_iter(groups.into_values());
         groups.sort_by_key(|group| (std::cmp::Reverse((group[0].managed, group[0].effect)), &group[0].name));
-        for group in groups.iter().take(MAX_GROUPS) {
-            let (first, names) = (group[0], some(&Vec::from_iter(group.iter().map(|it| &it.name))));
-            let effect = match first.effect {
-                Effect::Reboot => "reboots",
-                Effect::Restart => "restarts a service",
-                Effect::Live => "restarts nothing",
-            };
-            let actions =
-                if first.actions.is_empty() { String::new() } else { format!(" ({})", first.actions.join(", ")) };
-            let limit = if first.managed { first.unreached.as_str() } else { "it is not managed" };
-            say!(
-                "{names}: {effect}{actions}{}",
-                if limit.is_empty() { String::new() } else { format!("; not sent, as {limit}") }
-            );
-            print(&first.changes, MAX_KEYS);
-            (first.drifted_keys > 0)
-                .then(|| say!("  with {} in which it differs already", count(first.drifted_keys, "key", "keys")));
-        }
-        (groups.len() > MAX_GROUPS).then(|| say!("and {} other changes; -o json has all", groups.len() - MAX_GROUPS));
+        groups
     }
 
-    pub fn print(&self, with_details: bool) {
+    pub fn sentence(&self) -> String {
         if self.is_empty() {
-            return say!("No node's config changes.");
-        } else if with_details {
-            self.print_details();
+            return "No node's config changes.".into();
         }
         let having = |holds: &dyn Fn(&Changed) -> bool| self.nodes.iter().filter(|it| holds(it)).count();
         let sent = |effect| having(&|it| it.managed && it.unreached.is_empty() && it.effect == effect);
@@ -190,6 +189,6 @@ impl Impact {
         let parts = Vec::from_iter(
             parts.into_iter().filter(|(number, ..)| *number > 0).map(|(number, one, many)| count(number, one, many)),
         );
-        say!("The config of {} changes: {}.", count(self.nodes.len(), "node", "nodes"), parts.join(", "));
+        format!("The config of {} changes: {}.", count(self.nodes.len(), "node", "nodes"), parts.join(", "))
     }
 }

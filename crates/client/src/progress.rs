@@ -9,9 +9,8 @@ use waveguide_api::{Object, Time};
 use waveguide_planner::cgu::{self, Standing};
 use waveguide_planner::limits::Limits;
 use waveguide_planner::ocm::Job;
+use waveguide_planner::some;
 use waveguide_planner::{Cause, Reason, Scene, Survey, World, rollout};
-
-use crate::output::some;
 
 /// What the rollout's own object says.
 #[derive(Serialize)]

@@ -1,27 +1,37 @@
-//! `image add`. It ends with a ready Image, or leaves none behind.
+//! Adding an image. That ends with a ready Image, or leaves none behind.
 
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use http::Method;
 use serde_json::{Value, json};
+use waveguide_api::names::slug;
 use waveguide_api::resources::*;
 use waveguide_api::validate::{MAX_SIGNATURE_BYTES, web_address};
 use waveguide_api::{Key, Object, clip, digest};
 use waveguide_hub::{access, rest};
 use waveguide_image::{format, signature};
 
-use super::{sign, upload};
-use crate::cli::AddImage;
-use crate::connect::Hub;
-use crate::import::names::slug;
+use super::{inspect, signature_of, upload};
+use crate::Hub;
 
 /// How long the hub may take to look at a new Image.
 const UPTAKE: Duration = Duration::from_secs(60);
 /// How much later a magnet link comes, if the hub runs a tracker.
 const MAGNET: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Wish {
+    /// A URL, or else a file of this machine.
+    pub source: String,
+    pub name: Option<String>,
+    pub version: Option<String>,
+    pub boards: Vec<String>,
+    pub signature: Option<PathBuf>,
+    pub digest: Option<String>,
+}
 
 fn read_signature(path: &Path) -> Result<String> {
     let mut text = String::new();
@@ -30,18 +40,18 @@ fn read_signature(path: &Path) -> Result<String> {
 }
 
 /// With the size, if it is a file to upload.
-fn specify(flags: &AddImage) -> Result<(ImageSpec, Option<u64>)> {
-    let (path, wanted) = (Path::new(&flags.source), flags.digest.clone().unwrap_or_default());
-    if flags.source.contains("://") {
-        web_address(&flags.source)
+fn specify(wish: &Wish) -> Result<(ImageSpec, Option<u64>)> {
+    let (path, wanted) = (Path::new(&wish.source), wish.digest.clone().unwrap_or_default());
+    if wish.source.contains("://") {
+        web_address(&wish.source)
             .map_err(|_| anyhow!("the hub fetches only http:// and https:// URLs, with no space in them"))?;
-        let signature = flags.signature.as_deref().map(read_signature).transpose()?.unwrap_or_default();
-        let (version, boards) = (flags.facts.version.clone().unwrap_or_default(), flags.facts.boards.clone());
-        return Ok((ImageSpec { url: flags.source.clone(), digest: wanted, version, boards, signature }, None));
+        let signature = wish.signature.as_deref().map(read_signature).transpose()?.unwrap_or_default();
+        let (version, boards) = (wish.version.clone().unwrap_or_default(), wish.boards.clone());
+        return Ok((ImageSpec { url: wish.source.clone(), digest: wanted, version, boards, signature }, None));
     }
-    let mut file = sign::inspect(path, &flags.facts)?;
+    let mut file = inspect(path, wish.version.as_deref(), &wish.boards)?;
     ensure!(wanted.is_empty() || wanted == file.digest, "{} has the SHA-256 {}", path.display(), file.digest);
-    if let Some(beside) = flags.signature.clone().or_else(|| Some(sign::signature_of(path)).filter(|it| it.exists())) {
+    if let Some(beside) = wish.signature.clone().or_else(|| Some(signature_of(path)).filter(|it| it.exists())) {
         signature::attach(&mut file, &read_signature(&beside)?).with_context(|| beside.display().to_string())?;
     }
     format::check(&file).with_context(|| path.display().to_string())?;
@@ -126,11 +136,11 @@ async fn replace_file(hub: &Hub, image: &Image, path: &str, size: u64) -> Result
 }
 
 /// Says whether the Image is new.
-pub async fn add(hub: &Hub, flags: &AddImage) -> Result<(Image, bool)> {
-    let ((spec, size), images) = (specify(flags)?, hub.all::<Image>().await?);
+pub async fn add(hub: &Hub, wish: &Wish) -> Result<(Image, bool)> {
+    let ((spec, size), images) = (specify(wish)?, hub.all::<Image>().await?);
     let digest_of = |it: &Image| it.status.file.as_ref().map_or(it.spec.digest.clone(), |file| file.digest.clone());
     let is_same = |it: &&Image| !spec.digest.is_empty() && digest_of(it) == spec.digest;
-    let earlier = match &flags.name {
+    let earlier = match &wish.name {
         Some(name) => images.iter().find(|it| it.name() == name),
         None => images.iter().filter(is_same).max_by_key(|it| it.usable().is_ok()),
     };
@@ -142,20 +152,20 @@ pub async fn add(hub: &Hub, flags: &AddImage) -> Result<(Image, bool)> {
                 .with_context(|| format!("the Image {} has this file; delete it first", image.name()))?;
             let image = sign_anew(hub, image.clone(), &spec.signature).await?;
             if let Some(size) = size {
-                replace_file(hub, &image, &flags.source, size).await?;
+                replace_file(hub, &image, &wish.source, size).await?;
             }
             return Ok((image, false));
         }
     }
     let (secret, signature) = (access::secret()?, spec.signature.clone());
-    let name = || flags.name.clone().unwrap_or_else(|| free_name(&flags.source, &images));
+    let name = || wish.name.clone().unwrap_or_else(|| free_name(&wish.source, &images));
     let mut image = earlier.cloned().unwrap_or_else(|| Image::at(&Key::global(name())));
     image.spec = spec;
     image.metadata.annotations.get_or_insert_default().insert(UPLOAD_TICKET.into(), digest(&secret));
     let image = rest::save(&hub.client, &image).await?;
     let outcome = async {
         if let Some(size) = size {
-            upload::upload(hub, image.name(), &secret, Path::new(&flags.source), size).await?;
+            upload::upload(hub, image.name(), &secret, Path::new(&wish.source), size).await?;
         }
         judged(hub, &image).await
     };
@@ -166,7 +176,7 @@ pub async fn add(hub: &Hub, flags: &AddImage) -> Result<(Image, bool)> {
         _ = set_ticket(hub, &image, None).await;
     }
     match outcome? {
-        refused if flags.name.is_none() && !refused.status.duplicate_of.is_empty() => {
+        refused if wish.name.is_none() && !refused.status.duplicate_of.is_empty() => {
             Ok((sign_anew(hub, hub.need(&Key::global(&refused.status.duplicate_of)).await?, &signature).await?, false))
         }
         image => Ok((verdict(image).context("the image was not added")?, true)),

@@ -15,9 +15,7 @@ use waveguide_nodeconfig::{Layers, history};
 
 use super::Fleet;
 use super::impact::Impact;
-use crate::cli::Writing;
-use crate::connect::Hub;
-use crate::output;
+use crate::Hub;
 
 const TRIES: u32 = 200;
 /// How long the hub gets to record a revision.
@@ -47,7 +45,7 @@ impl From<NodeConfig> for Edit {
     }
 }
 
-/// Prints findings, the errors first, and gives how many are errors.
+/// Notes findings, the errors first, and gives how many are errors.
 pub fn report(mut findings: Vec<Finding>, place: impl Fn(&Finding) -> Option<String>) -> usize {
     findings.sort_by_key(|it| !it.is_error());
     for finding in findings.iter().take(MAX_SHOWN) {
@@ -208,10 +206,6 @@ impl<'a> Editor<'a> {
         }
         Ok(())
     }
-
-    pub async fn run(&self, writing: &Writing) -> Result<()> {
-        self.commit(writing.dry_run).await.map(|outcome| outcome.print(writing))
-    }
 }
 
 fn verb(object: &NodeConfig, is_removal: bool) -> &'static str {
@@ -219,31 +213,5 @@ fn verb(object: &NodeConfig, is_removal: bool) -> &'static str {
         _ if is_removal => "deleted",
         Some(_) => "configured",
         None => "created",
-    }
-}
-
-impl Outcome {
-    pub fn print(&self, Writing { dry_run, output: format }: &Writing) {
-        if format.is_json() {
-            let item = |(name, (result, revision)): (&String, &(&str, u64))| json!({"name": name, "result": result, "revision": Some(revision).filter(|it| **it > 0)});
-            let mut all = json!(self.impact);
-            all["items"] = self.results.iter().map(item).collect();
-            return output::json(&all);
-        }
-        let trial = if *dry_run { " (dry run)" } else { "" };
-        for result in ["created", "configured", "deleted", "unchanged"] {
-            let own = Vec::from_iter(self.results.iter().filter(|(_, (own, _))| *own == result));
-            if own.len() > 10 {
-                say!("{} nodeconfigs {result}{trial}", own.len());
-                continue;
-            }
-            for (name, (_, revision)) in own {
-                say!(
-                    "nodeconfig/{name} {result}{trial}{}",
-                    if *revision > 0 { format!(", revision {revision}") } else { String::new() }
-                );
-            }
-        }
-        self.impact.print(*dry_run);
     }
 }

@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use futures::TryStreamExt;
-use reqwest::{Body, Client, Url};
+use reqwest::{Body, Url};
 use tokio_util::io::ReaderStream;
 use waveguide_api::protocol::UPLOAD_PATH;
 use waveguide_api::root_cause;
-use waveguide_image::web;
 
-use crate::connect::Hub;
+use crate::Hub;
 
 async fn accepted(response: reqwest::Response) -> Result<()> {
     let status = response.status();
@@ -24,13 +23,10 @@ async fn accepted(response: reqwest::Response) -> Result<()> {
 
 /// `secret` is the Image's ticket. Room is asked for first, so that a refusal comes before the transfer.
 pub async fn upload(hub: &Hub, name: &str, secret: &str, path: &Path, size: u64) -> Result<()> {
-    let tls = waveguide_agent::pinned_tls(&hub.info.ca_fingerprint, None)?;
-    let builder =
-        || Client::builder().tls_backend_preconfigured((*tls).clone()).connect_timeout(Duration::from_secs(10));
     let mut failure = anyhow!("the hub states no address");
     for address in [hub.config.cluster_url.to_string()].iter().chain(&hub.info.addresses) {
         let url = Url::parse(&format!("{}{UPLOAD_PATH}/{name}?size={size}", address.trim_end_matches('/')))?;
-        let client = web::client(&url, builder).map_err(anyhow::Error::msg)?;
+        let client = hub.web_client(&url)?;
         match client.put(format!("{url}&dryRun=true")).bearer_auth(secret).timeout(Duration::from_secs(30)).send().await
         {
             Ok(response) => accepted(response).await?,

@@ -12,7 +12,7 @@ use waveguide_planner::ocm::{Mirror, take_over};
 use waveguide_planner::{Estate, Scene};
 
 use super::{FEW, View, load, newer};
-use crate::connect::Hub;
+use crate::Hub;
 
 /// Copies are many and large. They are read only for `targets`, and for a few clusters that await a first contact.
 pub async fn view(hub: &Hub, estate: Estate, targets: &[String]) -> Result<View> {

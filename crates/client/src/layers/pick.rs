@@ -1,17 +1,16 @@
 //! Finds or makes the layer that a command names, and changes its keys.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
+use waveguide_api::names::slug;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, clip, digest};
 use waveguide_nodeconfig::key::{self, Path};
-use waveguide_nodeconfig::metadata::Type;
+use waveguide_nodeconfig::metadata::{Entry, Type};
 use waveguide_nodeconfig::tree;
 
 use super::Fleet;
-use crate::cli::WhichLayer;
-use crate::commands::node;
-use crate::import::names::slug;
+use crate::nodes;
 
 pub fn new_layer(name: &str, spec: LayerSpec) -> NodeConfig {
     NodeConfig { spec, ..NodeConfig::at(&Key::global(name)) }
@@ -52,28 +51,15 @@ impl Fleet {
 
     /// A node that is unknown is left for the check to name, with the key.
     pub fn node_layer(&self, name: &str) -> Result<NodeConfig> {
-        match node::called(&self.nodes, name) {
+        match nodes::called(&self.nodes, name) {
             Ok(node) => Ok(self.layer(Layer::Node, node.name())),
             Err(_)
                 if waveguide_api::names::dns_label(name).is_ok()
-                    && self.nodes.iter().all(|it| node::original_name(it) != name) =>
+                    && self.nodes.iter().all(|it| nodes::original_name(it) != name) =>
             {
                 Ok(self.layer(Layer::Node, name))
             }
             Err(error) => Err(error.context(format!("the node layer of {name}"))),
-        }
-    }
-
-    /// With --layer, one that does not exist has no `spec.layer`.
-    pub fn which(&self, which: &WhichLayer) -> Result<NodeConfig> {
-        match (&which.node, &which.layer) {
-            (Some(node), _) => self.node_layer(node),
-            (_, Some(name)) => {
-                waveguide_api::names::dns_subdomain(name).map_err(|why| anyhow!("--layer: {why}"))?;
-                Ok(self.layers.named(name).cloned().unwrap_or_else(|| new_layer(name, LayerSpec::default())))
-            }
-            _ if which.network => Ok(self.layer(Layer::Network, "")),
-            _ => bail!("name the layer with --network, --node NAME or --layer NAME"),
         }
     }
 
@@ -88,10 +74,16 @@ impl Fleet {
     /// Reads `KEY=VALUE`. No message quotes the value.
     pub fn assignment(&self, text: &str) -> Result<(Path, Value)> {
         let (key, value) = text.split_once('=').context("write each value as KEY=VALUE")?;
-        let (path, parsed) = (key::parse(key), serde_json::from_str::<Value>(value).ok());
-        let is_text = self.layers.description().root.at(&path).is_some_and(|it| it.kind == Some(Type::String));
-        Ok((path, parsed.filter(|it| !is_text || it.is_string()).unwrap_or(value.into())))
+        let path = key::parse(key);
+        let value = typed(self.layers.description().root.at(&path), value);
+        Ok((path, value))
     }
+}
+
+/// What a person typed: JSON if it reads as that, unless the key is for text.
+pub fn typed(entry: Option<&Entry>, text: &str) -> Value {
+    let is_text = entry.is_some_and(|it| it.kind == Some(Type::String));
+    serde_json::from_str::<Value>(text).ok().filter(|it| !is_text || it.is_string()).unwrap_or(text.into())
 }
 
 /// Removals come first. Where the edit is tried again, a key may be gone by its own earlier try.

@@ -1,6 +1,7 @@
 //! The fleet as the planner sees it, read through the API. The command line's reasons are thus the hub's own.
 
 mod ocm;
+mod target;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use waveguide_hub::rest;
 use waveguide_planner::cgu::first_contact::{self, Contact};
 use waveguide_planner::{Estate, Objects, Presence, Reason, Scene, Wait, World, gate};
 
-use crate::connect::Hub;
+use crate::Hub;
 
 /// More targets than this are listed, not fetched one by one.
 const FEW: usize = 20;
@@ -49,6 +50,9 @@ impl Judgement<'_> {
 }
 
 pub async fn load<T: Object>(hub: &Hub, names: Option<&[String]>) -> Result<Objects<T>> {
+    if let Some(cache) = &hub.cache {
+        return cache.all(hub).await;
+    }
     let objects = match names.filter(|names| names.len() <= FEW) {
         None => hub.all::<T>().await?,
         Some(names) => {
@@ -105,14 +109,14 @@ impl View {
             load::<Assignment>(hub, targets),
             load::<Policy>(hub, None),
             load(hub, None),
-            hub.all::<Ledger>(),
+            load::<Ledger>(hub, None),
         )?;
         let bound: BTreeMap<_, _> =
             assignments.iter().map(|(key, assignment)| (key.name.clone(), assignment.spec.policies.clone())).collect();
         let reported =
             policies.values().filter(|policy| policy.status.counts.total() > 0).map(|policy| policy.key().dotted());
         let placed = bound.values().flatten().map(|policy| policy.name.clone()).chain(reported).collect();
-        let ledger = ledgers.into_iter().find(|ledger| ledger.name() == SINGLETON).unwrap_or_default().spec;
+        let ledger = ledgers.get(&Key::global(SINGLETON)).map(|it| it.spec.clone()).unwrap_or_default();
         let wanted = |it: &Arc<Assignment>| Some((it.name().to_owned(), it.spec.node.as_ref()?.config.clone()?));
         let estate =
             Estate { configs: assignments.values().filter_map(wanted).collect(), assignments, ..Estate::default() };
@@ -129,9 +133,14 @@ impl View {
     }
 
     pub fn judgements(&self, cluster: &str) -> Vec<Judgement<'_>> {
+        self.judgements_by(cluster, self.world().observed(cluster))
+    }
+
+    /// The same, by a fuller report than the view's own.
+    pub fn judgements_by<'a>(&self, cluster: &str, observed: Option<&'a Observed>) -> Vec<Judgement<'a>> {
         let (world, mut all) = (self.world(), Vec::new());
         for assigned in world.policies_of(cluster) {
-            let report = world.observed(cluster).and_then(|observed| observed.on(&assigned.name, &assigned.revision));
+            let report = observed.and_then(|observed| observed.on(&assigned.name, &assigned.revision));
             all.push(Judgement {
                 policy: Key::from_dotted(&assigned.name).unwrap_or_default().to_string(),
                 action: assigned.action,
@@ -140,6 +149,12 @@ impl View {
             });
         }
         all
+    }
+
+    /// The worst verdict on a cluster, in a word.
+    pub fn compliance(judgements: &[Judgement]) -> String {
+        let worst = Compliance::roll_up(judgements.iter().map(|judged| judged.compliant));
+        if judgements.is_empty() { "NoPolicy".into() } else { verdict(worst) }
     }
 
     /// Why a site's first contact has not begun.
@@ -196,5 +211,28 @@ impl View {
                 format!("its agent is away{since}: {}", gate::silence(&self.world(), cluster, Time::now())),
             ),
         }
+    }
+}
+
+pub fn verdict(verdict: Option<Compliance>) -> String {
+    verdict.map_or("Unknown".into(), |verdict| verdict.to_string())
+}
+
+pub fn worst(counts: &Counts) -> Option<Compliance> {
+    let each = [
+        (Some(Compliance::Compliant), counts.compliant),
+        (Some(Compliance::NonCompliant), counts.non_compliant),
+        (Some(Compliance::Pending), counts.pending),
+        (None, counts.unknown),
+    ];
+    Compliance::roll_up(each.into_iter().filter(|(_, count)| *count > 0).map(|(verdict, _)| verdict))
+}
+
+/// In a word.
+pub fn policy_state(policy: &Policy, counts: &Counts) -> String {
+    match counts.total() {
+        _ if policy.spec.disabled => "Disabled".into(),
+        0 => "NoClusters".into(),
+        _ => verdict(worst(counts)),
     }
 }

@@ -9,16 +9,14 @@ use waveguide_api::{Key, Object, Time};
 use waveguide_hub::sources::{fetch, graph_in};
 use waveguide_planner::sources::{Fetched, Source};
 use waveguide_planner::update::{self, Course};
-use waveguide_planner::{Objects, Survey, contents, rollout};
+use waveguide_planner::{Objects, Survey, contents, rollout, some};
 use waveguide_policy::operators::text;
 use waveguide_policy::updates::pending;
 
-use crate::output::{self, some};
 use crate::view::View;
 
 /// The label that an OCM hub gives a cluster, and the claim behind it.
 const VERSION: (&str, &str) = ("openshiftVersion", "version.openshift.io");
-const MAX_LINES: usize = 100;
 
 #[derive(Default, Serialize)]
 pub struct Updates {
@@ -29,22 +27,26 @@ pub struct Updates {
 
 #[derive(Serialize)]
 pub struct Path {
-    from: String,
-    hops: Vec<String>,
-    kind: Option<&'static str>,
+    pub from: String,
+    pub hops: Vec<String>,
+    pub kind: Option<&'static str>,
     /// False if only its version is known.
-    checked: bool,
-    blockers: Vec<Blocker>,
+    pub checked: bool,
+    pub blockers: Vec<Blocker>,
+}
+
+pub fn stated_version(cluster: &ManagedCluster) -> Option<&String> {
+    let claim = cluster.status.cluster_claims.iter().find(|it| it.name == VERSION.1).map(|it| &it.value);
+    claim.or(cluster.label_map().get(VERSION.0))
 }
 
 /// Gives each cluster that has not reported its state the version that it is known by, and names those.
 pub fn suppose(view: &mut View) -> BTreeSet<String> {
     let mut supposed = BTreeSet::new();
     for (key, cluster) in &view.clusters {
-        let claim = cluster.status.cluster_claims.iter().find(|it| it.name == VERSION.1).map(|it| &it.value);
         let observed = view.reports.get(key).map(|report| &report.observed);
         let is_unknown = observed.is_none_or(|it| it.cluster.platform.is_none() && it.agent_version.is_empty());
-        if let Some(version) = claim.or(cluster.label_map().get(VERSION.0)).filter(|_| is_unknown) {
+        if let Some(version) = stated_version(cluster).filter(|_| is_unknown) {
             let report = Arc::make_mut(view.reports.entry(key.clone()).or_default());
             report.observed.cluster.platform =
                 Some(Box::new(Platform { version: version.clone(), ..Platform::default() }));
@@ -132,30 +134,6 @@ impl Updates {
 
     pub fn is_clear(&self) -> bool {
         self.clusters.values().all(|path| path.blockers.is_empty())
-    }
-
-    pub fn print(&self) {
-        let (mut paths, mut held) = (BTreeMap::<_, Vec<&String>>::new(), BTreeMap::<_, Vec<&String>>::new());
-        for (name, path) in &self.clusters {
-            path.kind.into_iter().for_each(|kind| paths.entry((&path.from, &path.hops, kind)).or_default().push(name));
-            path.blockers.iter().for_each(|it| held.entry((it.reason, &it.message)).or_default().push(name));
-        }
-        (!paths.is_empty()).then(|| say!(""));
-        let row = |((from, hops, kind), names): (&(&String, &Vec<String>, &str), &Vec<&String>)| {
-            vec![(*from).clone(), hops.join(", "), (*kind).into(), some(names)]
-        };
-        output::table(&["from", "hops", "kind", "clusters"], paths.iter().take(MAX_LINES).map(row));
-        match held.is_empty() {
-            true if self.clusters.values().any(|path| path.checked) => say!("\nEvery cluster that was checked passes."),
-            true => {}
-            false => say!("\nHeld by the checks:"),
-        }
-        held.iter()
-            .take(MAX_LINES)
-            .for_each(|((reason, message), names)| say!("  {}: {reason}: {message}", some(names)));
-        (!self.releases.is_empty() || !self.catalogs.is_empty()).then(|| say!("\nTo mirror:"));
-        self.releases.iter().for_each(|release| say!("  release {} {}", release.version, release.image));
-        self.catalogs.iter().for_each(|catalog| say!("  catalog {catalog}"));
     }
 }
 
