@@ -2,6 +2,7 @@
 
 mod agents;
 mod config;
+mod console;
 mod gitops;
 mod hub;
 mod images;
@@ -23,6 +24,7 @@ use waveguide_api::time::parse_duration;
 
 pub use agents::*;
 pub use config::*;
+pub use console::*;
 pub use gitops::*;
 pub use hub::*;
 pub use images::*;
@@ -57,7 +59,7 @@ pub struct Server {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Run a hub, a simulated mesh and a rollout, live
+    /// Run a hub, a simulated mesh, a rollout and the console, live
     Demo {
         /// End when the rollout does
         #[arg(long)]
@@ -65,6 +67,8 @@ pub enum Command {
     },
     /// Run the hub
     Hub(Hub),
+    /// Serve the web console: see the fleet, and run rollouts and upgrades from a browser
+    Console(Console),
     /// Print the CRDs that a hub on a Kubernetes store needs
     Crds(Crds),
     /// Make join tokens for agents

@@ -11,7 +11,7 @@ use waveguide_hub::Backend;
 use waveguide_hub::folder::ADMIN_KUBECONFIG;
 use waveguide_sim::Simulated;
 
-use super::{apply, plan, rollout, serve, status, token, watch, why};
+use super::{apply, console, plan, rollout, serve, status, token, watch, why};
 use crate::cli::{self, Logging, Output, Server};
 use crate::connect;
 use crate::files::Source;
@@ -36,13 +36,18 @@ pub async fn run(exit: bool) -> Result<bool> {
     };
     let running = waveguide_hub::Hub::start(options, stop.clone()).await?;
     let kubeconfig = folder.path().join(ADMIN_KUBECONFIG);
-    let went_well =
-        stop.run_until_cancelled(stage(Server { kubeconfig: Some(kubeconfig.clone()), context: None })).await;
+    let server = Server { kubeconfig: Some(kubeconfig.clone()), context: None };
+    let (config, listen) = (connect::needed_config(&server).await?, ([127, 0, 0, 1], 0).into());
+    let mut link = waveguide_console::start(waveguide_console::Options { config, listen, tls: None }, stop.clone()).await?;
+    console::tell_link(&link);
+    let went_well = stop.run_until_cancelled(stage(server)).await;
     if !exit && matches!(went_well, Some(Ok(_))) {
         say!("\nThe hub and the simulated fleet are still running. In another terminal, try:");
         say!("  export KUBECONFIG={}\n  kubectl get clusters,budgets,rollouts", kubeconfig.display());
         say!("  waveguide rollout rollback time-servers\nCtrl-C ends the demo and removes its files.");
-        stop.cancelled().await;
+        console::tell_link(&link);
+        link.mark_unchanged();
+        stop.run_until_cancelled(console::tell_later_links(link)).await;
     }
     stop.cancel();
     running.finished().await?;

@@ -5,6 +5,7 @@ mod apply;
 mod build;
 mod check;
 mod config;
+mod console;
 mod credential;
 mod delete;
 mod demo;
@@ -72,6 +73,7 @@ pub async fn run(Cli { server, command }: Cli) -> Result<bool> {
         Command::Config(command) => return config::run(&server, command).await,
         Command::Build(flags) => build::run(flags)?,
         Command::Agent(cli::Agent::Manifest(flags)) => manifest::run(&server, flags).await?,
+        Command::Console(flags) => console::run(&server, flags).await?,
         Command::Hub(flags) => serve::hub(&server, flags).await?,
         Command::Agent(cli::Agent::Cluster(flags)) => serve::agent(&server, *flags).await?,
         Command::Sim(flags) => sim::run(flags).await?,

@@ -47,16 +47,6 @@ pub async fn render(server: &Server, node: &str, view: &NodeView) -> Result<()> 
     Ok(())
 }
 
-fn title(sheet: &Sheet) -> String {
-    let spec = &sheet.object.spec;
-    let detail = match sheet.object.layer() {
-        waveguide_api::resources::Layer::Learned => "(the node's own)".into(),
-        waveguide_api::resources::Layer::Group => sheet.object.name().into(),
-        _ => format!("{}/{}", spec.hardware_type, spec.version).trim_matches('/').to_owned(),
-    };
-    format!("{} {detail}", sheet.layer.to_string().to_lowercase()).trim_end().into()
-}
-
 /// Says whether the config has the key.
 pub async fn explain(
     server: &Server,
@@ -86,7 +76,7 @@ pub async fn explain(
         output::json(&json!({"node": subject.name, "layers": layers, "items": Vec::from_iter(items)}));
         return Ok(!origins.is_empty() || key.is_none());
     }
-    let layers = Vec::from_iter(stack.sheets.iter().map(title)).join(", ");
+    let layers = Vec::from_iter(stack.sheets.iter().map(Sheet::title)).join(", ");
     say!("Layers of {}, from the lowest: {}\n", subject.name, if layers.is_empty() { "none" } else { &layers });
     let width = if origins.len() == 1 { usize::MAX } else { 40 };
     let cell = |path: &[String], any: &Value| {
@@ -95,8 +85,8 @@ pub async fn explain(
     };
     let rows = origins.iter().map(|it| {
         let overridden =
-            it.overridden.iter().map(|(sheet, old)| format!("{} in {}", cell(&it.path, old), title(sheet)));
-        vec![key::format(&it.path), cell(&it.path, &it.value), title(&it.set_by), Vec::from_iter(overridden).join(", ")]
+            it.overridden.iter().map(|(sheet, old)| format!("{} in {}", cell(&it.path, old), sheet.title()));
+        vec![key::format(&it.path), cell(&it.path, &it.value), it.set_by.title(), Vec::from_iter(overridden).join(", ")]
     });
     output::table(&["key", "value", "set by", "overrode"], rows);
     if let Some(key) = key.as_ref().filter(|_| origins.is_empty()) {

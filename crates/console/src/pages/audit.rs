@@ -1,0 +1,102 @@
+//! Who changed what. Only the embedded store sees people's writes; elsewhere the page has the rollouts' events.
+
+use anyhow::{Context, Result};
+use http::Method;
+use maud::{Markup, html};
+use serde_json::Value;
+use waveguide_api::protocol::AUDIT_PATH;
+use waveguide_api::resources::{ClusterGroupUpgrade, Event, Rollout};
+use waveguide_api::{Key, Object, Time};
+use waveguide_client::{rest, view};
+use waveguide_hub::audit;
+
+use crate::params::link;
+use crate::ui::{self, Pager, Tone};
+use crate::visit::{Page, Visit};
+
+const COLUMNS: [&str; 10] = ["time", "user", "role", "verb", "resource", "namespace", "name", "code", "dryRun", "from"];
+
+fn words(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => waveguide_planner::some(items.iter().map(words)),
+        other => other.to_string(),
+    }
+}
+
+fn line(entry: &Value) -> Markup {
+    let text = |field: &str| ui::short(&words(&entry[field]), 200);
+    let rest = entry.as_object().into_iter().flatten().filter(|(field, it)| !COLUMNS.contains(&field.as_str()) && !words(it).is_empty());
+    html! {
+        tr {
+            td { @if let Some(at) = Time::parse(&text("time")) { (ui::time(at)) } }
+            td { (text("user")) .muted { (text("role")) " " (text("from")) } }
+            td { (text("verb")) @if entry["dryRun"] == true { " " span.chip { "dry run" } } }
+            td { (text("resource")) " " b { (Key::new(text("namespace"), text("name"))) } }
+            td { @match entry["code"].as_u64() {
+                Some(code @ (401 | 403)) => (Tone::Bad.badge(&format!("Refused {code}"))),
+                Some(code @ 400..) => (Tone::Warn.badge(&format!("Failed {code}"))),
+                _ => (Tone::Good.badge("Done")),
+            } }
+            td.wide.muted { @for (field, value) in rest.take(6) { div { (field) ": " (ui::short(&words(value), 400)) } } }
+        }
+    }
+}
+
+async fn log(visit: &Visit) -> Result<Markup> {
+    let (query, desk) = (&visit.query, &visit.desk);
+    let path = link(AUDIT_PATH, &[("search", query.get("q")), ("before", query.get("before"))]);
+    let asked = async { rest::unless(404, rest::call(&desk.hub.client, Method::GET, &path, &()).await) };
+    let audit::Page { items, next } = desk.ask(asked).await?.context("this hub is too old to serve its audit log")?;
+    Ok(html! {
+        @if items.is_empty() {
+            @if next.is_empty() { (ui::empty("There is no entry", "Each write is recorded with who made it, and never with its values.")) }
+            @else { (ui::empty("No entry matches in this part of the log", "Older goes on searching.")) }
+        } @else { .scroll { table {
+            thead { tr { @for title in ["Time", "Who", "Action", "Object", "Result"] { th { (title) } } th.wide { "Details" } } }
+            tbody { @for entry in &items { (line(entry)) } }
+        } } }
+        nav.pager aria-label="Pages" {
+            @if query.stated("before").is_some() { a.button href=(query.with(&[("before", "")])) { "Newest" } }
+            @if !next.is_empty() { a.button href=(query.with(&[("before", &next)])) { "Older" } }
+        }
+    })
+}
+
+async fn events(visit: &Visit) -> Result<Markup> {
+    let (all, finds) = (view::load::<Event>(&visit.desk.cached, None).await?, visit.query.finder());
+    let is_own = |it: &Event| [Rollout::KIND, ClusterGroupUpgrade::KIND].contains(&it.regarding.kind.as_str());
+    let mut events = Vec::from_iter(all.values().filter(|it| is_own(it) && finds(&[&it.regarding.name, &it.reason, &it.note])));
+    events.sort_by(|a, b| b.event_time.cmp(&a.event_time));
+    let pager = Pager::new(&visit.query, events.len(), Pager::ROWS);
+    Ok(html! {
+        @if events.is_empty() { (ui::empty("There is no event", "The API server keeps rollouts' events for about an hour.")) } @else {
+            .scroll { table {
+                thead { tr { @for title in ["Time", "Rollout", "Event", "Details"] { th { (title) } } } }
+                tbody { @for event in pager.of(&events) { tr {
+                    td { (ui::time(event.created())) } td { (event.regarding.key()) }
+                    td { (if event.r#type == "Warning" { Tone::Warn } else { Tone::Good }.badge(&event.reason)) }
+                    td { (ui::prose(&event.note)) }
+                } } }
+            } }
+            (pager.links())
+        }
+    })
+}
+
+pub async fn page(visit: &Visit) -> Result<Page> {
+    let is_embedded = visit.desk.hub.info.is_embedded();
+    let entries = if is_embedded { log(visit).await? } else { events(visit).await? };
+    Ok(Page::new("Audit log", html! {
+        (ui::heading("Audit log", html! {}))
+        @if !is_embedded { (ui::callout(Tone::Idle, html! {
+            "On this store people's writes never pass the hub, so the API server's own audit log has who made them. "
+            "Below are the rollouts' recent events."
+        })) }
+        section.panel #entries aria-label="Entries" {
+            form.filters role="search" { (ui::search("Search", visit.query.get("q"))) button { "Filter" } }
+            (entries)
+        }
+    }))
+}
