@@ -30,7 +30,9 @@ impl Subject {
     /// By what [`Subject::address`] gives.
     pub fn find(view: &View, address: &str) -> Option<Self> {
         match address.split('/').collect::<Vec<_>>()[..] {
-            ["rollout", namespace, name] => view.estate.rollouts.get(&Key::new(namespace, name)).cloned().map(Self::Rollout),
+            ["rollout", namespace, name] => {
+                view.estate.rollouts.get(&Key::new(namespace, name)).cloned().map(Self::Rollout)
+            }
             ["cgu", namespace, name] => view.upgrades.get(&Key::new(namespace, name)).cloned().map(Self::Upgrade),
             _ => None,
         }
@@ -73,7 +75,9 @@ impl Subject {
     pub fn times(&self) -> (Option<Time>, Option<Time>) {
         match self {
             Self::Rollout(it) => (it.status.started_at, it.status.ended_at),
-            Self::Upgrade(it) => it.status.status.as_ref().map(|it| (it.started_at, it.completed_at)).unwrap_or_default(),
+            Self::Upgrade(it) => {
+                it.status.status.as_ref().map(|it| (it.started_at, it.completed_at)).unwrap_or_default()
+            }
         }
     }
 
@@ -219,7 +223,8 @@ impl Course {
             Subject::Upgrade(upgrade) => {
                 let mut limits = Limits::new(survey, world, &world.ledger.grants, now);
                 let batches = (1..).zip(&upgrade.status.remediation_plan);
-                let batches = HashMap::<_, usize>::from_iter(batches.flat_map(|(at, all)| all.iter().map(move |it| (it, at))));
+                let batches =
+                    HashMap::<_, usize>::from_iter(batches.flat_map(|(at, all)| all.iter().map(move |it| (it, at))));
                 let started = upgrade.status.status.as_ref().and_then(|it| it.current_batch_started_at);
                 for (name, standing) in cgu::standing(upgrade, world, now) {
                     let member = Member::of_upgrade(upgrade, &name, standing, world, &mut limits);

@@ -61,7 +61,8 @@ impl Page {
             false => (StatusCode::SERVICE_UNAVAILABLE, "Not available"),
         };
         let why = ui::sentence(&explain(error));
-        let cause = if is_forbidden(error) { "Your credential does not allow this" } else { "This cannot be shown now" };
+        let cause =
+            if is_forbidden(error) { "Your credential does not allow this" } else { "This cannot be shown now" };
         Self { status, ..Self::new(title, html! { (ui::heading(title, html! {})) (ui::empty(cause, &why)) }) }
     }
 }
@@ -151,5 +152,9 @@ async fn act(visit: &Visit, file: Body) -> Result<Option<String>> {
 
 /// A script that uploads would follow a redirect itself, and so use up the notices.
 fn leave(visit: &Visit, next: String) -> Response {
-    if visit.path == pages::UPLOAD_PATH { StatusCode::NO_CONTENT.into_response() } else { Redirect::to(&next).into_response() }
+    if visit.path == pages::UPLOAD_PATH {
+        StatusCode::NO_CONTENT.into_response()
+    } else {
+        Redirect::to(&next).into_response()
+    }
 }

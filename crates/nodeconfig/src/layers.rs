@@ -77,17 +77,16 @@ pub struct Sheet<'a> {
 }
 
 impl Sheet<'_> {
-/// Such as `base RELEASE_M78`.
-pub fn title(&self) -> String {
-    let spec = &self.object.spec;
-    let detail = match self.object.layer() {
-        Layer::Learned => "(the node's own)".into(),
-        Layer::Group => self.object.name().into(),
-        _ => format!("{}/{}", spec.hardware_type, spec.version).trim_matches('/').to_owned(),
-    };
-    format!("{} {detail}", self.layer.to_string().to_lowercase()).trim_end().into()
-}
-
+    /// Such as `base RELEASE_M78`.
+    pub fn title(&self) -> String {
+        let spec = &self.object.spec;
+        let detail = match self.object.layer() {
+            Layer::Learned => "(the node's own)".into(),
+            Layer::Group => self.object.name().into(),
+            _ => format!("{}/{}", spec.hardware_type, spec.version).trim_matches('/').to_owned(),
+        };
+        format!("{} {detail}", self.layer.to_string().to_lowercase()).trim_end().into()
+    }
 }
 
 /// One node's layers, from the lowest.

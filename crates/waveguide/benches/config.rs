@@ -8,7 +8,6 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use harness::*;
-use serde_json::{Value, json};
 
 const FLEET_SIZE: usize = 10_000;
 const MOST_MILLISECONDS: usize = 2000;
@@ -26,16 +25,6 @@ fn rest(hub: &Hub) {
     }
 }
 
-/// Terragraph's own where they are at hand, and else a base of the same size.
-fn add_bases(hub: &Hub) {
-    let group = |_| Value::from_iter((0..30).map(|key| (format!("parameterNumber{key}"), json!(key))));
-    let base = Value::from_iter((0..10).map(|number| (format!("group{number}"), group(number))));
-    match samples() {
-        Some(data) => _ = hub.waveguide(&format!("config import {}/terragraph", data.display())).ok(),
-        None => hub.apply(&layer("base", "layer: Base, version: RELEASE_M81", base)),
-    }
-}
-
 fn main() -> ExitCode {
     let hub = Hub::start(Store::Embedded);
     add_bases(&hub);
@@ -43,13 +32,11 @@ fn main() -> ExitCode {
         let node = format!(
             "---\n{{apiVersion: waveguide.dev/v1alpha1, kind: ManagedNode, metadata: {{name: sim-{number}}}}}\n"
         );
-        let config = json!({"popParams": {"POP_ADDR": format!("2001:db8::{number:x}")}});
-        node + &layer(&format!("node-sim-{number}"), &format!("layer: Node, node: sim-{number}"), config)
+        node + &node_layer(number)
     };
     hub.apply(&String::from_iter((1..=FLEET_SIZE).map(own)));
     hub.waveguide("config set --network sysParams.managedConfig=true").ok();
-    let flags =
-        format!("--nodes {FLEET_SIZE} --node-version RELEASE_M81 --firmware 10.11.0.92 --board NXP_LS1048A_PUMA");
+    let flags = format!("--nodes {FLEET_SIZE} {TERRAGRAPH_NODES}");
     let (_fleet, began) = (Process::start(&mut hub.sim_command(&hub.token(""), &flags)), Instant::now());
     while hub.metric("agents_connected") < FLEET_SIZE || hub.waveguide("config status").code != 0 {
         assert!(began.elapsed() < Duration::from_secs(900), "the fleet did not come into step");

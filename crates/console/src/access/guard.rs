@@ -38,7 +38,11 @@ fn is_own_host(host: &str, certificate: Option<&CertificateDer>) -> bool {
 }
 
 /// Gives the console's origin, as this request has it.
-pub fn check(method: &Method, headers: &HeaderMap, certificate: Option<&CertificateDer>) -> Result<String, &'static str> {
+pub fn check(
+    method: &Method,
+    headers: &HeaderMap,
+    certificate: Option<&CertificateDer>,
+) -> Result<String, &'static str> {
     let host = text(headers, header::HOST);
     let origin = format!("{}://{host}", if certificate.is_some() { "https" } else { "http" });
     let is_foreign = !["", "none", "same-origin"].contains(&text(headers, "sec-fetch-site"));

@@ -81,7 +81,8 @@ impl Door {
     }
 
     pub fn shared(at: SocketAddr, server: kube::Config, certificate: CertificateDer<'static>) -> Self {
-        let (address, cookie) = (watch::Sender::new(format!("https://{at}/")), format!("__Host-waveguide-{}", at.port()));
+        let (address, cookie) =
+            (watch::Sender::new(format!("https://{at}/")), format!("__Host-waveguide-{}", at.port()));
         Self { mode: Mode::Shared(server.into(), certificate), address, cookie, sessions: Sessions::default() }
     }
 
@@ -190,9 +191,12 @@ impl Door {
 }
 
 fn needs_link(title: &str) -> Markup {
-    ui::bare(title, html! {
-        p { "Each link lets one browser in. The terminal in which the console runs shows one that is still good." }
-    })
+    ui::bare(
+        title,
+        html! {
+            p { "Each link lets one browser in. The terminal in which the console runs shows one that is still good." }
+        },
+    )
 }
 
 #[test]

@@ -34,22 +34,25 @@ pub fn config_for(server: &Config, token: &str) -> Config {
 
 /// `next` is where the person wanted to go.
 pub fn form(next: &str, fault: Option<&str>) -> Markup {
-    ui::bare("Sign in", html! {
-        @if let Some(fault) = fault { (ui::notice(&format!("error: {fault}"))) }
-        form method="post" action="/sign-in" .stack {
-            input type="hidden" name="next" value=(next);
-            label {
-                "Token or kubeconfig"
-                textarea #token name="token" rows="5" required autofocus autocomplete="off" spellcheck="false" {}
+    ui::bare(
+        "Sign in",
+        html! {
+            @if let Some(fault) = fault { (ui::notice(&format!("error: {fault}"))) }
+            form method="post" action="/sign-in" .stack {
+                input type="hidden" name="next" value=(next);
+                label {
+                    "Token or kubeconfig"
+                    textarea #token name="token" rows="5" required autofocus autocomplete="off" spellcheck="false" {}
+                }
+                p.muted {
+                    "The console acts with your own rights. An admin makes your kubeconfig with "
+                    code { "waveguide credential create NAME --role operator" }
+                    ". On Kubernetes, any token of its API server works."
+                }
+                button.primary { "Sign in" }
             }
-            p.muted {
-                "The console acts with your own rights. An admin makes your kubeconfig with "
-                code { "waveguide credential create NAME --role operator" }
-                ". On Kubernetes, any token of its API server works."
-            }
-            button.primary { "Sign in" }
-        }
-    })
+        },
+    )
 }
 
 #[test]

@@ -97,7 +97,8 @@ impl Graph {
                 let (across, down) = (xs[b] - xs[a], ys[b] - ys[a]);
                 // Between two hubs a link gives way, or each would sit among the other's leaves.
                 let pull = across.hypot(down) / SPACING / degree[a].min(degree[b]).sqrt();
-                (dx[a], dy[a], dx[b], dy[b]) = (dx[a] + across * pull, dy[a] + down * pull, dx[b] - across * pull, dy[b] - down * pull);
+                (dx[a], dy[a], dx[b], dy[b]) =
+                    (dx[a] + across * pull, dy[a] + down * pull, dx[b] - across * pull, dy[b] - down * pull);
             }
             let most = SPACING * (0.5 + (count as f32).sqrt() / 10.0) * (1.0 - round as f32 / rounds as f32).powi(2);
             let gravity = GRAVITY * (count as f32).sqrt().clamp(1.0, 12.0);
@@ -113,7 +114,8 @@ impl Graph {
     /// Turns the picture so that it is wider than high, with the roots towards the left.
     fn level(&self, mut points: Vec<Point>) -> Vec<Point> {
         let count = points.len().max(1) as f32;
-        let centre = points.iter().fold(Point::default(), |sum, it| Point { x: sum.x + it.x / count, y: sum.y + it.y / count });
+        let centre =
+            points.iter().fold(Point::default(), |sum, it| Point { x: sum.x + it.x / count, y: sum.y + it.y / count });
         points.iter_mut().for_each(|it| *it = Point { x: it.x - centre.x, y: it.y - centre.y });
         let sum = |term: fn(&Point) -> f32| points.iter().map(term).sum::<f32>();
         let (sin, cos) = (sum(|it| 2.0 * it.x * it.y).atan2(sum(|it| it.x * it.x - it.y * it.y)) / 2.0).sin_cos();

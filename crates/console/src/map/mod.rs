@@ -87,7 +87,9 @@ impl Map {
         let fold = match labels.iter().find(|it| *it == wish) {
             Some(label) => Fold::Label(label.clone()),
             None if members.len() <= MAX_DRAWN && names <= MAX_NAME_BYTES => Fold::None,
-            None => labels.first().filter(|it| PLACES.contains(&it.as_str())).cloned().map_or(Fold::Branches, Fold::Label),
+            None => {
+                labels.first().filter(|it| PLACES.contains(&it.as_str())).cloned().map_or(Fold::Branches, Fold::Label)
+            }
         };
         let groups = match &fold {
             Fold::None => singly(members),

@@ -27,7 +27,11 @@ fn words(value: &Value) -> String {
 
 fn line(entry: &Value) -> Markup {
     let text = |field: &str| ui::short(&words(&entry[field]), 200);
-    let rest = entry.as_object().into_iter().flatten().filter(|(field, it)| !COLUMNS.contains(&field.as_str()) && !words(it).is_empty());
+    let rest = entry
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(field, it)| !COLUMNS.contains(&field.as_str()) && !words(it).is_empty());
     html! {
         tr {
             td { @if let Some(at) = Time::parse(&text("time")) { (ui::time(at)) } }
@@ -67,7 +71,8 @@ async fn log(visit: &Visit) -> Result<Markup> {
 async fn events(visit: &Visit) -> Result<Markup> {
     let (all, finds) = (view::load::<Event>(&visit.desk.cached, None).await?, visit.query.finder());
     let is_own = |it: &Event| [Rollout::KIND, ClusterGroupUpgrade::KIND].contains(&it.regarding.kind.as_str());
-    let mut events = Vec::from_iter(all.values().filter(|it| is_own(it) && finds(&[&it.regarding.name, &it.reason, &it.note])));
+    let mut events =
+        Vec::from_iter(all.values().filter(|it| is_own(it) && finds(&[&it.regarding.name, &it.reason, &it.note])));
     events.sort_by(|a, b| b.event_time.cmp(&a.event_time));
     let pager = Pager::new(&visit.query, events.len(), Pager::ROWS);
     Ok(html! {
@@ -88,15 +93,18 @@ async fn events(visit: &Visit) -> Result<Markup> {
 pub async fn page(visit: &Visit) -> Result<Page> {
     let is_embedded = visit.desk.hub.info.is_embedded();
     let entries = if is_embedded { log(visit).await? } else { events(visit).await? };
-    Ok(Page::new("Audit log", html! {
-        (ui::heading("Audit log", html! {}))
-        @if !is_embedded { (ui::callout(Tone::Idle, html! {
-            "On this store people's writes never pass the hub, so the API server's own audit log has who made them. "
-            "Below are the rollouts' recent events."
-        })) }
-        section.panel #entries aria-label="Entries" {
-            form.filters role="search" { (ui::search("Search", visit.query.get("q"))) button { "Filter" } }
-            (entries)
-        }
-    }))
+    Ok(Page::new(
+        "Audit log",
+        html! {
+            (ui::heading("Audit log", html! {}))
+            @if !is_embedded { (ui::callout(Tone::Idle, html! {
+                "On this store people's writes never pass the hub, so the API server's own audit log has who made them. "
+                "Below are the rollouts' recent events."
+            })) }
+            section.panel #entries aria-label="Entries" {
+                form.filters role="search" { (ui::search("Search", visit.query.get("q"))) button { "Filter" } }
+                (entries)
+            }
+        },
+    ))
 }

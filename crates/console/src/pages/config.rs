@@ -31,7 +31,9 @@ fn subject(snapshot: &Snapshot, node: &str, version: &str) -> (Subject, Vec<Stri
         return (Subject::of(own, world.node(node)), Vec::new());
     }
     let mut versions = BTreeMap::new();
-    for (row, node) in snapshot.rows.iter().filter_map(|row| Some((row, row.node()?))).filter(|it| !it.0.version.is_empty()) {
+    for (row, node) in
+        snapshot.rows.iter().filter_map(|row| Some((row, row.node()?))).filter(|it| !it.0.version.is_empty())
+    {
         versions.entry(row.version.as_str()).or_insert((0, node, &row.name)).0 += 1;
     }
     let usual = versions.get(version).or_else(|| versions.values().max_by_key(|it| it.0));
@@ -67,7 +69,9 @@ impl Sheet<'_> {
 
     fn fields(&self, more: &[(&str, &str)]) -> Markup {
         let back = self.visit.query.with(&[("edit", ""), ("add", "")]);
-        self.visit.fields(&[&[("node", self.node), ("version", self.visit.query.get("version")), ("back", &back)], more].concat())
+        self.visit.fields(
+            &[&[("node", self.node), ("version", self.visit.query.get("version")), ("back", &back)], more].concat(),
+        )
     }
 
     /// A refresh leaves it alone, so that it keeps both what is typed and what was seen.
@@ -77,10 +81,13 @@ impl Sheet<'_> {
         let value = pending.and_then(|it| it.to.as_ref()).or(origin.map(|it| &it.value));
         let is_secret = value.is_some_and(|it| self.stack.secrets().mask(path, it) != *it);
         // Text goes without its quotes where it would be read back as the same.
-        let plain = value.and_then(|it| it.as_str().filter(|text| typed(entry, text) == *it && !text.contains(['\n', '\r'])));
+        let plain =
+            value.and_then(|it| it.as_str().filter(|text| typed(entry, text) == *it && !text.contains(['\n', '\r'])));
         let text = plain.map(String::from).or(value.map(Value::to_string)).filter(|_| !is_secret).unwrap_or_default();
         let actions = self.stack.description.table.actions(std::slice::from_ref(path), false);
-        let rule = entry.and_then(|it| Some(it.rule.in_words()).filter(|it| !it.is_empty()).or(it.kind.map(|it| it.in_words().into())));
+        let rule = entry.and_then(|it| {
+            Some(it.rule.in_words()).filter(|it| !it.is_empty()).or(it.kind.map(|it| it.in_words().into()))
+        });
         html! {
             tr.open id={ "editor-" (anchor(path)) } data-keep { td colspan="4" { .editor {
                 div {
@@ -116,7 +123,8 @@ impl Sheet<'_> {
     fn line(&self, path: &Path, origin: Option<&Origin>) -> Markup {
         let (name, spot, query) = (key::format(path), self.spot(path), &self.visit.query);
         let (is_open, entry) = (query.exact("edit") == name, self.stack.description.root.at(path));
-        let href = format!("{}#{}", query.with(&[("edit", if is_open { "" } else { &name }), ("add", "")]), anchor(path));
+        let href =
+            format!("{}#{}", query.with(&[("edit", if is_open { "" } else { &name }), ("add", "")]), anchor(path));
         html! {
             tr.pick.open[is_open] id=(anchor(path)) {
                 td.key { a href=(href) aria-expanded=(is_open) { (ui::short(&name, 200)) } }
@@ -137,10 +145,18 @@ impl Sheet<'_> {
     fn table(&self) -> Markup {
         let (query, finds, origins) = (&self.visit.query, self.visit.query.finder(), self.stack.explain(&[]));
         let mut rows = BTreeMap::from_iter(origins.iter().map(|it| (&it.path, Some(it))));
-        self.draft.changes.keys().filter(|it| it.node == self.node).for_each(|it| _ = rows.entry(&it.path).or_default());
-        let is_own = |path: &Path| self.spot(path).value(self.layers).is_some() || self.draft.changes.contains_key(&self.spot(path));
+        self.draft
+            .changes
+            .keys()
+            .filter(|it| it.node == self.node)
+            .for_each(|it| _ = rows.entry(&it.path).or_default());
+        let is_own = |path: &Path| {
+            self.spot(path).value(self.layers).is_some() || self.draft.changes.contains_key(&self.spot(path))
+        };
         let about = |path: &Path| self.stack.description.root.at(path).map_or("", |it| &it.description);
-        rows.retain(|path, _| finds(&[&key::format(path), about(path)]) && (query.stated("own").is_none() || is_own(path)));
+        rows.retain(|path, _| {
+            finds(&[&key::format(path), about(path)]) && (query.stated("own").is_none() || is_own(path))
+        });
         let (rows, began) = (Vec::from_iter(rows), format!("{:?}", draft::generation(self.layers, self.node)));
         let pager = Pager::new(query, rows.len(), ROWS);
         html! {
@@ -180,7 +196,8 @@ impl Sheet<'_> {
 fn node_list(visit: &Visit, layers: &Layers, chosen: &str) -> Markup {
     let wanted = visit.query.get("find").to_lowercase();
     let nodes = visit.snapshot.rows.iter().filter(|row| row.node().is_some());
-    let mut nodes = Vec::from_iter(nodes.filter(|row| row.name.contains(&wanted) || row.title().to_lowercase().contains(&wanted)));
+    let mut nodes =
+        Vec::from_iter(nodes.filter(|row| row.name.contains(&wanted) || row.title().to_lowercase().contains(&wanted)));
     ui::Sorting::new(&visit.query).sort(&mut nodes, |row| row.title().into());
     html! {
         ul.picks aria-label="Nodes" { @for row in nodes.iter().take(MAX_LISTED_NODES) { li {
@@ -198,37 +215,40 @@ pub async fn page(visit: &Visit, is_for_node: bool) -> Result<Page> {
     let (node, pending) = (row.map_or("", |row| &row.name), draft.changes.len());
     let (subject, versions) = subject(&visit.snapshot, node, query.get("version"));
     let sheet = Sheet { visit, stack: layers.stack(&subject), layers: &layers, draft, node };
-    Ok(Page::new("Node Config", html! {
-        (ui::heading("Node Config", html! { @if visit.may::<NodeConfig>() {
-            span.muted #pending { (ui::count(pending, "pending change")) }
-            a.button.primary[pending > 0] href="/config/review" { "Submit" }
-        } }))
-        nav.tabs aria-label="Layer" {
-            a href="/config" aria-current=[(!is_for_node).then_some("page")] { "Network" }
-            a href="/config/node" aria-current=[is_for_node.then_some("page")] { "Node" }
-        }
-        .columns.left {
-            section.panel #options aria-label="Options" {
-                form.stack role="search" {
-                    (ui::hidden(&[("node", node)]))
-                    (ui::search("Search fields", query.get("q")))
-                    (ui::tick("Only this layer's overrides", "own", query.stated("own").is_some()))
-                    @if versions.len() > 1 { (ui::choice("Base as for version", "version", &subject.version, versions.iter().map(|it| (it, it)))) }
-                    @if is_for_node { (ui::field("Find a node", "find", query.get("find"), "")) }
-                    button { "Filter" }
-                }
-                @if is_for_node { (node_list(visit, &layers, node)) }
+    Ok(Page::new(
+        "Node Config",
+        html! {
+            (ui::heading("Node Config", html! { @if visit.may::<NodeConfig>() {
+                span.muted #pending { (ui::count(pending, "pending change")) }
+                a.button.primary[pending > 0] href="/config/review" { "Submit" }
+            } }))
+            nav.tabs aria-label="Layer" {
+                a href="/config" aria-current=[(!is_for_node).then_some("page")] { "Network" }
+                a href="/config/node" aria-current=[is_for_node.then_some("page")] { "Node" }
             }
-            div { @match row {
-                None if is_for_node && visit.snapshot.view.estate.nodes.is_empty() => {
-                    (ui::empty("There is no node", "`waveguide topology import` declares a network's nodes from its file."))
-                },
-                None if is_for_node => (ui::empty("Choose a node", "A node's own overrides win over the network's.")),
-                None => (sheet.table()),
-                Some(row) => { h2.title { (ui::target(&row.name)) (ui::badge(row.availability)) (ui::badge(&row.compliance)) } (sheet.table()) },
-            } }
-        }
-    }))
+            .columns.left {
+                section.panel #options aria-label="Options" {
+                    form.stack role="search" {
+                        (ui::hidden(&[("node", node)]))
+                        (ui::search("Search fields", query.get("q")))
+                        (ui::tick("Only this layer's overrides", "own", query.stated("own").is_some()))
+                        @if versions.len() > 1 { (ui::choice("Base as for version", "version", &subject.version, versions.iter().map(|it| (it, it)))) }
+                        @if is_for_node { (ui::field("Find a node", "find", query.get("find"), "")) }
+                        button { "Filter" }
+                    }
+                    @if is_for_node { (node_list(visit, &layers, node)) }
+                }
+                div { @match row {
+                    None if is_for_node && visit.snapshot.view.estate.nodes.is_empty() => {
+                        (ui::empty("There is no node", "`waveguide topology import` declares a network's nodes from its file."))
+                    },
+                    None if is_for_node => (ui::empty("Choose a node", "A node's own overrides win over the network's.")),
+                    None => (sheet.table()),
+                    Some(row) => { h2.title { (ui::target(&row.name)) (ui::badge(row.availability)) (ui::badge(&row.compliance)) } (sheet.table()) },
+                } }
+            }
+        },
+    ))
 }
 
 /// Only into the draft. The values are checked together, in the review.
@@ -239,15 +259,20 @@ pub async fn save(visit: &Visit) -> Result<String> {
     let name = if form.stated("seen").is_some() { form.exact("key") } else { form.get("key") };
     let spot = Spot { node: node.into(), path: key::parse(name) };
     ensure!(spot.path.iter().all(|part| !part.is_empty()), "Key: write its parts with one dot between each two");
-    ensure!(name.len() <= MAX_KEY_BYTES && spot.path.len() <= MAX_KEY_PARTS, "Key: it may have {MAX_KEY_BYTES} bytes and {MAX_KEY_PARTS} parts");
+    ensure!(
+        name.len() <= MAX_KEY_BYTES && spot.path.len() <= MAX_KEY_PARTS,
+        "Key: it may have {MAX_KEY_BYTES} bytes and {MAX_KEY_PARTS} parts"
+    );
     ensure!(form.exact("value").len() <= MAX_VALUE_BYTES, "Value: it may have 64 KiB; `waveguide apply` takes more");
     let stack = layers.stack(&subject(&visit.snapshot, node, form.get("version")).0);
-    let to = (form.get("action") != "remove").then(|| typed(stack.description.root.at(&spot.path), form.exact("value")));
+    let to =
+        (form.get("action") != "remove").then(|| typed(stack.description.root.at(&spot.path), form.exact("value")));
     let (mut draft, next) = (visit.session.draft.lock(), if node.is_empty() { "/config" } else { "/config/node" });
     // Who adds a field has seen the layer as a whole, and not that key.
     let is_current = form.get("generation") == format!("{:?}", draft::generation(&layers, node));
     let seen = form.stated("seen").map_or_else(|| draft.mark(spot.value(&layers).filter(|_| is_current)), String::from);
-    let back = crate::params::Params::parse(form.get("back").trim_start_matches('?').as_bytes()).with(&[("node", node)]);
+    let back =
+        crate::params::Params::parse(form.get("back").trim_start_matches('?').as_bytes()).with(&[("node", node)]);
     let next = format!("{next}{back}#{}", anchor(&spot.path));
     match form.get("action") {
         "discard" => draft.discard(&spot),

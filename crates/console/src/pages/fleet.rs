@@ -47,22 +47,25 @@ fn total(query: &Params, rows: &[&Row], (field, title): (&str, &str)) -> Markup 
     let others = rest.iter().map(|(_, count)| count).sum::<usize>();
     let class = |index: usize, word| if is_version { SHADES[index] } else { Tone::of(word).class() };
     let shares = counts.iter().enumerate().map(|(index, (word, count))| (class(index, word), *count));
-    ui::panel(title, html! {
-        (ui::bar(shares.chain([("idle", others)])))
-        ul.legend {
-            @for (index, (word, count)) in counts.iter().enumerate() {
-                @let is_on = query.get(field) == *word;
-                li {
-                    a href=(query.with(&[(field, if is_on { "" } else { word }), ("page", "")])) aria-current=[is_on.then_some("true")] {
-                        @if is_version { span class={ "swatch " (SHADES[index]) } {} } @else { (Tone::of(word).icon()) }
-                        span.word title=(ui::short(word, 200)) { (ui::short(word, 60)) }
-                        b { (ui::number(*count)) }
+    ui::panel(
+        title,
+        html! {
+            (ui::bar(shares.chain([("idle", others)])))
+            ul.legend {
+                @for (index, (word, count)) in counts.iter().enumerate() {
+                    @let is_on = query.get(field) == *word;
+                    li {
+                        a href=(query.with(&[(field, if is_on { "" } else { word }), ("page", "")])) aria-current=[is_on.then_some("true")] {
+                            @if is_version { span class={ "swatch " (SHADES[index]) } {} } @else { (Tone::of(word).icon()) }
+                            span.word title=(ui::short(word, 200)) { (ui::short(word, 60)) }
+                            b { (ui::number(*count)) }
+                        }
                     }
                 }
+                @if others > 0 { li { span { span.swatch.idle {} span.word { (ui::count(rest.len(), "other")) } b { (ui::number(others)) } } } }
             }
-            @if others > 0 { li { span { span.swatch.idle {} span.word { (ui::count(rest.len(), "other")) } b { (ui::number(others)) } } } }
-        }
-    })
+        },
+    )
 }
 
 fn line(snapshot: &Snapshot, row: &Row) -> Markup {
@@ -89,12 +92,18 @@ pub fn page(visit: &Visit) -> Page {
     if snapshot.rows.is_empty() {
         let advice = match visit.desk.hub.info.is_ocm() {
             true => "The OCM hub has no ManagedCluster. Import one there, and it shows here.",
-            false => "`waveguide token create` makes a token with which an agent joins. `waveguide topology import` \
-                declares a whole network's nodes from its file.",
+            false => {
+                "`waveguide token create` makes a token with which an agent joins. `waveguide topology import` \
+                declares a whole network's nodes from its file."
+            }
         };
-        return Page::new("Fleet", html! { (ui::heading("Fleet", html! {})) (ui::empty("No target has joined yet", advice)) });
+        return Page::new(
+            "Fleet",
+            html! { (ui::heading("Fleet", html! {})) (ui::empty("No target has joined yet", advice)) },
+        );
     }
-    let (mut found, fault) = matching(snapshot, query).map_or_else(|fault| (Vec::new(), Some(fault)), |rows| (rows, None));
+    let (mut found, fault) =
+        matching(snapshot, query).map_or_else(|fault| (Vec::new(), Some(fault)), |rows| (rows, None));
     let has = |row: &Row, field: &str| query.stated(field).is_none_or(|wanted| cell(row, field) == wanted);
     found.retain(|row| has(row, "kind"));
     let mut rows = Vec::from_iter(found.iter().copied().filter(|row| FACETS.iter().all(|(field, _)| has(row, field))));
@@ -104,38 +113,41 @@ pub fn page(visit: &Visit) -> Page {
     let sizes = [(snapshot.rows.len() - nodes, "cluster"), (nodes, "node")].into_iter().filter(|it| it.0 > 0);
     let sizes = Vec::from_iter(sizes.map(|(count, noun)| ui::count(count, noun))).join(" and ");
     let kept = ["reach", "compliance", "version", "sort"].map(|field| (field, query.get(field)));
-    Page::new("Fleet", html! {
-        (ui::heading("Fleet", html! { span.muted { (sizes) } }))
-        @if let Some(fault) = fault { (ui::notice(&fault)) }
-        @for finding in snapshot.findings.iter().take(3) { (ui::callout(Tone::Warn, ui::prose(finding))) }
-        @if snapshot.findings.len() > 3 { p.muted { (ui::prose("`waveguide status` lists more warnings.")) } }
-        @if !found.is_empty() { .cards #totals { @for facet in FACETS { (total(query, &found, facet)) } } }
-        @if !snapshot.courses.is_empty() {
-            (ui::panel("Open rollouts", rollouts::table(snapshot, snapshot.courses.iter().take(3).map(|it| &it.subject))))
-        }
-        section.panel #targets {
-            h2 { "Targets " span.muted { (ui::number(rows.len())) } }
-            form.filters role="search" {
-                (ui::hidden(&kept))
-                (ui::search("Search", query.get("q")))
-                (ui::field("Labels", "labels", query.get("labels"), "site=east,tier!=test"))
-                (ui::choice("Kind", "kind", query.get("kind"), [("", "Any"), ("Cluster", "Clusters"), ("Node", "Nodes")]))
-                button { "Filter" }
-                @if rows.len() < snapshot.rows.len() { a.button href="/" { "Clear" } }
+    Page::new(
+        "Fleet",
+        html! {
+            (ui::heading("Fleet", html! { span.muted { (sizes) } }))
+            @if let Some(fault) = fault { (ui::notice(&fault)) }
+            @for finding in snapshot.findings.iter().take(3) { (ui::callout(Tone::Warn, ui::prose(finding))) }
+            @if snapshot.findings.len() > 3 { p.muted { (ui::prose("`waveguide status` lists more warnings.")) } }
+            @if !found.is_empty() { .cards #totals { @for facet in FACETS { (total(query, &found, facet)) } } }
+            @if !snapshot.courses.is_empty() {
+                (ui::panel("Open rollouts", rollouts::table(snapshot, snapshot.courses.iter().take(3).map(|it| &it.subject))))
             }
-            @if rows.is_empty() {
-                (ui::empty("No target matches", "Search looks in names, versions and the values of labels."))
-            } @else {
-                .scroll { table {
-                    thead { tr {
-                        (sorting.header("Name", "name")) th.wide { "Kind" } (sorting.header("Reachability", "reach"))
-                        (sorting.header("Compliance", "compliance")) (sorting.header("Version", "version"))
-                        th { "Rollout" } th.wide { "Labels" }
+            section.panel #targets {
+                h2 { "Targets " span.muted { (ui::number(rows.len())) } }
+                form.filters role="search" {
+                    (ui::hidden(&kept))
+                    (ui::search("Search", query.get("q")))
+                    (ui::field("Labels", "labels", query.get("labels"), "site=east,tier!=test"))
+                    (ui::choice("Kind", "kind", query.get("kind"), [("", "Any"), ("Cluster", "Clusters"), ("Node", "Nodes")]))
+                    button { "Filter" }
+                    @if rows.len() < snapshot.rows.len() { a.button href="/" { "Clear" } }
+                }
+                @if rows.is_empty() {
+                    (ui::empty("No target matches", "Search looks in names, versions and the values of labels."))
+                } @else {
+                    .scroll { table {
+                        thead { tr {
+                            (sorting.header("Name", "name")) th.wide { "Kind" } (sorting.header("Reachability", "reach"))
+                            (sorting.header("Compliance", "compliance")) (sorting.header("Version", "version"))
+                            th { "Rollout" } th.wide { "Labels" }
+                        } }
+                        tbody { @for row in pager.of(&rows) { (line(snapshot, row)) } }
                     } }
-                    tbody { @for row in pager.of(&rows) { (line(snapshot, row)) } }
-                } }
-                (pager.links())
+                    (pager.links())
+                }
             }
-        }
-    })
+        },
+    )
 }

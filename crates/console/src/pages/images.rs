@@ -29,7 +29,11 @@ const STALL: Duration = Duration::from_secs(60);
 
 fn wish(form: &Params, source: String) -> Result<Wish> {
     let (version, boards) = (form.stated("version").map(String::from), form.names("boards"));
-    version.iter().chain(&boards).try_for_each(|text| image_text(text)).map_err(|why| anyhow!("Version or boards: {why}"))?;
+    version
+        .iter()
+        .chain(&boards)
+        .try_for_each(|text| image_text(text))
+        .map_err(|why| anyhow!("Version or boards: {why}"))?;
     let name = form.stated("name").map(String::from);
     name.iter().try_for_each(|name| names::dns_subdomain(name)).map_err(|why| anyhow!("Name: {why}"))?;
     Ok(Wish { source, name, version, boards, ..Wish::default() })
@@ -59,9 +63,12 @@ pub async fn upload(visit: &Visit, body: Body) -> Result<String> {
     let (form, folder) = (&visit.form, tempfile::Builder::new().prefix("waveguide-upload-").tempdir()?);
     let size = form.get("size").parse().ok().context("an upload needs JavaScript; `waveguide image add` does not")?;
     let name = form.get("file").replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "-");
-    let path = folder.path().join(Some(waveguide_api::clip(name.trim_matches('.'), 200)).filter(|it| !it.is_empty()).unwrap_or("image"));
+    let path = folder
+        .path()
+        .join(Some(waveguide_api::clip(name.trim_matches('.'), 200)).filter(|it| !it.is_empty()).unwrap_or("image"));
     let wish = wish(form, path.display().to_string())?;
-    space::check(folder.path(), size, RESERVE).context("the console has no room for the file; TMPDIR sets its folder")?;
+    space::check(folder.path(), size, RESERVE)
+        .context("the console has no room for the file; TMPDIR sets its folder")?;
     receive(body, &path, size).await?;
     if form.stated("signature").is_some() {
         std::fs::write(images::signature_of(&path), form.exact("signature"))?;
@@ -120,46 +127,49 @@ pub fn page(visit: &Visit) -> Page {
         (ui::field("Version", "version", "", "from the file or its signature")) (ui::field("Boards", "boards", "", "likewise, or any"))
         (ui::field("Name", "name", "", "from the file's"))
     };
-    Page::new("Upgrade Images", html! {
-        (ui::subheading(("/upgrade", "Upgrade"), "Upgrade Images", html! {}, html! { a.button href="/upgrade" { "Close" } }))
-        @if let Some(image) = stored.get(&Key::global(visit.query.get("delete"))).filter(|_| may) {
-            section.panel.question #question role="alertdialog" aria-labelledby="asked" {
-                h2 #asked { (Tone::Warn.icon()) "Delete " (image.name()) "?" }
-                p { "The hub removes its file. A node that is FLASHED with it can no longer be committed." }
-                .actions {
-                    (visit.button("/upgrade/images/delete", &[("name", image.name()), ("uid", image.id())], "primary danger", "Delete the image"))
-                    a.button href=(PAGE) autofocus { "Cancel" }
+    Page::new(
+        "Upgrade Images",
+        html! {
+            (ui::subheading(("/upgrade", "Upgrade"), "Upgrade Images", html! {}, html! { a.button href="/upgrade" { "Close" } }))
+            @if let Some(image) = stored.get(&Key::global(visit.query.get("delete"))).filter(|_| may) {
+                section.panel.question #question role="alertdialog" aria-labelledby="asked" {
+                    h2 #asked { (Tone::Warn.icon()) "Delete " (image.name()) "?" }
+                    p { "The hub removes its file. A node that is FLASHED with it can no longer be committed." }
+                    .actions {
+                        (visit.button("/upgrade/images/delete", &[("name", image.name()), ("uid", image.id())], "primary danger", "Delete the image"))
+                        a.button href=(PAGE) autofocus { "Cancel" }
+                    }
                 }
             }
-        }
-        @if all.is_empty() {
-            (ui::empty("There is no image", "An image is a raw file, a RAUC bundle or a Terragraph image. Nodes take it only with \
-                a signature, which `waveguide image sign` makes."))
-        } @else { (ui::panel("Library", html! {
-            .scroll { table {
-                thead { tr {
-                    th { "Name" } th { "Version" } th.wide { "Boards" } th { "Size" } th { "Signature" } th.wide { "SHA-256" }
-                    th { "State" } th { span.unseen { "Actions" } }
+            @if all.is_empty() {
+                (ui::empty("There is no image", "An image is a raw file, a RAUC bundle or a Terragraph image. Nodes take it only with \
+                    a signature, which `waveguide image sign` makes."))
+            } @else { (ui::panel("Library", html! {
+                .scroll { table {
+                    thead { tr {
+                        th { "Name" } th { "Version" } th.wide { "Boards" } th { "Size" } th { "Signature" } th.wide { "SHA-256" }
+                        th { "State" } th { span.unseen { "Actions" } }
+                    } }
+                    tbody { @for image in pager.of(&all) { (line(visit, image)) } }
                 } }
-                tbody { @for image in pager.of(&all) { (line(visit, image)) } }
-            } }
-            (pager.links())
-        })) }
-        @if may {
-            form.panel.stack #upload method="post" action=(UPLOAD_PATH) data-keep {
-                (visit.fields(&[]))
-                h2 { "Upload an image" }
-                p.muted { "Select the image together with its " code { ".minisig" } " file. The fields are only for what neither states." }
-                .grid { (facts) }
-                .actions { label.button.primary { "Upload Binary" input.unseen #files type="file" multiple; } }
-                div #sending hidden { progress max="1" value="0" aria-label="Upload" {} p role="status" {} }
+                (pager.links())
+            })) }
+            @if may {
+                form.panel.stack #upload method="post" action=(UPLOAD_PATH) data-keep {
+                    (visit.fields(&[]))
+                    h2 { "Upload an image" }
+                    p.muted { "Select the image together with its " code { ".minisig" } " file. The fields are only for what neither states." }
+                    .grid { (facts) }
+                    .actions { label.button.primary { "Upload Binary" input.unseen #files type="file" multiple; } }
+                    div #sending hidden { progress max="1" value="0" aria-label="Upload" {} p role="status" {} }
+                }
+                form.panel.stack #fetch method="post" action="/upgrade/images/fetch" data-keep {
+                    (visit.fields(&[]))
+                    h2 { "Or have the hub fetch one" }
+                    .grid { (ui::field("URL", "url", "", "https://")) (facts) }
+                    .actions { button { "Fetch" } }
+                }
             }
-            form.panel.stack #fetch method="post" action="/upgrade/images/fetch" data-keep {
-                (visit.fields(&[]))
-                h2 { "Or have the hub fetch one" }
-                .grid { (ui::field("URL", "url", "", "https://")) (facts) }
-                .actions { button { "Fetch" } }
-            }
-        }
-    })
+        },
+    )
 }

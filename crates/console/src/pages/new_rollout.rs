@@ -34,13 +34,15 @@ fn document(form: &Params, namespace: &str) -> Result<String> {
     if form.get("source") == "yaml" {
         return Ok(form.exact("yaml").into());
     }
-    let steps = STEPS.iter().filter_map(|field| form.get(field).split_once(':')).map(|(kind, name)| json!({kind: name}));
+    let steps =
+        STEPS.iter().filter_map(|field| form.get(field).split_once(':')).map(|(kind, name)| json!({kind: name}));
     let mut spec = json!({"steps": Vec::from_iter(steps)});
     match (form.names("targets"), form.stated("labels")) {
         (names, None) if !names.is_empty() => spec["targets"] = json!(names),
         (names, labels) => {
             ensure!(names.is_empty(), "give the targets by labels or by names, not both");
-            spec["selector"] = json!(Selector::parse(labels.unwrap_or_default()).map_err(|why| anyhow!("Labels: {why}"))?);
+            spec["selector"] =
+                json!(Selector::parse(labels.unwrap_or_default()).map_err(|why| anyhow!("Labels: {why}"))?);
         }
     }
     for field in ["maxConcurrency", "maxFailures", "onFailure", "expectedDuration", "targetTimeout", "soak"] {
@@ -75,14 +77,18 @@ fn read(document: &str) -> Result<Vec<Source>> {
 async fn create(hub: &Hub, sources: &[Source], is_trial: bool) -> Result<(&'static Kind, Key)> {
     let (namespace, mut findings) = (hub.namespace(&None), Findings::default());
     findings.is_for_ocm = hub.info.is_ocm();
-    let terms = Terms { namespace: &namespace, is_only_namespace: false, is_on_etcd: !hub.info.is_embedded(), skip_kinds: &[] };
+    let terms =
+        Terms { namespace: &namespace, is_only_namespace: false, is_on_etcd: !hub.info.is_embedded(), skip_kinds: &[] };
     let mut items = findings.admit(sources, &terms).items;
     findings.conclude("nothing was planned")?;
     let Item { kind, key, body, .. } = items.pop().context("there is no rollout in it")?;
     hub.require(kind).await?;
     let path = kind.path(&key.namespace, "") + if is_trial { "?dryRun=All" } else { "" };
-    let created = rest::unless(409, rest::text(&hub.client, Method::POST, &path, &waveguide_client::merge::to_send(body)).await)?;
-    created.map(|_| (kind, key.clone())).with_context(|| format!("there is a {} {key} already; choose another name", kind.kind))
+    let created =
+        rest::unless(409, rest::text(&hub.client, Method::POST, &path, &waveguide_client::merge::to_send(body)).await)?;
+    created
+        .map(|_| (kind, key.clone()))
+        .with_context(|| format!("there is a {} {key} already; choose another name", kind.kind))
 }
 
 fn require(visit: &Visit) -> Result<()> {
@@ -128,56 +134,63 @@ pub async fn page(visit: &Visit, id: &str) -> Page {
         a.button href=(link("/rollouts/new", &[("from", id)])) { "Edit" }
         @if plan::ready(&proposal.plan).await.is_some() { (visit.button(&visit.path, &[], "primary", "Confirm and create")) }
     };
-    Page::new("Plan", html! {
-        (ui::subheading(("/rollouts", "Rollouts"), "Plan of a new rollout", html! { span.chip { "nothing has started" } }, actions))
-        (plan::view(&proposal.plan).await)
-        @if !proposal.document.is_empty() { (ui::panel("YAML", html! {
-            pre.numbered tabindex="0" { @for line in ui::short(&proposal.document, MAX_SHOWN_BYTES).lines() { span { (line) "\n" } } }
-        })) }
-    })
+    Page::new(
+        "Plan",
+        html! {
+            (ui::subheading(("/rollouts", "Rollouts"), "Plan of a new rollout", html! { span.chip { "nothing has started" } }, actions))
+            (plan::view(&proposal.plan).await)
+            @if !proposal.document.is_empty() { (ui::panel("YAML", html! {
+                pre.numbered tabindex="0" { @for line in ui::short(&proposal.document, MAX_SHOWN_BYTES).lines() { span { (line) "\n" } } }
+            })) }
+        },
+    )
 }
 
 pub fn form(visit: &Visit) -> Result<Page> {
     require(visit)?;
     let (view, earlier) = (&visit.snapshot.view, visit.session.proposals.get(visit.query.get("from")));
     let form = earlier.as_ref().map_or(&visit.query, |it| &it.form);
-    let policies = view.policies.values().filter(|it| !it.spec.disabled && it.spec.remediation_action != Some(Action::Enforce));
+    let policies =
+        view.policies.values().filter(|it| !it.spec.disabled && it.spec.remediation_action != Some(Action::Enforce));
     let policies = policies.take(500).map(|it| (format!("policy:{}", it.key()), format!("Policy {}", it.key())));
     let images = view.estate.images.values().filter(|it| it.usable().is_ok()).take(100);
     let images = images.map(|it| (format!("image:{}", it.name()), format!("Image {}", it.name())));
     let steps = Vec::from_iter([(String::new(), "None".into())].into_iter().chain(policies).chain(images));
     let field = |label, name, hint| ui::field(label, name, form.get(name), hint);
     let namespace = visit.desk.hub.namespace(&None);
-    Ok(Page::new("New rollout", html! {
-        (ui::subheading(("/rollouts", "Rollouts"), "New rollout", html! {}, html! {}))
-        form.panel #fields method="post" data-keep {
-            (visit.fields(&[]))
-            fieldset { legend { "What" } .grid {
-                (field("Name", "name", "")) (field("Namespace", "namespace", &namespace))
-                @for (name, label) in STEPS.iter().zip(["First step", "Second step", "Third step"]) {
-                    (ui::choice(label, name, form.get(name), steps.clone()))
-                }
-            } }
-            fieldset { legend { "Where" } .grid {
-                (field("Targets by labels", "labels", "every target")) (field("Or by names", "targets", "a, b"))
-                (field("Canaries, which go first", "canaries", "none"))
-                (field("Ask for approval after", "first", "never, or a share such as 10%"))
-            } }
-            fieldset { legend { "How carefully" } .grid {
-                (field("At once", "maxConcurrency", "1, or a share such as 10%")) (field("Failures allowed", "maxFailures", "0"))
-                (ui::choice("After more failures", "onFailure", form.get("onFailure"), [("", "Halt"), ("Rollback", "Roll back")]))
-                (field("Each step should take", "expectedDuration", "10m")) (field("Each step may take", "targetTimeout", "30m"))
-                (field("Soak after each step", "soak", "0s"))
-            } }
-            .actions { button.primary { "Show the plan" } (ui::tick("Create it paused", "paused", form.stated("paused").is_some())) }
-        }
-        form.panel.stack #pasted method="post" data-keep {
-            (visit.fields(&[("source", "yaml")]))
-            label {
-                h2 { "Or paste a Rollout or a ClusterGroupUpgrade" }
-                textarea name="yaml" rows="8" required spellcheck="false" { "\n" (earlier.as_ref().map_or("", |it| &it.document)) }
+    Ok(Page::new(
+        "New rollout",
+        html! {
+            (ui::subheading(("/rollouts", "Rollouts"), "New rollout", html! {}, html! {}))
+            form.panel #fields method="post" data-keep {
+                (visit.fields(&[]))
+                fieldset { legend { "What" } .grid {
+                    (field("Name", "name", "")) (field("Namespace", "namespace", &namespace))
+                    @for (name, label) in STEPS.iter().zip(["First step", "Second step", "Third step"]) {
+                        (ui::choice(label, name, form.get(name), steps.clone()))
+                    }
+                } }
+                fieldset { legend { "Where" } .grid {
+                    (field("Targets by labels", "labels", "every target")) (field("Or by names", "targets", "a, b"))
+                    (field("Canaries, which go first", "canaries", "none"))
+                    (field("Ask for approval after", "first", "never, or a share such as 10%"))
+                } }
+                fieldset { legend { "How carefully" } .grid {
+                    (field("At once", "maxConcurrency", "1, or a share such as 10%")) (field("Failures allowed", "maxFailures", "0"))
+                    (ui::choice("After more failures", "onFailure", form.get("onFailure"), [("", "Halt"), ("Rollback", "Roll back")]))
+                    (field("Each step should take", "expectedDuration", "10m")) (field("Each step may take", "targetTimeout", "30m"))
+                    (field("Soak after each step", "soak", "0s"))
+                } }
+                .actions { button.primary { "Show the plan" } (ui::tick("Create it paused", "paused", form.stated("paused").is_some())) }
             }
-            .actions { button { "Show the plan of this YAML" } }
-        }
-    }))
+            form.panel.stack #pasted method="post" data-keep {
+                (visit.fields(&[("source", "yaml")]))
+                label {
+                    h2 { "Or paste a Rollout or a ClusterGroupUpgrade" }
+                    textarea name="yaml" rows="8" required spellcheck="false" { "\n" (earlier.as_ref().map_or("", |it| &it.document)) }
+                }
+                .actions { button { "Show the plan of this YAML" } }
+            }
+        },
+    ))
 }

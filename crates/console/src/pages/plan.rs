@@ -38,7 +38,8 @@ fn more(count: usize) -> Markup {
 
 fn sections(Plan { forecast, start, updates }: &Plan) -> Markup {
     let batches = &forecast.batches;
-    let cuts = Vec::from_iter((1..).zip(batches).flat_map(|(number, it)| it.cut_off.iter().map(move |cut| (number, cut))));
+    let cuts =
+        Vec::from_iter((1..).zip(batches).flat_map(|(number, it)| it.cut_off.iter().map(move |cut| (number, cut))));
     let (mut left_out, mut paths) = (BTreeMap::<_, Vec<&String>>::new(), BTreeMap::<_, Vec<&String>>::new());
     for (name, cause) in &forecast.left_out {
         left_out.entry((cause.wait.reason, &cause.wait.message)).or_default().push(name);

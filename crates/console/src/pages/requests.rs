@@ -29,7 +29,9 @@ pub async fn propose(visit: &Visit) -> Result<String> {
     visit.require::<Rollout>()?;
     let (snapshot, form) = (&*visit.snapshot, &visit.form);
     let chosen = match form.stated("all") {
-        Some(_) => upgrade::matching(snapshot, form).map_err(|why| anyhow!(why))?.into_iter().map(|it| &*it.name).collect(),
+        Some(_) => {
+            upgrade::matching(snapshot, form).map_err(|why| anyhow!(why))?.into_iter().map(|it| &*it.name).collect()
+        }
         None => BTreeSet::from_iter(form.all("node")),
     };
     ensure!(!chosen.is_empty(), "select some nodes in the table first");
@@ -47,8 +49,11 @@ async fn request(visit: &Visit, chosen: Vec<String>, commits: bool) -> Result<St
         let is_coming = |it: &&Rollout| !it.phase().has_ended() && requests::kind(it) == "prepare";
         let preparing = BTreeSet::from_iter(earlier.iter().filter(is_coming).flat_map(|it| &it.spec.targets));
         let images = Vec::from_iter(snapshot.view.estate.images.values().map(|it| Image::clone(it)));
-        let is_flashed = |node: &NodeReport| images.iter().filter_map(|it| it.usable().ok()).any(|it| node.has_flashed(it));
-        left_out.extend(nodes.extract_if(.., |name| !preparing.contains(name) && !world.node(name).is_some_and(is_flashed)));
+        let is_flashed =
+            |node: &NodeReport| images.iter().filter_map(|it| it.usable().ok()).any(|it| node.has_flashed(it));
+        left_out.extend(
+            nodes.extract_if(.., |name| !preparing.contains(name) && !world.node(name).is_some_and(is_flashed)),
+        );
         ensure!(!nodes.is_empty(), "none of these nodes is FLASHED with an image of the library; prepare them first");
         let reports = Vec::from_iter(nodes.iter().filter_map(|name| world.node(name)));
         let steps = requests::steps(&reports, &requests::coming(&earlier), &images, None);
@@ -58,7 +63,11 @@ async fn request(visit: &Visit, chosen: Vec<String>, commits: bool) -> Result<St
             let (after, start) = (std::mem::take(&mut draft.spec.after), Time::now());
             // Earlier requests may flash any node yet.
             draft.spec.images.only.take_if(|_| !after.is_empty());
-            Ok(Plan { forecast: foresee(&desk.cached, draft, &after, start).await?, start, updates: Default::default() })
+            Ok(Plan {
+                forecast: foresee(&desk.cached, draft, &after, start).await?,
+                start,
+                updates: Default::default(),
+            })
         });
         commit = Some((steps, plan));
     }
@@ -67,66 +76,75 @@ async fn request(visit: &Visit, chosen: Vec<String>, commits: bool) -> Result<St
 }
 
 fn list(visit: &Visit, title: &str, names: &[String]) -> Markup {
-    ui::panel(title, html! {
-        p.muted { (ui::count(names.len(), "node")) }
-        ul.chips { @for name in names.iter().take(MAX_LISTED) {
-            li.chip { (ui::short(visit.snapshot.row(name).map_or(name, |row| row.title()), 80)) }
-        } }
-        @if names.len() > MAX_LISTED { p.muted { "And " (ui::number(names.len() - MAX_LISTED)) " more." } }
-    })
+    ui::panel(
+        title,
+        html! {
+            p.muted { (ui::count(names.len(), "node")) }
+            ul.chips { @for name in names.iter().take(MAX_LISTED) {
+                li.chip { (ui::short(visit.snapshot.row(name).map_or(name, |row| row.title()), 80)) }
+            } }
+            @if names.len() > MAX_LISTED { p.muted { "And " (ui::number(names.len() - MAX_LISTED)) " more." } }
+        },
+    )
 }
 
 pub async fn page(visit: &Visit, id: &str) -> Page {
     let Some(request) = visit.session.requests.get(id) else {
         return Page::missing("That request has been submitted or dropped.");
     };
-    let (images, title) = (&visit.snapshot.view.estate.images, if request.commit.is_some() { "Commit" } else { "Prepare" });
+    let (images, title) =
+        (&visit.snapshot.view.estate.images, if request.commit.is_some() { "Commit" } else { "Prepare" });
     let mut ready = Vec::from_iter(images.values().filter_map(|it| Some((it, it.usable().ok()?))));
     ready.sort_by_key(|(image, _)| std::cmp::Reverse(image.created()));
-    let options = ready.iter().map(|(image, file)| (image.name(), format!("{} ({})", ui::short(&file.version, 50), image.name())));
+    let options = ready
+        .iter()
+        .map(|(image, file)| (image.name(), format!("{} ({})", ui::short(&file.version, 50), image.name())));
     let open = upgrade::image_rollouts(&visit.snapshot).0;
     let is_earlier = |it: &&crate::course::Subject| it.rollout().is_some_and(|it| !requests::id(it).is_empty());
     let submit = html! { .actions { button.primary { "Submit" } a.button href="/upgrade" { "Cancel" } } };
-    Page::new(title, html! {
-        (ui::subheading(("/upgrade", "Upgrade"), title, html! {}, html! {}))
-        @if !request.left_out.is_empty() { (ui::callout(Tone::Warn, html! {
-            @if request.commit.is_some() { "Left out, as they are not FLASHED: " } @else { "Left out, as they are gone or await approval: " }
-            (ui::targets(request.left_out.iter(), 20))
-        })) }
-        @for earlier in open.iter().filter(is_earlier).take(5) { (ui::callout(Tone::Wait, html! {
-            "It starts once " a href=(earlier.href()) { (earlier.key().name) } " has ended. " (rollouts::state(&earlier.summary()))
-        })) }
-        @if let Some((steps, job)) = &request.commit {
-            (list(visit, "Nodes to commit for upgrade", &request.nodes))
-            @if plan::ready(job).await.is_some() {
-                form.panel.stack #options method="post" {
-                    (visit.fields(&[]))
-                    p {
-                        "They reboot into "
-                        strong { (Vec::from_iter(ready.iter().filter(|it| steps.iter().any(|step| step.image == it.0.name())).map(|it| ui::short(&it.1.version, 200))).join(" or ")) }
-                        ", in the order below. A node that is not healthy goes back by itself."
+    Page::new(
+        title,
+        html! {
+            (ui::subheading(("/upgrade", "Upgrade"), title, html! {}, html! {}))
+            @if !request.left_out.is_empty() { (ui::callout(Tone::Warn, html! {
+                @if request.commit.is_some() { "Left out, as they are not FLASHED: " } @else { "Left out, as they are gone or await approval: " }
+                (ui::targets(request.left_out.iter(), 20))
+            })) }
+            @for earlier in open.iter().filter(is_earlier).take(5) { (ui::callout(Tone::Wait, html! {
+                "It starts once " a href=(earlier.href()) { (earlier.key().name) } " has ended. " (rollouts::state(&earlier.summary()))
+            })) }
+            @if let Some((steps, job)) = &request.commit {
+                (list(visit, "Nodes to commit for upgrade", &request.nodes))
+                @if plan::ready(job).await.is_some() {
+                    form.panel.stack #options method="post" {
+                        (visit.fields(&[]))
+                        p {
+                            "They reboot into "
+                            strong { (Vec::from_iter(ready.iter().filter(|it| steps.iter().any(|step| step.image == it.0.name())).map(|it| ui::short(&it.1.version, 200))).join(" or ")) }
+                            ", in the order below. A node that is not healthy goes back by itself."
+                        }
+                        (ui::tick("Carry on after a node fails, unless it is a gateway", "skipFailure", false))
+                        (submit)
                     }
-                    (ui::tick("Carry on after a node fails, unless it is a gateway", "skipFailure", false))
-                    (submit)
+                }
+                (plan::view(job).await)
+            } @else {
+                (list(visit, "Nodes to prepare for upgrade", &request.nodes))
+                @if ready.is_empty() { (ui::empty("There is no image", "Add one under Manage Upgrade Images first.")) } @else {
+                    form.panel.stack #options method="post" data-keep {
+                        (visit.fields(&[]))
+                        p { "Each node downloads the image and writes its spare slot. None goes down." }
+                        .grid {
+                            (ui::choice("Image", "image", "", [("", "Choose an image".into())].into_iter().chain(options)))
+                            (ui::choice("Transport", "transport", "", [("", "HTTPS"), ("torrent", "BitTorrent, and else HTTPS")]))
+                        }
+                        (ui::tick("Allow an image that is older than what a node runs", "downgrade", false))
+                        (submit)
+                    }
                 }
             }
-            (plan::view(job).await)
-        } @else {
-            (list(visit, "Nodes to prepare for upgrade", &request.nodes))
-            @if ready.is_empty() { (ui::empty("There is no image", "Add one under Manage Upgrade Images first.")) } @else {
-                form.panel.stack #options method="post" data-keep {
-                    (visit.fields(&[]))
-                    p { "Each node downloads the image and writes its spare slot. None goes down." }
-                    .grid {
-                        (ui::choice("Image", "image", "", [("", "Choose an image".into())].into_iter().chain(options)))
-                        (ui::choice("Transport", "transport", "", [("", "HTTPS"), ("torrent", "BitTorrent, and else HTTPS")]))
-                    }
-                    (ui::tick("Allow an image that is older than what a node runs", "downgrade", false))
-                    (submit)
-                }
-            }
-        }
-    })
+        },
+    )
 }
 
 pub async fn submit(visit: &Visit, id: &str) -> Result<String> {
@@ -147,7 +165,8 @@ pub async fn submit(visit: &Visit, id: &str) -> Result<String> {
         },
         None => {
             let image = form.stated("image").context("choose an image")?.into();
-            let step = RolloutStep { image, allow_downgrade: form.stated("downgrade").is_some(), ..RolloutStep::default() };
+            let step =
+                RolloutStep { image, allow_downgrade: form.stated("downgrade").is_some(), ..RolloutStep::default() };
             let mut spec = requests::prepare(step);
             spec.images.transport = form.stated("transport").map_or(Transport::Https, |_| Transport::BitTorrent);
             spec
@@ -163,22 +182,25 @@ pub async fn submit(visit: &Visit, id: &str) -> Result<String> {
 pub fn abort_page(visit: &Visit) -> Result<Page> {
     visit.require::<Rollout>()?;
     let open = upgrade::image_rollouts(&visit.snapshot).0;
-    Ok(Page::new("Abort", html! {
-        (ui::subheading(("/upgrade", "Upgrade"), "Abort", html! {}, html! {}))
-        @if open.is_empty() { (ui::empty("There is nothing to abort", "No request is running or queued.")) } @else {
-            form.panel.stack #doomed method="post" {
-                (visit.fields(&[]))
-                p { "No further node starts. A node that is still on trial goes back to its old image; the others stay as they are." }
-                @for subject in open.iter().take(100) {
-                    label.tick id={ "row-" (subject.id()) } {
-                        input type="checkbox" name="uid" value=(subject.id()) checked[subject.rollout().is_some_and(|it| !requests::id(it).is_empty())];
-                        b { (subject.key().name) } (rollouts::state(&subject.summary())) span.muted { (subject.summary().counts()) }
+    Ok(Page::new(
+        "Abort",
+        html! {
+            (ui::subheading(("/upgrade", "Upgrade"), "Abort", html! {}, html! {}))
+            @if open.is_empty() { (ui::empty("There is nothing to abort", "No request is running or queued.")) } @else {
+                form.panel.stack #doomed method="post" {
+                    (visit.fields(&[]))
+                    p { "No further node starts. A node that is still on trial goes back to its old image; the others stay as they are." }
+                    @for subject in open.iter().take(100) {
+                        label.tick id={ "row-" (subject.id()) } {
+                            input type="checkbox" name="uid" value=(subject.id()) checked[subject.rollout().is_some_and(|it| !requests::id(it).is_empty())];
+                            b { (subject.key().name) } (rollouts::state(&subject.summary())) span.muted { (subject.summary().counts()) }
+                        }
                     }
+                    .actions { button.primary.danger { "Abort the selected" } a.button href="/upgrade" { "Cancel" } }
                 }
-                .actions { button.primary.danger { "Abort the selected" } a.button href="/upgrade" { "Cancel" } }
             }
-        }
-    }))
+        },
+    ))
 }
 
 pub async fn abort(visit: &Visit) -> Result<String> {

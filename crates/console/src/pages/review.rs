@@ -32,7 +32,12 @@ fn line(visit: &Visit, layers: &Layers, draft: &Draft, spot: &Spot) -> Markup {
     };
     let (seen, is_conflict) = (draft.mark(now), draft.conflicts(layers, spot));
     let button = |action, label| {
-        visit.button("/config/pending", &[("node", &spot.node), ("key", &name), ("action", action), ("seen", &seen)], "small", label)
+        visit.button(
+            "/config/pending",
+            &[("node", &spot.node), ("key", &name), ("action", action), ("seen", &seen)],
+            "small",
+            label,
+        )
     };
     html! {
         tr {
@@ -49,18 +54,21 @@ fn line(visit: &Visit, layers: &Layers, draft: &Draft, spot: &Spot) -> Markup {
 
 fn effects(impact: &Impact) -> Markup {
     let groups = impact.groups();
-    ui::panel("What this restarts", html! {
-        p.lead { (impact.sentence()) }
-        ul.rows { @for group in groups.iter().take(MAX_GROUPS) { li {
-            @let tone = if group[0].effect == Effect::Live { Tone::Good } else { Tone::Warn };
-            div { span.tally { (tone.icon()) b { (ui::sentence(&group[0].consequence())) } } }
-            p { (ui::targets(group.iter().map(|it| &it.name), 12)) }
-            @for change in group[0].changes.iter().take(MAX_KEYS) { p.change { (ui::short(&change.key, 200)) ": " (change.sides().join(" → ")) } }
-            @if group[0].changes.len() > MAX_KEYS { p.muted { "And " (group[0].changes.len() - MAX_KEYS) " more keys." } }
-            @if let Some(drift) = group[0].drift() { p.muted { "It is sent " (drift) "." } }
-        } } }
-        @if groups.len() > MAX_GROUPS { p.muted { "And " (groups.len() - MAX_GROUPS) " other changes." } }
-    })
+    ui::panel(
+        "What this restarts",
+        html! {
+            p.lead { (impact.sentence()) }
+            ul.rows { @for group in groups.iter().take(MAX_GROUPS) { li {
+                @let tone = if group[0].effect == Effect::Live { Tone::Good } else { Tone::Warn };
+                div { span.tally { (tone.icon()) b { (ui::sentence(&group[0].consequence())) } } }
+                p { (ui::targets(group.iter().map(|it| &it.name), 12)) }
+                @for change in group[0].changes.iter().take(MAX_KEYS) { p.change { (ui::short(&change.key, 200)) ": " (change.sides().join(" → ")) } }
+                @if group[0].changes.len() > MAX_KEYS { p.muted { "And " (group[0].changes.len() - MAX_KEYS) " more keys." } }
+                @if let Some(drift) = group[0].drift() { p.muted { "It is sent " (drift) "." } }
+            } } }
+            @if groups.len() > MAX_GROUPS { p.muted { "And " (groups.len() - MAX_GROUPS) " other changes." } }
+        },
+    )
 }
 
 pub async fn page(visit: &Visit) -> Result<Page> {
@@ -76,7 +84,9 @@ pub async fn page(visit: &Visit) -> Result<Page> {
     let review = (!has_conflict).then(|| {
         let draft = draft.clone();
         visit.session.reviews.get_or_put(&name, || {
-            Job::start(&visit.desk, async move |desk| Ok(Editor::new(&desk.cached, &|fleet, _| draft.edit(fleet)).commit(true).await?.impact))
+            Job::start(&visit.desk, async move |desk| {
+                Ok(Editor::new(&desk.cached, &|fleet, _| draft.edit(fleet)).commit(true).await?.impact)
+            })
         })
     });
     let done = match &review {
@@ -85,31 +95,34 @@ pub async fn page(visit: &Visit) -> Result<Page> {
     };
     let is_held = |it: &&NodeConfig| it.label_map().keys().any(|key| key.starts_with(git::HELD_BY));
     let from_git = draft.changes.keys().filter_map(|spot| draft::stored(&layers, &spot.node)).find(is_held);
-    Ok(Page::new("Review", html! {
-        (heading(html! {
-            (visit.button("/config/pending", &[("action", "clear")], "", "Discard all"))
-            @if done.is_some_and(|it| it.result.is_ok()) { (visit.button(PAGE, &[("stamp", &draft.stamp())], "primary", "Submit")) }
-        }))
-        @if has_conflict {
-            (ui::callout(Tone::Bad, html! { strong { "Someone else has changed a value since you saw it. " } "Choose which one stays before you submit." }))
-        } @else { @for layer in draft.overtaken(&layers).take(5) {
-            (ui::callout(Tone::Wait, html! { "Someone else has edited " (layer.title()) " since you began. Their changes are to other keys, and stay." }))
-        } }
-        @if let Some(layer) = from_git { (ui::notice(&format!("warning: {} comes from Git, and the next sync restores what that sets.", layer.name()))) }
-        @if let Some(Done { result, notes }) = done {
-            @for note in notes { (ui::notice(note)) }
-            @if let Err(why) = result { (ui::notice(&format!("error: {why}"))) }
-        }
-        (ui::panel("Changes", html! { .scroll { table {
-            thead { tr { th { "Layer" } th { "Field" } th { "Stored now" } th { "Yours" } th { span.unseen { "Actions" } } } }
-            tbody { @for spot in draft.changes.keys() { (line(visit, &layers, &draft, spot)) } }
-        } } }))
-        @match done {
-            Some(Done { result: Ok(impact), .. }) => (effects(impact)),
-            None if !has_conflict => (ui::working("Working out what this restarts")),
-            _ => {},
-        }
-    }))
+    Ok(Page::new(
+        "Review",
+        html! {
+            (heading(html! {
+                (visit.button("/config/pending", &[("action", "clear")], "", "Discard all"))
+                @if done.is_some_and(|it| it.result.is_ok()) { (visit.button(PAGE, &[("stamp", &draft.stamp())], "primary", "Submit")) }
+            }))
+            @if has_conflict {
+                (ui::callout(Tone::Bad, html! { strong { "Someone else has changed a value since you saw it. " } "Choose which one stays before you submit." }))
+            } @else { @for layer in draft.overtaken(&layers).take(5) {
+                (ui::callout(Tone::Wait, html! { "Someone else has edited " (layer.title()) " since you began. Their changes are to other keys, and stay." }))
+            } }
+            @if let Some(layer) = from_git { (ui::notice(&format!("warning: {} comes from Git, and the next sync restores what that sets.", layer.name()))) }
+            @if let Some(Done { result, notes }) = done {
+                @for note in notes { (ui::notice(note)) }
+                @if let Err(why) = result { (ui::notice(&format!("error: {why}"))) }
+            }
+            (ui::panel("Changes", html! { .scroll { table {
+                thead { tr { th { "Layer" } th { "Field" } th { "Stored now" } th { "Yours" } th { span.unseen { "Actions" } } } }
+                tbody { @for spot in draft.changes.keys() { (line(visit, &layers, &draft, spot)) } }
+            } } }))
+            @match done {
+                Some(Done { result: Ok(impact), .. }) => (effects(impact)),
+                None if !has_conflict => (ui::working("Working out what this restarts")),
+                _ => {},
+            }
+        },
+    ))
 }
 
 /// Drops pending changes, or lets one replace what someone else has stored.

@@ -63,30 +63,33 @@ fn stages(course: &Course) -> Markup {
     let first = names.iter().position(|it| **it == running).unwrap_or(0).saturating_sub(3);
     let shown = &names[first.min(names.len().saturating_sub(MAX_STAGES))..];
     let rows = shown.iter().take(MAX_STAGES).map(|name| (name.as_str(), name.trim_matches(['(', ')'])));
-    ui::panel("Stages", html! {
-        .scroll { table { tbody {
-            @for (name, title) in rows.chain(parts.contains_key("").then_some(("", "in no stage"))) {
-                @let counts = tally(parts.get(name).into_iter().flatten().copied());
-                tr {
-                    th scope="row" {
-                        (title) " "
-                        @if name == running && !name.is_empty() && !course.subject.has_ended() { span.chip { "current" } }
-                        @if let Some(stage) = rule(name) { .muted {
-                            @if stage.approval == Some(Approval::Manual) {
-                                @if course.subject.rollout().is_some_and(|it| it.is_approved(name)) { "approved " } @else { "needs approval " }
-                            }
-                            @if let Some(soak) = &stage.soak { "soaks for " (soak.0) }
+    ui::panel(
+        "Stages",
+        html! {
+            .scroll { table { tbody {
+                @for (name, title) in rows.chain(parts.contains_key("").then_some(("", "in no stage"))) {
+                    @let counts = tally(parts.get(name).into_iter().flatten().copied());
+                    tr {
+                        th scope="row" {
+                            (title) " "
+                            @if name == running && !name.is_empty() && !course.subject.has_ended() { span.chip { "current" } }
+                            @if let Some(stage) = rule(name) { .muted {
+                                @if stage.approval == Some(Approval::Manual) {
+                                    @if course.subject.rollout().is_some_and(|it| it.is_approved(name)) { "approved " } @else { "needs approval " }
+                                }
+                                @if let Some(soak) = &stage.soak { "soaks for " (soak.0) }
+                            } }
+                        }
+                        td.progress { (bar(&counts)) }
+                        td { @for (class, count) in counts.iter().filter(|it| it.1 > 0) {
+                            span.tally { (Tone::from(*class).icon()) (ui::number(*count)) " " (class.word().to_lowercase()) }
                         } }
                     }
-                    td.progress { (bar(&counts)) }
-                    td { @for (class, count) in counts.iter().filter(|it| it.1 > 0) {
-                        span.tally { (Tone::from(*class).icon()) (ui::number(*count)) " " (class.word().to_lowercase()) }
-                    } }
                 }
-            }
-        } } }
-        @if names.len() > MAX_STAGES { p.muted { (MAX_STAGES) " of " (ui::number(names.len())) " are shown." } }
-    })
+            } } }
+            @if names.len() > MAX_STAGES { p.muted { (MAX_STAGES) " of " (ui::number(names.len())) " are shown." } }
+        },
+    )
 }
 
 /// The targets of one class, by state and reason.
@@ -97,7 +100,8 @@ fn reasons(visit: &Visit, course: &Course, class: Class, title: &str) -> Markup 
     }
     // The failure of a target that has been deleted, or has left the selection, is only in the status.
     let failures = course.subject.rollout().into_iter().flat_map(|it| &it.status.failures);
-    let (failed, gone) = ("Failed".to_owned(), failures.filter(|it| class == Class::Failed && !course.parts.contains_key(it.0)));
+    let (failed, gone) =
+        ("Failed".to_owned(), failures.filter(|it| class == Class::Failed && !course.parts.contains_key(it.0)));
     gone.for_each(|(name, why)| groups.entry((Tone::Bad, &failed, why)).or_default().push(name));
     html! {
         @if !groups.is_empty() { (ui::panel(title, html! {
@@ -124,31 +128,34 @@ pub fn page(visit: &Visit, address: &str) -> Page {
         @if !snapshot.survey.terrain.networks.is_empty() { a.button href=(link("/topology", &[("by", address)])) { "Topology" } }
         (steering::buttons(visit, &subject))
     };
-    Page::new(&summary.name, html! {
-        (ui::subheading(("/rollouts", "Rollouts"), &summary.name, rollouts::state(&summary), actions))
-        (steering::question(visit, &subject))
-        @if let Some(it) = subject.rollout().and_then(Rollout::infeasibility) { (ui::callout(Tone::Warn, ui::prose(&it.message))) }
-        section.panel #progress aria-label="Progress" {
-            p.lead { (ui::prose(&summary.details())) }
-            p.muted { (summary.kind) " in " (summary.namespace) " · " (ui::short(&subject.steps().join(", then "), 400)) }
-            (bar(&counts))
-            .figures {
-                @for (class, count) in counts.into_iter().filter(|(class, count)| *class != Class::Left || *count > 0) {
-                    a.figure id={ "count-" (class.word().to_lowercase()) } href={ (link(&visit.path, &[("show", class.word())])) "#timeline" } {
-                        span { (Tone::from(class).icon()) (class.word()) } b { (ui::number(count)) }
+    Page::new(
+        &summary.name,
+        html! {
+            (ui::subheading(("/rollouts", "Rollouts"), &summary.name, rollouts::state(&summary), actions))
+            (steering::question(visit, &subject))
+            @if let Some(it) = subject.rollout().and_then(Rollout::infeasibility) { (ui::callout(Tone::Warn, ui::prose(&it.message))) }
+            section.panel #progress aria-label="Progress" {
+                p.lead { (ui::prose(&summary.details())) }
+                p.muted { (summary.kind) " in " (summary.namespace) " · " (ui::short(&subject.steps().join(", then "), 400)) }
+                (bar(&counts))
+                .figures {
+                    @for (class, count) in counts.into_iter().filter(|(class, count)| *class != Class::Left || *count > 0) {
+                        a.figure id={ "count-" (class.word().to_lowercase()) } href={ (link(&visit.path, &[("show", class.word())])) "#timeline" } {
+                            span { (Tone::from(class).icon()) (class.word()) } b { (ui::number(count)) }
+                        }
                     }
+                    (ending(&course, snapshot.at))
                 }
-                (ending(&course, snapshot.at))
             }
-        }
-        .columns {
-            div {
-                (reasons(visit, &course, Class::Failed, "Failures"))
-                @if !course.parts.is_empty() { (stages(&course)) }
-                (reasons(visit, &course, Class::Waiting, "Why targets wait"))
+            .columns {
+                div {
+                    (reasons(visit, &course, Class::Failed, "Failures"))
+                    @if !course.parts.is_empty() { (stages(&course)) }
+                    (reasons(visit, &course, Class::Waiting, "Why targets wait"))
+                }
+                div { (limits::panels(snapshot, &course)) }
             }
-            div { (limits::panels(snapshot, &course)) }
-        }
-        (timeline::panel(visit, &course))
-    })
+            (timeline::panel(visit, &course))
+        },
+    )
 }

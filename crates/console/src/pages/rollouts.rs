@@ -49,24 +49,29 @@ pub fn page(visit: &Visit) -> Page {
     let (snapshot, query, finds) = (&visit.snapshot, &visit.query, visit.query.finder());
     let mut all = Vec::from_iter(Subject::all(&snapshot.view));
     let is_empty = all.is_empty();
-    all.retain(|it| finds(&[&it.address()]) && query.stated("show").is_none_or(|which| it.has_ended() == (which == "ended")));
+    all.retain(|it| {
+        finds(&[&it.address()]) && query.stated("show").is_none_or(|which| it.has_ended() == (which == "ended"))
+    });
     all.sort_by_cached_key(|it| (it.has_ended(), std::cmp::Reverse(it.created())));
     let pager = Pager::new(query, all.len(), Pager::ROWS);
-    Page::new("Rollouts", html! {
-        (ui::heading("Rollouts", html! { @if visit.may::<Rollout>() { a.button.primary href="/rollouts/new" { "New rollout" } } }))
-        @if is_empty {
-            (ui::empty("There is no rollout yet", "A rollout takes targets through policies or an image, as fast as routes, \
-                budgets and windows allow. You see its plan before anything starts."))
-        } @else {
-            section.panel #list aria-label="Rollouts" {
-                form.filters role="search" {
-                    (ui::search("Search", query.get("q")))
-                    (ui::choice("Show", "show", query.get("show"), [("", "All"), ("open", "Open"), ("ended", "Ended")]))
-                    button { "Filter" }
+    Page::new(
+        "Rollouts",
+        html! {
+            (ui::heading("Rollouts", html! { @if visit.may::<Rollout>() { a.button.primary href="/rollouts/new" { "New rollout" } } }))
+            @if is_empty {
+                (ui::empty("There is no rollout yet", "A rollout takes targets through policies or an image, as fast as routes, \
+                    budgets and windows allow. You see its plan before anything starts."))
+            } @else {
+                section.panel #list aria-label="Rollouts" {
+                    form.filters role="search" {
+                        (ui::search("Search", query.get("q")))
+                        (ui::choice("Show", "show", query.get("show"), [("", "All"), ("open", "Open"), ("ended", "Ended")]))
+                        button { "Filter" }
+                    }
+                    @if all.is_empty() { (ui::empty("No rollout matches", "Search looks in names and namespaces.")) }
+                    @else { (table(snapshot, pager.of(&all).iter())) (pager.links()) }
                 }
-                @if all.is_empty() { (ui::empty("No rollout matches", "Search looks in names and namespaces.")) }
-                @else { (table(snapshot, pager.of(&all).iter())) (pager.links()) }
             }
-        }
-    })
+        },
+    )
 }

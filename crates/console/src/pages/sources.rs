@@ -27,7 +27,8 @@ fn card(visit: &Visit, source: &GitSource) -> Markup {
         _ => ui::badge(synced.map_or("Pending", |it| &it.reason)),
     };
     let may = visit.may::<GitSource>() && !spec.suspend;
-    let button = |prune, class, label| visit.button("/sources", &[("name", source.name()), ("prune", prune)], class, label);
+    let button =
+        |prune, class, label| visit.button("/sources", &[("name", source.name()), ("prune", prune)], class, label);
     html! {
         section.panel id={ "source-" (source.name()) } {
             .spread { h2.title { (source.name()) (state) } @if may { (button("", "", "Sync now")) } }
@@ -65,15 +66,18 @@ fn card(visit: &Visit, source: &GitSource) -> Markup {
 pub fn page(visit: &Visit) -> Page {
     let all = Vec::from_iter(visit.snapshot.sources.values());
     let pager = Pager::new(&visit.query, all.len(), SOURCES_ON_A_PAGE);
-    Page::new("Git sources", html! {
-        (ui::heading("Git sources", html! {}))
-        @if all.is_empty() {
-            (ui::empty("The hub follows no repository", "A GitSource names a repository and a folder, and the hub keeps its objects \
-                in step with that. Declare one with `waveguide apply -f FILE`."))
-        }
-        @for source in pager.of(&all) { (card(visit, source)) }
-        (pager.links())
-    })
+    Page::new(
+        "Git sources",
+        html! {
+            (ui::heading("Git sources", html! {}))
+            @if all.is_empty() {
+                (ui::empty("The hub follows no repository", "A GitSource names a repository and a folder, and the hub keeps its objects \
+                    in step with that. Declare one with `waveguide apply -f FILE`."))
+            }
+            @for source in pager.of(&all) { (card(visit, source)) }
+            (pager.links())
+        },
+    )
 }
 
 pub async fn sync(visit: &Visit) -> Result<String> {

@@ -61,7 +61,9 @@ pub fn question(visit: &Visit, subject: &Subject) -> Markup {
     let (command, target, name) = (visit.query.get("ask"), visit.query.get("of"), subject.key().name);
     let (title, text, label) = match command {
         _ if !may(visit, subject) => return html! {},
-        "abort" => (format!("Abort {name}?"), "It ends for good, and what it has changed stays as it is.", "Abort the rollout"),
+        "abort" => {
+            (format!("Abort {name}?"), "It ends for good, and what it has changed stays as it is.", "Abort the rollout")
+        }
         "rollback" => (
             format!("Roll {name} back?"),
             "Each target that it changed is restored, within routes, budgets and windows. It cannot go forward again.",
@@ -108,7 +110,11 @@ pub async fn act(visit: &Visit, address: &str) -> Result<String> {
         let rollout: Rollout = hub.need(&key).await?;
         ensure!(is_same(rollout.metadata.uid.as_deref()), replaced());
         let command = steer::tell(hub, &rollout, command).await?;
-        note!("{}. {}", steer::confirmation(&key, &command).1, steer::aftermath(&rollout, &command).unwrap_or_default());
+        note!(
+            "{}. {}",
+            steer::confirmation(&key, &command).1,
+            steer::aftermath(&rollout, &command).unwrap_or_default()
+        );
     } else {
         visit.require::<ClusterGroupUpgrade>()?;
         let upgrade: ClusterGroupUpgrade = hub.need(&key).await?;

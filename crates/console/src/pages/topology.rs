@@ -78,9 +78,10 @@ impl Scene<'_> {
         let (name, href) = match (fold, &group.value) {
             (Fold::Label(key), Some(value)) => (value.clone(), ("labels", narrowed(format!("{key}={value}")))),
             (Fold::Label(key), None) => (format!("no {key}"), ("labels", narrowed(format!("!{key}")))),
-            (_, number) => {
-                (format!("near {}", self.visit.snapshot.rows[group.members[0]].name), ("branch", number.clone().unwrap_or_default()))
-            }
+            (_, number) => (
+                format!("near {}", self.visit.snapshot.rows[group.members[0]].name),
+                ("branch", number.clone().unwrap_or_default()),
+            ),
         };
         let (radius, mut end) = (12.0 + 8.0 * (size as f32 / largest as f32).sqrt(), 0);
         let words = Vec::from_iter(states.iter().map(|((_, word), count)| format!("{count} {word}"))).join(", ");
@@ -103,7 +104,8 @@ impl Scene<'_> {
 
     fn drawing(&self, map: &Map, points: &[Point]) -> Markup {
         let extent = |of: fn(&Point) -> f32, least: f32| {
-            let (low, high) = points.iter().map(of).fold((f32::MAX, f32::MIN), |(low, high), it| (low.min(it), high.max(it)));
+            let (low, high) =
+                points.iter().map(of).fold((f32::MAX, f32::MIN), |(low, high), it| (low.min(it), high.max(it)));
             let length = (high - low + 2.0 * MARGIN).max(least);
             (((low + high - length) / 2.0) as i32, length as i32)
         };
@@ -135,25 +137,31 @@ impl Scene<'_> {
     fn selection(&self) -> Markup {
         let (snapshot, query) = (&self.visit.snapshot, &self.visit.query);
         let Some(row) = self.selected.map(|id| &snapshot.rows[id]) else {
-            return ui::panel("Selection", html! {
-                @if let Some(name) = query.stated("select") { p { "There is no target " (ui::short(name, 80)) "." } }
-                p.muted { "Select a target to see what it would cut off." }
-            });
+            return ui::panel(
+                "Selection",
+                html! {
+                    @if let Some(name) = query.stated("select") { p { "There is no target " (ui::short(name, 80)) "." } }
+                    p.muted { "Select a target to see what it would cut off." }
+                },
+            );
         };
         let (part, is_up) = (self.course.and_then(|it| it.parts.get(&row.name)), row.availability == "Available");
-        ui::panel("Selection", html! {
-            h3 { (ui::target(&row.name)) }
-            p { (ui::badge(row.availability)) " " (ui::badge(&row.compliance)) }
-            @if let Some(part) = part { p { (ui::badge(&part.member.state)) " " (ui::prose(&part.member.message)) } }
-            p #cut {
-                @if is_up { "Taking it down would cut off " } @else { "If all were up, taking it down would cut off " }
-                @if self.cut.is_empty() { strong { "nobody" } "." } @else {
-                    strong { (ui::count(self.cut.len(), "target")) } ": "
-                    (ui::targets(self.cut.iter().map(|id| &snapshot.rows[*id].name), 30)) "."
+        ui::panel(
+            "Selection",
+            html! {
+                h3 { (ui::target(&row.name)) }
+                p { (ui::badge(row.availability)) " " (ui::badge(&row.compliance)) }
+                @if let Some(part) = part { p { (ui::badge(&part.member.state)) " " (ui::prose(&part.member.message)) } }
+                p #cut {
+                    @if is_up { "Taking it down would cut off " } @else { "If all were up, taking it down would cut off " }
+                    @if self.cut.is_empty() { strong { "nobody" } "." } @else {
+                        strong { (ui::count(self.cut.len(), "target")) } ": "
+                        (ui::targets(self.cut.iter().map(|id| &snapshot.rows[*id].name), 30)) "."
+                    }
                 }
-            }
-            a.button.small data-swap href=(query.with(&[("select", "")])) { "Clear" }
-        })
+                a.button.small data-swap href=(query.with(&[("select", "")])) { "Clear" }
+            },
+        )
     }
 }
 
@@ -163,7 +171,10 @@ pub async fn page(visit: &Visit) -> Page {
     if linked.is_empty() {
         let advice = "A Topology lists the gateways and the links, so that no rollout cuts a target off unawares. \
             `waveguide topology import` makes one from a Terragraph or NetJSON file.";
-        return Page::new("Topology", html! { (ui::heading("Topology", html! {})) (ui::empty("No network is declared", advice)) });
+        return Page::new(
+            "Topology",
+            html! { (ui::heading("Topology", html! {})) (ui::empty("No network is declared", advice)) },
+        );
     }
     let selector = Selector::parse(query.get("labels"));
     let is_in = |id: &Id| selector.as_ref().is_ok_and(|it| it.matches(snapshot.rows[*id].labels()));
@@ -188,58 +199,69 @@ pub async fn page(visit: &Visit) -> Page {
     let selected = query.stated("select").and_then(|name| terrain.id(name).or_else(|| terrain.called(name)));
     let cut = selected.map(|id| snapshot.cut_off_by(id)).unwrap_or_default().into_iter().collect();
     let scene = Scene { visit, course: course.as_deref(), selected, cut };
-    let mut colourings = vec![(String::new(), "The newest open rollout".to_owned()), ("health".into(), "Reachability and compliance".into())];
-    let others = snapshot.courses.iter().take(20).filter(|it| course.as_ref().is_none_or(|own| own.subject.id() != it.subject.id()));
-    colourings.extend(course.iter().chain(others).map(|it| (it.subject.address(), format!("Rollout {}", it.subject.key()))));
+    let mut colourings = vec![
+        (String::new(), "The newest open rollout".to_owned()),
+        ("health".into(), "Reachability and compliance".into()),
+    ];
+    let others = snapshot
+        .courses
+        .iter()
+        .take(20)
+        .filter(|it| course.as_ref().is_none_or(|own| own.subject.id() != it.subject.id()));
+    colourings
+        .extend(course.iter().chain(others).map(|it| (it.subject.address(), format!("Rollout {}", it.subject.key()))));
     let folds = labels.iter().take(20).map(|key| (key.as_str(), format!("By {key}")));
     let size = format!("{} of {} shown", ui::number(members.len()), ui::count(snapshot.rows.len(), "target"));
-    Page::new("Topology", html! {
-        (ui::heading("Topology", html! {
-            span.muted { (size) }
-            @if members.len() < linked.len() { a.button href=(query.with(&[("labels", ""), ("branch", ""), ("fold", "")])) { "Show the whole network" } }
-        }))
-        @if let Err(why) = &selector { (ui::notice(&format!("error: Labels: {why}"))) }
-        form.filters {
-            (ui::hidden(&[("branch", query.get("branch"))]))
-            (ui::field("Select a target", "select", query.get("select"), "its name"))
-            (ui::field("Labels", "labels", query.get("labels"), "region=north"))
-            (ui::choice("State by", "by", query.get("by"), colourings))
-            (ui::choice("Fold", "fold", query.get("fold"), [("", "When large".into())].into_iter().chain(folds)))
-            button { "Show" }
-        }
-        .columns {
-            section.panel.canvas #network aria-label="The network" {
-                @match layout.peek().await {
-                    _ if members.is_empty() => (ui::empty("No target matches", "Only targets that a Topology names are drawn.")),
-                    Some(Done { result: Ok(points), .. }) => {
-                        (scene.drawing(&map, points))
-                        .zoom { @for (way, sign, label) in [("in", "+", "Zoom in"), ("out", "−", "Zoom out"), ("fit", "Fit", "Show all")] {
-                            button type="button" data-zoom=(way) aria-label=(label) title=(label) { (sign) }
+    Page::new(
+        "Topology",
+        html! {
+            (ui::heading("Topology", html! {
+                span.muted { (size) }
+                @if members.len() < linked.len() { a.button href=(query.with(&[("labels", ""), ("branch", ""), ("fold", "")])) { "Show the whole network" } }
+            }))
+            @if let Err(why) = &selector { (ui::notice(&format!("error: Labels: {why}"))) }
+            form.filters {
+                (ui::hidden(&[("branch", query.get("branch"))]))
+                (ui::field("Select a target", "select", query.get("select"), "its name"))
+                (ui::field("Labels", "labels", query.get("labels"), "region=north"))
+                (ui::choice("State by", "by", query.get("by"), colourings))
+                (ui::choice("Fold", "fold", query.get("fold"), [("", "When large".into())].into_iter().chain(folds)))
+                button { "Show" }
+            }
+            .columns {
+                section.panel.canvas #network aria-label="The network" {
+                    @match layout.peek().await {
+                        _ if members.is_empty() => (ui::empty("No target matches", "Only targets that a Topology names are drawn.")),
+                        Some(Done { result: Ok(points), .. }) => {
+                            (scene.drawing(&map, points))
+                            .zoom { @for (way, sign, label) in [("in", "+", "Zoom in"), ("out", "−", "Zoom out"), ("fit", "Fit", "Show all")] {
+                                button type="button" data-zoom=(way) aria-label=(label) title=(label) { (sign) }
+                            } }
+                        },
+                        Some(Done { result: Err(why), .. }) => (ui::empty("The network cannot be drawn", why)),
+                        None => (ui::working("Laying out the network")),
+                    }
+                }
+                div {
+                    (scene.selection())
+                    (ui::panel("States", html! {
+                        p.muted { @match &course {
+                            Some(it) => { "In " a href=(it.subject.href()) { (it.subject.key()) } },
+                            None => "By reachability and compliance",
                         } }
-                    },
-                    Some(Done { result: Err(why), .. }) => (ui::empty("The network cannot be drawn", why)),
-                    None => (ui::working("Laying out the network")),
+                        ul.legend {
+                            @for ((tone, word), count) in scene.states(&members) { li { span { (tone.icon()) span.word { (word) } b { (ui::number(count)) } } } }
+                            li { span { span.key.gate {} span.word { "Gateway" } } }
+                            @if selected.is_some() { li { span { span.key.cut {} span.word { "Would be cut off" } } } }
+                        }
+                        @if map.fold != Fold::None { p.muted { "Each circle is a group, with the sign of its most urgent state. Select one to open it." } }
+                        @if map.hidden_links > 0 { p.muted { (ui::count(map.hidden_links, "link")) " are not drawn. Narrow the labels." } }
+                        @if linked.len() < snapshot.rows.len() {
+                            p.muted { "Not drawn, as no Topology names them: " a href=(link("/", &[])) { (ui::count(snapshot.rows.len() - linked.len(), "target")) } "." }
+                        }
+                    }))
                 }
             }
-            div {
-                (scene.selection())
-                (ui::panel("States", html! {
-                    p.muted { @match &course {
-                        Some(it) => { "In " a href=(it.subject.href()) { (it.subject.key()) } },
-                        None => "By reachability and compliance",
-                    } }
-                    ul.legend {
-                        @for ((tone, word), count) in scene.states(&members) { li { span { (tone.icon()) span.word { (word) } b { (ui::number(count)) } } } }
-                        li { span { span.key.gate {} span.word { "Gateway" } } }
-                        @if selected.is_some() { li { span { span.key.cut {} span.word { "Would be cut off" } } } }
-                    }
-                    @if map.fold != Fold::None { p.muted { "Each circle is a group, with the sign of its most urgent state. Select one to open it." } }
-                    @if map.hidden_links > 0 { p.muted { (ui::count(map.hidden_links, "link")) " are not drawn. Narrow the labels." } }
-                    @if linked.len() < snapshot.rows.len() {
-                        p.muted { "Not drawn, as no Topology names them: " a href=(link("/", &[])) { (ui::count(snapshot.rows.len() - linked.len(), "target")) } "." }
-                    }
-                }))
-            }
-        }
-    })
+        },
+    )
 }

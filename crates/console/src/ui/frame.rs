@@ -98,44 +98,48 @@ pub fn frame(visit: &Visit, page: &Page, notices: &[String], version: Option<u64
     let title = if trouble.is_some() { format!("Hub lost · {}", page.title) } else { page.title.clone() };
     let role = rights.role.map(|it| it.to_string()).or(rights.is_read_only().then(|| "read-only".into()));
     let counts = [("rollouts", visit.snapshot.courses.len()), ("config", visit.session.draft.lock().changes.len())];
-    document(&title, version, html! {
-        a.skip href="#main" { "Skip to the content" }
-        aside.toolbar {
-            (brand())
-            nav aria-label="Sections" {
-                @for (path, label) in PARTS {
-                    a href={ "/" (path) } aria-current=[(path == first).then_some("page")] {
-                        (icon(path)) span { (label) }
-                        @for (_, count) in counts.iter().filter(|it| it.0 == path && it.1 > 0) { span.count { (count) } }
+    document(
+        &title,
+        version,
+        html! {
+            a.skip href="#main" { "Skip to the content" }
+            aside.toolbar {
+                (brand())
+                nav aria-label="Sections" {
+                    @for (path, label) in PARTS {
+                        a href={ "/" (path) } aria-current=[(path == first).then_some("page")] {
+                            (icon(path)) span { (label) }
+                            @for (_, count) in counts.iter().filter(|it| it.0 == path && it.1 > 0) { span.count { (count) } }
+                        }
                     }
                 }
-            }
-            footer {
-                #pulse { (if trouble.is_some() { Tone::Bad.badge("Hub lost") } else { Tone::Good.badge("Live") }) }
-                .muted.where title=(hub.config.cluster_url) {
-                    (hub.config.cluster_url.authority().map_or("", |it| it.as_str())) " · " (hub.info.store)
-                }
-                .who {
-                    span { (super::short(&rights.name, 60)) " " @if let Some(role) = role { span.chip { (role) } } }
-                    button.plain #theme type="button" aria-label="Switch between light and dark" title="Light or dark" {
-                        (icon("theme"))
+                footer {
+                    #pulse { (if trouble.is_some() { Tone::Bad.badge("Hub lost") } else { Tone::Good.badge("Live") }) }
+                    .muted.where title=(hub.config.cluster_url) {
+                        (hub.config.cluster_url.authority().map_or("", |it| it.as_str())) " · " (hub.info.store)
                     }
+                    .who {
+                        span { (super::short(&rights.name, 60)) " " @if let Some(role) = role { span.chip { (role) } } }
+                        button.plain #theme type="button" aria-label="Switch between light and dark" title="Light or dark" {
+                            (icon("theme"))
+                        }
+                    }
+                    @if visit.session.is_signed_in() { (visit.button("/sign-out", &[], "small", "Sign out")) }
                 }
-                @if visit.session.is_signed_in() { (visit.button("/sign-out", &[], "small", "Sign out")) }
             }
-        }
-        main #main tabindex="-1" {
-            #alarms role="alert" {
-                #offline hidden data-keep {
-                    (callout(Tone::Bad, html! {
-                        strong { "The console cannot be reached. " }
-                        "This page is no longer live. It keeps trying."
-                    }))
+            main #main tabindex="-1" {
+                #alarms role="alert" {
+                    #offline hidden data-keep {
+                        (callout(Tone::Bad, html! {
+                            strong { "The console cannot be reached. " }
+                            "This page is no longer live. It keeps trying."
+                        }))
+                    }
+                    (alarms(visit))
                 }
-                (alarms(visit))
+                #notices role="status" data-keep { @for line in notices.iter().take(60) { (notice(line)) } }
+                (page.body)
             }
-            #notices role="status" data-keep { @for line in notices.iter().take(60) { (notice(line)) } }
-            (page.body)
-        }
-    })
+        },
+    )
 }

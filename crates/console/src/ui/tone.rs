@@ -19,12 +19,14 @@ impl Tone {
     /// Any word that is not listed is a reason to wait.
     pub fn of(word: &str) -> Self {
         match word {
-            "Available" | "Compliant" | "Complete" | "Done" | "InStep" | "FLASHED" | "Synced" | "Succeeded" => Self::Good,
+            "Available" | "Compliant" | "Complete" | "Done" | "InStep" | "FLASHED" | "Synced" | "Succeeded" => {
+                Self::Good
+            }
             "Unreachable" | "Unavailable" | "Failed" | "TimedOut" | "Dropped" | "Halted" | "Impossible" | "Invalid"
             | "InvalidLimit" | "Unhealthy" | "Reverted" | "Rejected" => Self::Bad,
             _ if word.ends_with("_FAILED") => Self::Bad,
-            "NonCompliant" | "Drifted" | "Withheld" | "UnknownHardware" | "Paused" | "Hold" | "Offline" | "Freeze" | "AwaitingApproval"
-            | "AwaitingCommit" | "Aborted" | "Interrupted" => Self::Warn,
+            "NonCompliant" | "Drifted" | "Withheld" | "UnknownHardware" | "Paused" | "Hold" | "Offline" | "Freeze"
+            | "AwaitingApproval" | "AwaitingCommit" | "Aborted" | "Interrupted" => Self::Warn,
             "InProgress" | "Working" | "Remediating" | "Soaking" | "RollingBack" | "Undoing" | "DOWNLOADING_IMAGE"
             | "FLASHING_IMAGE" | "Rebooting" | "OnTrial" | "Reverting" | "BackingUp" | "Changing" => Self::Busy,
             "NotJoined" | "NoPolicy" | "NoConfig" | "NoClusters" | "Outside" | "Disabled" | "Suspended" | "NONE"
@@ -83,7 +85,11 @@ pub fn bar<'a>(shares: impl IntoIterator<Item = (&'a str, usize)>) -> Markup {
 pub fn symbols() -> Markup {
     let filled = [
         ("good", "M8 1a7 7 0 1 0 0 14A7 7 0 0 0 8 1z", "M5 8.2l2 2 4-4.4"),
-        ("bad", "M3 1.5h10a1.5 1.5 0 0 1 1.5 1.5v10a1.5 1.5 0 0 1-1.5 1.5H3A1.5 1.5 0 0 1 1.5 13V3A1.5 1.5 0 0 1 3 1.5z", "M5.5 5.5l5 5m0-5l-5 5"),
+        (
+            "bad",
+            "M3 1.5h10a1.5 1.5 0 0 1 1.5 1.5v10a1.5 1.5 0 0 1-1.5 1.5H3A1.5 1.5 0 0 1 1.5 13V3A1.5 1.5 0 0 1 3 1.5z",
+            "M5.5 5.5l5 5m0-5l-5 5",
+        ),
         ("warn", "M8 .6L16 14.8H0z", "M8 6v3.5m0 2.6v.1"),
         ("busy", "M8 0l8 8-8 8-8-8z", "M7 5.5L9.5 8 7 10.5"),
     ];

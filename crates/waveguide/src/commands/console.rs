@@ -15,7 +15,10 @@ pub async fn run(server: &Server, flags: cli::Console) -> Result<()> {
         let is_shared = tls.is_some();
         let address = waveguide_console::start(Options { config, listen: flags.listen, tls }, stop.clone()).await?;
         match is_shared {
-            true => say!("The console is at {}, under the names in its certificate. Each person signs in.", *address.borrow()),
+            true => say!(
+                "The console is at {}, under the names in its certificate. Each person signs in.",
+                *address.borrow()
+            ),
             false => tell_link(&address),
         }
         tell_later_links(address).await;

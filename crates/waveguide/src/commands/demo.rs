@@ -38,7 +38,8 @@ pub async fn run(exit: bool) -> Result<bool> {
     let kubeconfig = folder.path().join(ADMIN_KUBECONFIG);
     let server = Server { kubeconfig: Some(kubeconfig.clone()), context: None };
     let (config, listen) = (connect::needed_config(&server).await?, ([127, 0, 0, 1], 0).into());
-    let mut link = waveguide_console::start(waveguide_console::Options { config, listen, tls: None }, stop.clone()).await?;
+    let mut link =
+        waveguide_console::start(waveguide_console::Options { config, listen, tls: None }, stop.clone()).await?;
     console::tell_link(&link);
     let went_well = stop.run_until_cancelled(stage(server)).await;
     if !exit && matches!(went_well, Some(Ok(_))) {

@@ -13,19 +13,10 @@ fn mode(path: &std::path::Path) -> u32 {
     path.metadata().unwrap().permissions().mode() & 0o777
 }
 
-fn user(hub: &Hub, name: &str, role: &str) -> Server {
-    let kubeconfig = hub.file(name);
-    hub.waveguide(&format!("credential create {name} --role {role} --file {}", kubeconfig.display())).ok();
-    assert_eq!(mode(&kubeconfig), 0o600);
-    let user = Server { kubeconfig };
-    until("the credential works", || user.waveguide("status").code == 0);
-    user
-}
-
 fn roles_and_revocation(store: Store) {
     let hub = Hub::start(store);
-    let [viewer, operator, admin] =
-        ["viewer", "operator", "admin"].map(|role| user(&hub, &format!("the-{role}"), role));
+    let [viewer, operator, admin] = ["viewer", "operator", "admin"].map(|role| hub.user(&format!("the-{role}"), role));
+    assert_eq!(mode(&viewer.kubeconfig), 0o600);
     let may =
         |method: &str, path: &str| [&viewer, &operator, &admin].map(|user| user.raw(method, path, &json!({})).0 == 200);
     viewer.waveguide_with("apply -f -", &setting("p", "v")).says(2, "nothing was written");
@@ -49,7 +40,7 @@ fn roles_and_revocation(store: Store) {
 #[test]
 fn the_audit_log_says_who_changed_what_and_holds_no_value() {
     let hub = Hub::start(Store::Embedded);
-    let (operator, viewer) = (user(&hub, "kim", "operator"), user(&hub, "lee", "viewer"));
+    let (operator, viewer) = (hub.user("kim", "operator"), hub.user("lee", "viewer"));
     for value in ["first-value", "second-value"] {
         operator
             .apply(&format!("{{apiVersion: v1, kind: Secret, metadata: {{name: s}}, stringData: {{key: {value}}}}}"));

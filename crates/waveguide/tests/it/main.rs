@@ -10,6 +10,7 @@ mod availability;
 mod cluster;
 mod commands;
 mod config;
+mod console;
 mod crashes;
 mod deploy;
 mod first_contact;

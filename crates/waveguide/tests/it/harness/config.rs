@@ -34,6 +34,27 @@ pub fn managed_fleet() -> String {
         + &layer("network", "layer: Network", json!({"sysParams": {"managedConfig": true}}))
 }
 
+/// Terragraph's own where they are at hand, and else a base of the same size.
+#[allow(dead_code, reason = "the benchmarks use it")]
+pub fn add_bases(hub: &Hub) {
+    let group = |_| Value::from_iter((0..30).map(|key| (format!("parameterNumber{key}"), json!(key))));
+    let base = Value::from_iter((0..10).map(|number| (format!("group{number}"), group(number))));
+    match samples() {
+        Some(data) => _ = hub.waveguide(&format!("config import {}/terragraph", data.display())).ok(),
+        None => hub.apply(&layer("base", "layer: Base, version: RELEASE_M81", base)),
+    }
+}
+
+/// The flags of `sim` for nodes that those bases fit.
+#[allow(dead_code, reason = "the benchmarks use it")]
+pub const TERRAGRAPH_NODES: &str = "--node-version RELEASE_M81 --firmware 10.11.0.92 --board NXP_LS1048A_PUMA";
+
+#[allow(dead_code, reason = "the benchmarks use it")]
+pub fn node_layer(number: usize) -> String {
+    let config = json!({"popParams": {"POP_ADDR": format!("2001:db8::{number:x}")}});
+    layer(&format!("node-sim-{number}"), &format!("layer: Node, node: sim-{number}"), config)
+}
+
 /// A machine's settings. Each action logs its name and the time, and then runs the machine's file `hook`.
 pub fn keeps_config(more: &str) -> String {
     let command = r#"'cd $MACHINE; echo $WAVEGUIDE_ACTION $(date +%s%3N) >>actions; [ ! -e hook ] || . ./hook'"#;

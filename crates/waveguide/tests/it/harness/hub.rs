@@ -82,6 +82,14 @@ impl Hub {
         self.waveguide(&format!("token create {flags}")).ok().trim().into()
     }
 
+    /// Returns once the new credential works.
+    pub fn user(&self, name: &str, role: &str) -> Server {
+        let user = Server { kubeconfig: self.file(name) };
+        self.waveguide(&format!("credential create {name} --role {role} --file {}", user.kubeconfig.display())).ok();
+        until("the credential works", || user.waveguide("status").code == 0);
+        user
+    }
+
     /// Runs in the hub's temporary folder.
     pub fn sim_command(&self, token: &str, flags: &str) -> Command {
         let mut command = waveguide(&format!("sim --join {token} {flags}"));

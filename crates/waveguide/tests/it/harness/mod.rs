@@ -1,7 +1,9 @@
 //! Hubs, agents and API servers as child processes on loopback.
 
+mod browser;
 mod chart;
 mod config;
+mod console;
 mod documents;
 mod flaky;
 mod hub;
@@ -22,8 +24,10 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use browser::Browser;
 pub use chart::Release;
 pub use config::*;
+pub use console::*;
 pub use documents::*;
 pub use flaky::Flaky;
 pub use hub::{Hub, Store};
