@@ -14,7 +14,7 @@ use crate::params::link;
 use crate::ui::{self, Pager, Tone};
 use crate::visit::{Page, Visit};
 
-const COLUMNS: [&str; 10] = ["time", "user", "role", "verb", "resource", "namespace", "name", "code", "dryRun", "from"];
+const COLUMNS: [&str; 11] = ["targets", "time", "user", "role", "verb", "resource", "namespace", "name", "code", "dryRun", "from"];
 
 fn words(value: &Value) -> String {
     match value {
@@ -35,9 +35,9 @@ fn line(entry: &Value) -> Markup {
     html! {
         tr {
             td { @if let Some(at) = Time::parse(&text("time")) { (ui::time(at)) } }
-            td { (text("user")) .muted { (text("role")) " " (text("from")) } }
+            td.whole { (text("user")) .muted { (text("role")) " " (text("from")) } }
             td { (text("verb")) @if entry["dryRun"] == true { " " span.chip { "dry run" } } }
-            td { (text("resource")) " " b { (Key::new(text("namespace"), text("name"))) } }
+            td { (text("resource")) " " b { (Key::new(text("namespace"), text("name"))) (text("targets")) } }
             td { @match entry["code"].as_u64() {
                 Some(code @ (401 | 403)) => (Tone::Bad.badge(&format!("Refused {code}"))),
                 Some(code @ 400..) => (Tone::Warn.badge(&format!("Failed {code}"))),

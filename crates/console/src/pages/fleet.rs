@@ -82,7 +82,7 @@ fn line(snapshot: &Snapshot, row: &Row) -> Markup {
                     (ui::badge(&part.member.state)) " " a.muted href=(course.subject.href()) { (course.subject.key().name) }
                 }
             }
-            td.wide { (ui::labels(row.labels(), 3)) }
+            td.wide { (ui::labels(row.labels(), ui::ROW_LABELS)) }
         }
     }
 }

@@ -10,6 +10,8 @@ use crate::course::Course;
 use crate::snapshot::Snapshot;
 use crate::ui::{self, Tone};
 
+/// Idle budgets only fill up to this.
+const LEAST_ROWS: usize = 4;
 const MAX_ROWS: usize = 8;
 /// An opening that lasts longer has no end to speak of.
 const YEAR: i64 = 365 * 86_400;
@@ -40,10 +42,11 @@ pub fn panels(snapshot: &Snapshot, course: &Course) -> Markup {
     }
     let mut loads = Vec::from_iter(domains.into_iter().map(|it: &usize| (*it, limits.in_use(*it), limits.allows(*it))));
     loads.sort_by_key(|(_, down, allows)| (*down == 0, down < allows));
+    let shown = loads.iter().filter(|(_, down, _)| *down > 0).count().clamp(LEAST_ROWS, MAX_ROWS);
     html! {
         (ui::panel("Budgets", html! {
             @if loads.is_empty() { p.muted { "No DisruptionBudget covers its targets." } }
-            ul.rows.tight { @for &(domain, down, allows) in loads.iter().take(MAX_ROWS) {
+            ul.rows.tight { @for &(domain, down, allows) in loads.iter().take(shown) {
                 @let is_spent = down > 0 && down >= allows;
                 li {
                     .spread {
@@ -53,8 +56,8 @@ pub fn panels(snapshot: &Snapshot, course: &Course) -> Markup {
                     (ui::bar([(if is_spent { "warn" } else { "busy" }, down), ("wait", allows.saturating_sub(down))]))
                 }
             } }
-            @if loads.len() > MAX_ROWS {
-                p.muted { "And " (ui::number(loads.len() - MAX_ROWS)) " more, " (loads[MAX_ROWS..].iter().filter(|it| it.1 > 0).count()) " of them in use." }
+            @if loads.len() > shown {
+                p.muted { "And " (ui::number(loads.len() - shown)) " more, " (loads[shown..].iter().filter(|it| it.1 > 0).count()) " of them in use." }
             }
         }))
         (ui::panel("Windows", html! {

@@ -166,6 +166,7 @@ pub fn form(visit: &Visit) -> Result<Page> {
                 (visit.fields(&[]))
                 fieldset { legend { "What" } .grid {
                     (field("Name", "name", "")) (field("Namespace", "namespace", &namespace))
+                } .grid {
                     @for (name, label) in STEPS.iter().zip(["First step", "Second step", "Third step"]) {
                         (ui::choice(label, name, form.get(name), steps.clone()))
                     }

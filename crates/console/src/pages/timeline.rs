@@ -55,7 +55,10 @@ pub fn panel(visit: &Visit, course: &Course) -> Markup {
                         td.wide.muted { (ui::prose(&ui::short(&part.member.message, 200))) }
                     } } }
                 } }
-                @if course.outlook.is_some() { p.muted { "An outlined bar is planned, and the upright line is now." } }
+                p.muted {
+                    @if course.outlook.is_some() { "An outlined bar is planned, and the upright line is now. " }
+                    @if rows.iter().any(|it| it.1.class == Class::Failed) { "A failure is marked at its time." }
+                }
                 (pager.links())
             }
         },

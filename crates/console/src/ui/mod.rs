@@ -15,6 +15,8 @@ use crate::params::link;
 
 /// What users and agents write is cut here, so that a page's size has a bound.
 const MAX_TEXT_BYTES: usize = 600;
+/// As many as a row of a table has room for.
+pub const ROW_LABELS: usize = 3;
 
 pub fn short(text: &str, most: usize) -> String {
     if text.len() > most { format!("{}…", clip(text, most)) } else { text.into() }
@@ -124,17 +126,19 @@ pub fn targets<T: AsRef<str>>(names: impl ExactSizeIterator<Item = T>, most: usi
     }
 }
 
-/// Each leads to the targets that have it.
+/// Each leads to the targets that have it. Those with a domain are mostly tools', and a table's row leaves them out.
 pub fn labels(all: &Labels, most: usize) -> Markup {
-    let shown = || all.iter().filter(|(key, _)| *key != "name");
-    // Short keys are people's own; those with a domain are mostly tools'.
-    let ordered = shown().filter(|it| !it.0.contains('/')).chain(shown().filter(|it| it.0.contains('/')));
+    let (theirs, own): (Vec<_>, Vec<_>) = all.iter().filter(|it| it.0 != "name").partition(|it| it.0.contains('/'));
+    let is_roomy = most > ROW_LABELS;
+    let shown = Vec::from_iter(own.iter().chain(theirs.iter().filter(|_| is_roomy)).take(most));
+    let more = own.len() + theirs.len() - shown.len();
     html! {
         span.chips {
-            @for label in ordered.take(most).map(|(key, value)| format!("{key}={value}")) {
-                a.chip href=(link("/", &[("labels", &label)])) { (short(&label, 70)) }
+            @for (key, value) in shown {
+                @let label = format!("{key}={value}");
+                a.chip href=(link("/", &[("labels", &label)])) { (short(label.trim_end_matches('='), 70)) }
             }
-            @if shown().count() > most { span.muted { "+" (shown().count() - most) } }
+            @if more > 0 { span.muted { "+" (more) } }
         }
     }
 }

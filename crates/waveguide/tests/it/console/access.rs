@@ -68,7 +68,7 @@ fn a_viewer_changes_nothing_and_an_operator_acts_as_such(store: Store) {
     browser.go(&format!("{}{page}", console.origin));
     browser.fill("#token", "a-guess");
     browser.press("Sign in");
-    browser.sees(".notice.bad", "");
+    browser.sees(".notice.bad", "credential");
     browser.fill("#token", &std::fs::read_to_string(&viewer.kubeconfig).unwrap());
     browser.press("Sign in");
     browser.reads(".title", "r Paused");
