@@ -133,7 +133,11 @@ function fit() {
 }
 
 /** @type {(event: MouseEvent) => DOMPoint} */
-const pointOf = (event) => new DOMPoint(event.clientX, event.clientY).matrixTransform(theMap()?.getScreenCTM()?.inverse());
+const pointOf = (event) =>
+  new DOMPoint(event.clientX, event.clientY).matrixTransform(theMap()?.getScreenCTM()?.inverse());
+
+/** @type {(a: DOMPoint, b: DOMPoint) => number} */
+const distance = (a, b) => Math.hypot(a.x - b.x, a.y - b.y);
 
 /** @type {(event: Event, selector: string) => Element | null} */
 const within = (event, selector) => (event.target instanceof Element ? event.target.closest(selector) : null);
@@ -176,7 +180,7 @@ document.addEventListener("pointermove", (event) => {
   const other = [...fingers].find(([id]) => id !== event.pointerId)?.[1];
   fingers.set(event.pointerId, to);
   dragged += Math.hypot(event.movementX, event.movementY);
-  if (other) zoom(Math.hypot(to.x - other.x, to.y - other.y) / (Math.hypot(from.x - other.x, from.y - other.y) || 1), other);
+  if (other) zoom(distance(to, other) / (distance(from, other) || 1), other);
   else pan(to.x - from.x, to.y - from.y);
 });
 
@@ -205,7 +209,8 @@ document.addEventListener("click", (event) => {
     // A selection keeps the map where it is, and the other fields of the address.
     event.preventDefault();
     const address = new URL(location.href);
-    address.searchParams.set("select", new URL(link.getAttribute("href") ?? "", address).searchParams.get("select") ?? "");
+    const wanted = new URL(link.getAttribute("href") ?? "", address);
+    address.searchParams.set("select", wanted.searchParams.get("select") ?? "");
     history.pushState(null, "", address);
     refresh("none");
   } else if (within(event, "#theme")) {
@@ -224,7 +229,8 @@ document.addEventListener("click", (event) => {
  */
 async function upload(form, input) {
   const [bar, words] = [form.querySelector("progress"), form.querySelector("[role=status]")];
-  const { image = [], signature = [] } = Object.groupBy(input.files ?? [], (it) => (it.name.endsWith(".minisig") ? "signature" : "image"));
+  const chosen = Object.groupBy(input.files ?? [], (it) => (it.name.endsWith(".minisig") ? "signature" : "image"));
+  const { image = [], signature = [] } = chosen;
   const [file] = image;
   input.value = "";
   if (!bar || !words) return;

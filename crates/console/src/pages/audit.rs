@@ -14,7 +14,8 @@ use crate::params::link;
 use crate::ui::{self, Pager, Tone};
 use crate::visit::{Page, Visit};
 
-const COLUMNS: [&str; 11] = ["targets", "time", "user", "role", "verb", "resource", "namespace", "name", "code", "dryRun", "from"];
+const COLUMNS: [&str; 11] =
+    ["targets", "time", "user", "role", "verb", "resource", "namespace", "name", "code", "dryRun", "from"];
 
 fn words(value: &Value) -> String {
     match value {
@@ -43,7 +44,9 @@ fn line(entry: &Value) -> Markup {
                 Some(code @ 400..) => (Tone::Warn.badge(&format!("Failed {code}"))),
                 _ => (Tone::Good.badge("Done")),
             } }
-            td.wide.muted { @for (field, value) in rest.take(6) { div { (field) ": " (ui::short(&words(value), 400)) } } }
+            td.wide.muted {
+                @for (field, value) in rest.take(6) { div { (field) ": " (ui::short(&words(value), 400)) } }
+            }
         }
     }
 }
@@ -55,10 +58,16 @@ async fn log(visit: &Visit) -> Result<Markup> {
     let audit::Page { items, next } = desk.ask(asked).await?.context("this hub is too old to serve its audit log")?;
     Ok(html! {
         @if items.is_empty() {
-            @if next.is_empty() { (ui::empty("There is no entry", "Each write is recorded with who made it, and never with its values.")) }
+            @if next.is_empty() {
+                (ui::empty("There is no entry", "Each write is recorded with who made it, and never with its values."))
+            }
             @else { (ui::empty("No entry matches in this part of the log", "Older goes on searching.")) }
         } @else { .scroll { table {
-            thead { tr { @for title in ["Time", "Who", "Action", "Object", "Result"] { th { (title) } } th.wide { "Details" } } }
+            thead {
+                tr {
+                    @for title in ["Time", "Who", "Action", "Object", "Result"] { th { (title) } } th.wide { "Details" }
+                }
+            }
             tbody { @for entry in &items { (line(entry)) } }
         } } }
         nav.pager aria-label="Pages" {
@@ -76,7 +85,9 @@ async fn events(visit: &Visit) -> Result<Markup> {
     events.sort_by(|a, b| b.event_time.cmp(&a.event_time));
     let pager = Pager::new(&visit.query, events.len(), Pager::ROWS);
     Ok(html! {
-        @if events.is_empty() { (ui::empty("There is no event", "The API server keeps rollouts' events for about an hour.")) } @else {
+        @if events.is_empty() {
+            (ui::empty("There is no event", "The API server keeps rollouts' events for about an hour."))
+        } @else {
             .scroll { table {
                 thead { tr { @for title in ["Time", "Rollout", "Event", "Details"] { th { (title) } } } }
                 tbody { @for event in pager.of(&events) { tr {
@@ -98,7 +109,8 @@ pub async fn page(visit: &Visit) -> Result<Page> {
         html! {
             (ui::heading("Audit log", html! {}))
             @if !is_embedded { (ui::callout(Tone::Idle, html! {
-                "On this store people's writes never pass the hub, so the API server's own audit log has who made them. "
+                "On this store people's writes never pass the hub, so the API server's own audit log has who made \
+                    them."
                 "Below are the rollouts' recent events."
             })) }
             section.panel #entries aria-label="Entries" {

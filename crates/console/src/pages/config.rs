@@ -88,6 +88,8 @@ impl Sheet<'_> {
         let rule = entry.and_then(|it| {
             Some(it.rule.in_words()).filter(|it| !it.is_empty()).or(it.kind.map(|it| it.in_words().into()))
         });
+        let in_force = origin.into_iter().map(|it| (it.set_by, &it.value));
+        let overridden = origin.into_iter().flat_map(|it| it.overridden.clone());
         html! {
             tr.open id={ "editor-" (anchor(path)) } data-keep { td colspan="4" { .editor {
                 div {
@@ -96,7 +98,7 @@ impl Sheet<'_> {
                         @if let Some(rule) = rule { "It must be " (ui::short(&rule, 1000)) ". " }
                         "A change takes " @if actions.is_empty() { "no action" } @else { (actions.join(", ")) } "."
                     }
-                    dl { @for (sheet, value) in origin.into_iter().flat_map(|it| [(it.set_by, &it.value)].into_iter().chain(it.overridden.clone())) {
+                    dl { @for (sheet, value) in in_force.chain(overridden) {
                         dt { (sheet.title()) } dd { (self.value(path, value, 2000)) }
                     } }
                 }
@@ -108,12 +110,15 @@ impl Sheet<'_> {
                             (ui::choice("New value", "value", &text, [("true", "true"), ("false", "false")]))
                         } @else { label {
                             "New value"
-                            input name="value" type=(if is_secret { "password" } else { "text" }) value=(text) required[is_secret]
+                            input name="value" type=(if is_secret { "password" } else { "text" }) value=(text)
+                                required[is_secret]
                                 autofocus autocomplete="off" spellcheck="false";
                         } }
                         button.primary name="action" value="save" { "Save" }
                         @if own.is_some() { button name="action" value="remove" formnovalidate { "Remove override" } }
-                        @if pending.is_some() { button name="action" value="discard" formnovalidate { "Discard my change" } }
+                        @if pending.is_some() {
+                            button name="action" value="discard" formnovalidate { "Discard my change" }
+                        }
                     }
                 }
             } } }
@@ -129,12 +134,21 @@ impl Sheet<'_> {
             tr.pick.open[is_open] id=(anchor(path)) {
                 td.key { a href=(href) aria-expanded=(is_open) { (ui::short(&name, 200)) } }
                 td.wide.muted { (ui::short(entry.map_or("", |it| &it.description), 140)) }
-                td { @if let Some(it) = origin { span.chip.own[it.set_by.layer >= Layer::Network] { (ui::short(&it.set_by.title(), 60)) } } }
+                td {
+                    @if let Some(it) = origin {
+                        span.chip.own[it.set_by.layer >= Layer::Network] { (ui::short(&it.set_by.title(), 60)) }
+                    }
+                }
                 td.value {
                     @if let Some(it) = origin { (self.value(path, &it.value, 120)) }
                     @if let Some(pending) = self.draft.changes.get(&spot) { div {
-                        @if self.draft.conflicts(self.layers, &spot) { (Tone::Bad.badge("Conflict")) } @else { (Tone::Warn.badge("Pending")) }
-                        " " @match &pending.to { Some(value) => (self.value(path, value, 120)), None => "override removed" }
+                        @if self.draft.conflicts(self.layers, &spot) {
+                            (Tone::Bad.badge("Conflict"))
+                        } @else {
+                            (Tone::Warn.badge("Pending"))
+                        }
+                        " "
+                        @match &pending.to { Some(value) => (self.value(path, value, 120)), None => "override removed" }
                     } }
                 }
             }
@@ -165,7 +179,11 @@ impl Sheet<'_> {
                     (self.fields(&[("generation", &began)]))
                     h2 { "Add a field" }
                     .grid {
-                        label { "Key" input name="key" required autofocus placeholder="popParams.POP_IFACE" autocomplete="off" spellcheck="false"; }
+                        label {
+                            "Key"
+                            input name="key" required autofocus placeholder="popParams.POP_IFACE" autocomplete="off"
+                                spellcheck="false";
+                        }
                         (ui::field("Value", "value", "", "text, a number, true, or JSON"))
                     }
                     .actions { button.primary { "Save" } a.button href=(query.with(&[("add", "")])) { "Cancel" } }
@@ -175,9 +193,14 @@ impl Sheet<'_> {
                 (ui::notice(&format!("warning: Its hardware is unknown: {why}")))
             }
             @if self.layers.all().is_empty() && rows.is_empty() {
-                (ui::empty("There is no config yet", "`waveguide config import` takes a Terragraph controller's files as they are. \
-                    The + button adds a single field."))
-            } @else if rows.is_empty() { (ui::empty("No value matches", "Search looks in keys and their descriptions.")) } @else {
+                (ui::empty(
+                    "There is no config yet",
+                    "`waveguide config import` takes a Terragraph controller's files as they are. The + button \
+                        adds a single field.",
+                ))
+            } @else if rows.is_empty() {
+                (ui::empty("No value matches", "Search looks in keys and their descriptions."))
+            } @else {
                 section.panel #values aria-label="Values" {
                     .scroll { table {
                         thead { tr { th { "Field" } th.wide { "Description" } th { "Layer" } th { "Value" } } }
@@ -187,7 +210,8 @@ impl Sheet<'_> {
                 }
             }
             @if self.visit.may::<NodeConfig>() {
-                a.button.primary.plus #plus href=(query.with(&[("add", "1"), ("edit", "")])) aria-label="Add a field" title="Add a field" { "+" }
+                a.button.primary.plus #plus href=(query.with(&[("add", "1"), ("edit", "")])) aria-label="Add a field"
+                    title="Add a field" { "+" }
             }
         }
     }
@@ -201,8 +225,10 @@ fn node_list(visit: &Visit, layers: &Layers, chosen: &str) -> Markup {
     ui::Sorting::new(&visit.query).sort(&mut nodes, |row| row.title().into());
     html! {
         ul.picks aria-label="Nodes" { @for row in nodes.iter().take(MAX_LISTED_NODES) { li {
-            a href=(visit.query.with(&[("node", &row.name), ("edit", ""), ("page", "")])) aria-current=[(row.name == chosen).then_some("true")] {
-                (ui::short(row.title(), 63)) @if draft::stored(layers, &row.name).is_some() { " " span.chip.own { "overrides" } }
+            a href=(visit.query.with(&[("node", &row.name), ("edit", ""), ("page", "")]))
+                aria-current=[(row.name == chosen).then_some("true")] {
+                (ui::short(row.title(), 63))
+                @if draft::stored(layers, &row.name).is_some() { " " span.chip.own { "overrides" } }
             }
         } } }
         @if nodes.len() > MAX_LISTED_NODES { p.muted { "And " (ui::number(nodes.len() - MAX_LISTED_NODES)) " more." } }
@@ -232,7 +258,11 @@ pub async fn page(visit: &Visit, is_for_node: bool) -> Result<Page> {
                         (ui::hidden(&[("node", node)]))
                         (ui::search("Search fields", query.get("q")))
                         (ui::tick("Only this layer's overrides", "own", query.stated("own").is_some()))
-                        @if versions.len() > 1 { (ui::choice("Base as for version", "version", &subject.version, versions.iter().map(|it| (it, it)))) }
+                        @if versions.len() > 1 {
+                            (ui::choice(
+                                "Base as for version", "version", &subject.version, versions.iter().map(|it| (it, it))
+                            ))
+                        }
                         @if is_for_node { (ui::field("Find a node", "find", query.get("find"), "")) }
                         button { "Filter" }
                     }
@@ -240,11 +270,18 @@ pub async fn page(visit: &Visit, is_for_node: bool) -> Result<Page> {
                 }
                 div { @match row {
                     None if is_for_node && visit.snapshot.view.estate.nodes.is_empty() => {
-                        (ui::empty("There is no node", "`waveguide topology import` declares a network's nodes from its file."))
+                        (ui::empty(
+                            "There is no node", "`waveguide topology import` declares a network's nodes from its file."
+                        ))
                     },
-                    None if is_for_node => (ui::empty("Choose a node", "A node's own overrides win over the network's.")),
+                    None if is_for_node => {
+                        (ui::empty("Choose a node", "A node's own overrides win over the network's."))
+                    },
                     None => (sheet.table()),
-                    Some(row) => { h2.title { (ui::target(&row.name)) (ui::badge(row.availability)) (ui::badge(&row.compliance)) } (sheet.table()) },
+                    Some(row) => {
+                        h2.title { (ui::target(&row.name)) (ui::badge(row.availability)) (ui::badge(&row.compliance)) }
+                        (sheet.table())
+                    },
                 } }
             }
         },

@@ -55,14 +55,26 @@ fn total(query: &Params, rows: &[&Row], (field, title): (&str, &str)) -> Markup 
                 @for (index, (word, count)) in counts.iter().enumerate() {
                     @let is_on = query.get(field) == *word;
                     li {
-                        a href=(query.with(&[(field, if is_on { "" } else { word }), ("page", "")])) aria-current=[is_on.then_some("true")] {
-                            @if is_version { span class={ "swatch " (SHADES[index]) } {} } @else { (Tone::of(word).icon()) }
+                        a href=(query.with(&[(field, if is_on { "" } else { word }), ("page", "")]))
+                            aria-current=[is_on.then_some("true")] {
+                            @if is_version {
+                                span class={ "swatch " (SHADES[index]) } {}
+                            } @else {
+                                (Tone::of(word).icon())
+                            }
                             span.word title=(ui::short(word, 200)) { (ui::short(word, 60)) }
                             b { (ui::number(*count)) }
                         }
                     }
                 }
-                @if others > 0 { li { span { span.swatch.idle {} span.word { (ui::count(rest.len(), "other")) } b { (ui::number(others)) } } } }
+                @if others > 0 {
+                    li {
+                        span {
+                            span.swatch.idle {} span.word { (ui::count(rest.len(), "other")) }
+                            b { (ui::number(others)) }
+                        }
+                    }
+                }
             }
         },
     )
@@ -79,7 +91,8 @@ fn line(snapshot: &Snapshot, row: &Row) -> Markup {
             td.version { (ui::short(&row.version, 60)) }
             td {
                 @if let Some((course, part)) = course.and_then(|it| Some((it, it.parts.get(&row.name)?))) {
-                    (ui::badge(&part.member.state)) " " a.muted href=(course.subject.href()) { (course.subject.key().name) }
+                    (ui::badge(&part.member.state)) " "
+                    a.muted href=(course.subject.href()) { (course.subject.key().name) }
                 }
             }
             td.wide { (ui::labels(row.labels(), ui::ROW_LABELS)) }
@@ -122,7 +135,9 @@ pub fn page(visit: &Visit) -> Page {
             @if snapshot.findings.len() > 3 { p.muted { (ui::prose("`waveguide status` lists more warnings.")) } }
             @if !found.is_empty() { .cards #totals { @for facet in FACETS { (total(query, &found, facet)) } } }
             @if !snapshot.courses.is_empty() {
-                (ui::panel("Open rollouts", rollouts::table(snapshot, snapshot.courses.iter().take(3).map(|it| &it.subject))))
+                (ui::panel(
+                    "Open rollouts", rollouts::table(snapshot, snapshot.courses.iter().take(3).map(|it| &it.subject))
+                ))
             }
             section.panel #targets {
                 h2 { "Targets " span.muted { (ui::number(rows.len())) } }
@@ -130,7 +145,9 @@ pub fn page(visit: &Visit) -> Page {
                     (ui::hidden(&kept))
                     (ui::search("Search", query.get("q")))
                     (ui::field("Labels", "labels", query.get("labels"), "site=east,tier!=test"))
-                    (ui::choice("Kind", "kind", query.get("kind"), [("", "Any"), ("Cluster", "Clusters"), ("Node", "Nodes")]))
+                    (ui::choice(
+                        "Kind", "kind", query.get("kind"), [("", "Any"), ("Cluster", "Clusters"), ("Node", "Nodes")]
+                    ))
                     button { "Filter" }
                     @if rows.len() < snapshot.rows.len() { a.button href="/" { "Clear" } }
                 }
@@ -139,7 +156,8 @@ pub fn page(visit: &Visit) -> Page {
                 } @else {
                     .scroll { table {
                         thead { tr {
-                            (sorting.header("Name", "name")) th.wide { "Kind" } (sorting.header("Reachability", "reach"))
+                            (sorting.header("Name", "name")) th.wide { "Kind" }
+                            (sorting.header("Reachability", "reach"))
                             (sorting.header("Compliance", "compliance")) (sorting.header("Version", "version"))
                             th { "Rollout" } th.wide { "Labels" }
                         } }

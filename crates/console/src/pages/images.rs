@@ -107,13 +107,22 @@ fn line(visit: &Visit, image: &Image) -> Markup {
                 td { (ui::short(&file.version, 120)) }
                 td.wide { @if file.boards.is_empty() { "any" } @else { (ui::short(&file.boards.join(", "), 200)) } }
                 td { (bytes(file.size)) }
-                td { @if file.signature.is_empty() { (Tone::Warn.badge("Unsigned")) } @else { (Tone::Good.badge("Signed")) } }
+                td {
+                    @if file.signature.is_empty() {
+                        (Tone::Warn.badge("Unsigned"))
+                    } @else {
+                        (Tone::Good.badge("Signed"))
+                    }
+                }
                 td.wide { code title=(file.digest) { (waveguide_api::clip(&file.digest, 12)) } }
             } @else { td {} td.wide {} td {} td {} td.wide {} }
             td { span.tally {
-                (match image.usable() { Ok(_) => Tone::Good, _ if is_refused => Tone::Bad, _ => Tone::Busy }.icon()) (ui::prose(&state))
+                (match image.usable() { Ok(_) => Tone::Good, _ if is_refused => Tone::Bad, _ => Tone::Busy }.icon())
+                (ui::prose(&state))
             } }
-            td { @if visit.may::<Image>() { a.button.small href=(link(PAGE, &[("delete", image.name())])) { "Delete" } } }
+            td {
+                @if visit.may::<Image>() { a.button.small href=(link(PAGE, &[("delete", image.name())])) { "Delete" } }
+            }
         }
     }
 }
@@ -124,30 +133,42 @@ pub fn page(visit: &Visit) -> Page {
     all.sort_by_key(|it| std::cmp::Reverse(it.created()));
     let (pager, may) = (Pager::new(&visit.query, all.len(), Pager::ROWS), visit.may::<Image>());
     let facts = html! {
-        (ui::field("Version", "version", "", "from the file or its signature")) (ui::field("Boards", "boards", "", "likewise, or any"))
+        (ui::field("Version", "version", "", "from the file or its signature"))
+        (ui::field("Boards", "boards", "", "likewise, or any"))
         (ui::field("Name", "name", "", "from the file's"))
     };
     Page::new(
         "Upgrade Images",
         html! {
-            (ui::subheading(("/upgrade", "Upgrade"), "Upgrade Images", html! {}, html! { a.button href="/upgrade" { "Close" } }))
+            (ui::subheading(("/upgrade", "Upgrade"), "Upgrade Images", html! {}, html! {
+                a.button href="/upgrade" { "Close" }
+            }))
             @if let Some(image) = stored.get(&Key::global(visit.query.get("delete"))).filter(|_| may) {
                 section.panel.question #question role="alertdialog" aria-labelledby="asked" {
                     h2 #asked { (Tone::Warn.icon()) "Delete " (image.name()) "?" }
                     p { "The hub removes its file. A node that is FLASHED with it can no longer be committed." }
                     .actions {
-                        (visit.button("/upgrade/images/delete", &[("name", image.name()), ("uid", image.id())], "primary danger", "Delete the image"))
+                        (visit.button(
+                            "/upgrade/images/delete",
+                            &[("name", image.name()), ("uid", image.id())],
+                            "primary danger",
+                            "Delete the image",
+                        ))
                         a.button href=(PAGE) autofocus { "Cancel" }
                     }
                 }
             }
             @if all.is_empty() {
-                (ui::empty("There is no image", "An image is a raw file, a RAUC bundle or a Terragraph image. Nodes take it only with \
-                    a signature, which `waveguide image sign` makes."))
+                (ui::empty(
+                    "There is no image",
+                    "An image is a raw file, a RAUC bundle or a Terragraph image. Nodes take it only with a \
+                        signature, which `waveguide image sign` makes.",
+                ))
             } @else { (ui::panel("Library", html! {
                 .scroll { table {
                     thead { tr {
-                        th { "Name" } th { "Version" } th.wide { "Boards" } th { "Size" } th { "Signature" } th.wide { "SHA-256" }
+                        th { "Name" } th { "Version" } th.wide { "Boards" } th { "Size" } th { "Signature" }
+                        th.wide { "SHA-256" }
                         th { "State" } th { span.unseen { "Actions" } }
                     } }
                     tbody { @for image in pager.of(&all) { (line(visit, image)) } }
@@ -158,7 +179,10 @@ pub fn page(visit: &Visit) -> Page {
                 form.panel.stack #upload method="post" action=(UPLOAD_PATH) data-keep {
                     (visit.fields(&[]))
                     h2 { "Upload an image" }
-                    p.muted { "Select the image together with its " code { ".minisig" } " file. The fields are only for what neither states." }
+                    p.muted {
+                        "Select the image together with its " code { ".minisig" }
+                        " file. The fields are only for what neither states."
+                    }
                     .grid { (facts) }
                     .actions { label.button.primary { "Upload Binary" input.unseen #files type="file" multiple; } }
                     div #sending hidden { progress max="1" value="0" aria-label="Upload" {} p role="status" {} }

@@ -57,15 +57,23 @@ pub fn panels(snapshot: &Snapshot, course: &Course) -> Markup {
                 }
             } }
             @if loads.len() > shown {
-                p.muted { "And " (ui::number(loads.len() - shown)) " more, " (loads[shown..].iter().filter(|it| it.1 > 0).count()) " of them in use." }
+                p.muted {
+                    "And " (ui::number(loads.len() - shown)) " more, "
+                    (loads[shown..].iter().filter(|it| it.1 > 0).count()) " of them in use."
+                }
             }
         }))
         (ui::panel("Windows", html! {
-            @if calendars.is_empty() { p.muted { "No MaintenanceWindow covers its targets, so they may change at any time." } }
+            @if calendars.is_empty() {
+                p.muted { "No MaintenanceWindow covers its targets, so they may change at any time." }
+            }
             ul.rows.tight { @for (calendar, count) in calendars.iter().take(MAX_ROWS) {
                 @let calendar = &terrain.calendars[*calendar];
                 li {
-                    .spread { span { (ui::short(&calendar.windows.join(", "), 200)) } span.muted { (ui::count(*count, "target")) } }
+                    .spread {
+                        span { (ui::short(&calendar.windows.join(", "), 200)) }
+                        span.muted { (ui::count(*count, "target")) }
+                    }
                     p { (window(calendar, snapshot.at)) }
                 }
             } }

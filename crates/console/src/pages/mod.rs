@@ -41,8 +41,8 @@ fn is_beyond_ocm(visit: &Visit) -> bool {
 
 pub async fn show(visit: &Visit) -> Result<Page> {
     if is_beyond_ocm(visit) {
-        let advice = "On an OCM hub Waveguide runs only rollouts. Nodes, their images and config, and Git sources need a hub \
-            of its own.";
+        let advice = "On an OCM hub Waveguide runs only rollouts. Nodes, their images and config, and Git sources \
+            need a hub of its own.";
         return Ok(Page::new(
             "Not on an OCM hub",
             html! { (ui::heading("Not on an OCM hub", html! {})) (ui::empty("This hub has none", advice)) },

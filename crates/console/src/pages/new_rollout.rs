@@ -132,15 +132,24 @@ pub async fn page(visit: &Visit, id: &str) -> Page {
     };
     let actions = html! {
         a.button href=(link("/rollouts/new", &[("from", id)])) { "Edit" }
-        @if plan::ready(&proposal.plan).await.is_some() { (visit.button(&visit.path, &[], "primary", "Confirm and create")) }
+        @if plan::ready(&proposal.plan).await.is_some() {
+            (visit.button(&visit.path, &[], "primary", "Confirm and create"))
+        }
     };
     Page::new(
         "Plan",
         html! {
-            (ui::subheading(("/rollouts", "Rollouts"), "Plan of a new rollout", html! { span.chip { "nothing has started" } }, actions))
+            (ui::subheading(
+                ("/rollouts", "Rollouts"),
+                "Plan of a new rollout",
+                html! { span.chip { "nothing has started" } },
+                actions,
+            ))
             (plan::view(&proposal.plan).await)
             @if !proposal.document.is_empty() { (ui::panel("YAML", html! {
-                pre.numbered tabindex="0" { @for line in ui::short(&proposal.document, MAX_SHOWN_BYTES).lines() { span { (line) "\n" } } }
+                pre.numbered tabindex="0" {
+                    @for line in ui::short(&proposal.document, MAX_SHOWN_BYTES).lines() { span { (line) "\n" } }
+                }
             })) }
         },
     )
@@ -177,18 +186,30 @@ pub fn form(visit: &Visit) -> Result<Page> {
                     (field("Ask for approval after", "first", "never, or a share such as 10%"))
                 } }
                 fieldset { legend { "How carefully" } .grid {
-                    (field("At once", "maxConcurrency", "1, or a share such as 10%")) (field("Failures allowed", "maxFailures", "0"))
-                    (ui::choice("After more failures", "onFailure", form.get("onFailure"), [("", "Halt"), ("Rollback", "Roll back")]))
-                    (field("Each step should take", "expectedDuration", "10m")) (field("Each step may take", "targetTimeout", "30m"))
+                    (field("At once", "maxConcurrency", "1, or a share such as 10%"))
+                    (field("Failures allowed", "maxFailures", "0"))
+                    (ui::choice(
+                        "After more failures",
+                        "onFailure",
+                        form.get("onFailure"),
+                        [("", "Halt"), ("Rollback", "Roll back")],
+                    ))
+                    (field("Each step should take", "expectedDuration", "10m"))
+                    (field("Each step may take", "targetTimeout", "30m"))
                     (field("Soak after each step", "soak", "0s"))
                 } }
-                .actions { button.primary { "Show the plan" } (ui::tick("Create it paused", "paused", form.stated("paused").is_some())) }
+                .actions {
+                    button.primary { "Show the plan" }
+                    (ui::tick("Create it paused", "paused", form.stated("paused").is_some()))
+                }
             }
             form.panel.stack #pasted method="post" data-keep {
                 (visit.fields(&[("source", "yaml")]))
                 label {
                     h2 { "Or paste a Rollout or a ClusterGroupUpgrade" }
-                    textarea name="yaml" rows="8" required spellcheck="false" { "\n" (earlier.as_ref().map_or("", |it| &it.document)) }
+                    textarea name="yaml" rows="8" required spellcheck="false" {
+                        "\n" (earlier.as_ref().map_or("", |it| &it.document))
+                    }
                 }
                 .actions { button { "Show the plan of this YAML" } }
             }

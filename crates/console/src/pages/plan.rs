@@ -58,10 +58,15 @@ fn sections(Plan { forecast, start, updates }: &Plan) -> Markup {
             .figures {
                 @for (title, count) in figures { .figure { span { (title) } b { (ui::number(count)) } } }
                 @if !batches.is_empty() {
-                    .figure { span { "Expected end" } b { "in " (brief(forecast.end.since(*start))) } small { (ui::time(forecast.end)) } }
+                    .figure {
+                        span { "Expected end" } b { "in " (brief(forecast.end.since(*start))) }
+                        small { (ui::time(forecast.end)) }
+                    }
                 }
             }
-            @for warning in forecast.warnings.iter().take(20) { (ui::callout(Tone::Warn, ui::prose(&ui::sentence(warning)))) }
+            @for warning in forecast.warnings.iter().take(20) {
+                (ui::callout(Tone::Warn, ui::prose(&ui::sentence(warning))))
+            }
             @if batches.is_empty() { p { "As the fleet is now, no target would be changed." } } @else {
                 .scroll { table {
                     thead { tr { @for title in ["Batch", "Stage", "Start", "Size", "Targets"] { th { (title) } } } }
@@ -76,7 +81,13 @@ fn sections(Plan { forecast, start, updates }: &Plan) -> Markup {
         @if !batches.is_empty() { (ui::panel("Who is cut off", html! {
             @if cuts.is_empty() { p { "Nobody: each target keeps a way to a gateway." } } @else {
                 .scroll { table {
-                    thead { tr { @for title in ["Batch", "By", "For", "Count", "Targets with no other way"] { th { (title) } } } }
+                    thead {
+                        tr {
+                            @for title in ["Batch", "By", "For", "Count", "Targets with no other way"] {
+                                th { (title) }
+                            }
+                        }
+                    }
                     tbody { @for (number, cut) in cuts.iter().take(MAX_ROWS) { tr {
                         td { (number) } td { (ui::target(&cut.by)) } td { (brief(cut.until.since(cut.from))) }
                         td { (ui::number(cut.count)) } td { (ui::targets(cut.targets.iter(), MAX_NAMES)) }
@@ -87,7 +98,10 @@ fn sections(Plan { forecast, start, updates }: &Plan) -> Markup {
         })) }
         @if !left_out.is_empty() { (ui::panel("Who cannot start", html! {
             ul.rows { @for ((reason, message), names) in left_out.iter().take(MAX_ROWS) {
-                li { div { (ui::badge(&reason.to_string())) " " (ui::targets(names.iter(), MAX_NAMES)) } p { (ui::prose(message)) } }
+                li {
+                    div { (ui::badge(&reason.to_string())) " " (ui::targets(names.iter(), MAX_NAMES)) }
+                    p { (ui::prose(message)) }
+                }
             } }
             (more(left_out.len()))
         })) }

@@ -38,20 +38,37 @@ pub fn list(visit: &Visit) -> Page {
         html! {
             (ui::heading("Policies", html! {}))
             @if stored.is_empty() {
-                (ui::empty("There is no policy yet", "A policy says what clusters should have. `waveguide apply -f FILE` takes RHACM's \
-                    policies as they are, and a GitSource keeps them in step with a repository."))
+                (ui::empty(
+                    "There is no policy yet",
+                    "A policy says what clusters should have. `waveguide apply -f FILE` takes RHACM's policies as \
+                        they are, and a GitSource keeps them in step with a repository.",
+                ))
             } @else { section.panel #list aria-label="Policies" {
                 form.filters role="search" { (ui::search("Search", query.get("q"))) button { "Filter" } }
-                @if all.is_empty() { (ui::empty("No policy matches", "Search looks in names and namespaces.")) } @else { .scroll { table {
-                    thead { tr { th { "Policy" } th { "State" } th { "Action" } th { "Clusters" } th.wide { "Source" } } }
+                @if all.is_empty() {
+                    (ui::empty("No policy matches", "Search looks in names and namespaces."))
+                } @else { .scroll { table {
+                    thead {
+                        tr { th { "Policy" } th { "State" } th { "Action" } th { "Clusters" } th.wide { "Source" } }
+                    }
                     tbody { @for policy in pager.of(&all) {
                         @let counts = counts(visit, policy);
                         tr id={ "row-" (policy.id()) } {
-                            td { a.name href={ "/policies/" (policy.key()) } { (policy.name()) } .muted { (policy.ns()) } }
+                            td {
+                                a.name href={ "/policies/" (policy.key()) } { (policy.name()) } .muted { (policy.ns()) }
+                            }
                             td { (ui::badge(&policy_state(policy, &counts))) }
                             td { (action(policy)) }
-                            td.progress { (bar(&counts)) .muted { (ui::number(counts.compliant)) " of " (ui::number(counts.total())) " comply" } }
-                            td.wide { @match policy.annotation(git::SOURCE) { Some(name) => a href="/sources" { (ui::short(name, 80)) }, None => span.muted { "applied" } } }
+                            td.progress {
+                                (bar(&counts))
+                                .muted { (ui::number(counts.compliant)) " of " (ui::number(counts.total())) " comply" }
+                            }
+                            td.wide {
+                                @match policy.annotation(git::SOURCE) {
+                                    Some(name) => a href="/sources" { (ui::short(name, 80)) },
+                                    None => span.muted { "applied" },
+                                }
+                            }
                         }
                     } }
                 } } }
@@ -84,23 +101,36 @@ pub fn page(visit: &Visit, namespace: &str, name: &str) -> Page {
             section.panel #verdicts aria-label="Verdicts" {
                 (bar(&counts))
                 .figures { @for (word, count) in shares(&counts) {
-                    a.figure href=(link(&visit.path, &[("show", word)])) { span { (Tone::of(word).icon()) (word) } b { (ui::number(count)) } }
+                    a.figure href=(link(&visit.path, &[("show", word)])) {
+                        span { (Tone::of(word).icon()) (word) } b { (ui::number(count)) }
+                    }
                 } }
             }
             .columns {
                 (ui::panel("Clusters", html! {
                     form.filters role="search" {
                         (ui::search("Search", query.get("q")))
-                        (ui::choice("Show", "show", query.get("show"), [("", "All")].into_iter().chain(shares(&counts).map(|it| (it.0, it.0)))))
+                        (ui::choice(
+                            "Show",
+                            "show",
+                            query.get("show"),
+                            [("", "All")].into_iter().chain(shares(&counts).map(|it| (it.0, it.0))),
+                        ))
                         button { "Filter" }
                     }
-                    @if counts.total() == 0 { p.muted { "It is placed on no cluster. A PlacementBinding binds it to a Placement." } }
+                    @if counts.total() == 0 {
+                        p.muted { "It is placed on no cluster. A PlacementBinding binds it to a Placement." }
+                    }
                     @else if rows.is_empty() { p.muted { "No cluster matches." } }
                     @else { .scroll { table {
                         thead { tr { th { "Cluster" } th { "Verdict" } th.wide { "Details" } } }
                         tbody { @for (cluster, report) in pager.of(&rows) { tr id={ "row-" (cluster) } {
                             td { (ui::target(cluster)) } td { (ui::badge(&word(*report))) }
-                            td.wide.muted { @for template in report.iter().flat_map(|it| it.details.first()) { (ui::prose(template.message())) } }
+                            td.wide.muted {
+                                @for template in report.iter().flat_map(|it| it.details.first()) {
+                                    (ui::prose(template.message()))
+                                }
+                            }
                         } } }
                     } } }
                     (pager.links())
@@ -109,14 +139,22 @@ pub fn page(visit: &Visit, namespace: &str, name: &str) -> Page {
                     dt { "Namespace" } dd { (namespace) }
                     dt { "Action" } dd { (action(policy)) }
                     @if let Some(source) = policy.annotation(git::SOURCE) {
-                        dt { "From Git" } dd { a href="/sources" { (ui::short(source, 80)) } " " (ui::short(policy.annotation(git::FILE).unwrap_or_default(), 300)) }
+                        dt { "From Git" }
+                        dd {
+                            a href="/sources" { (ui::short(source, 80)) } " "
+                            (ui::short(policy.annotation(git::FILE).unwrap_or_default(), 300))
+                        }
                     }
                     @if !policy.status.placement.is_empty() { dt { "Placed by" } }
                     @for it in policy.status.placement.iter().take(20) { dd { (it.placement_binding) } }
-                    dt { "Templates" } @for template in policy.spec.templates.iter().take(MAX_OBJECTS) { dd { (ui::short(template.name(), 200)) } }
+                    dt { "Templates" }
+                    @for template in policy.spec.templates.iter().take(MAX_OBJECTS) {
+                        dd { (ui::short(template.name(), 200)) }
+                    }
                     @if !objects.is_empty() { dt { "Objects" } }
                     @for object in objects.iter().take(MAX_OBJECTS) {
-                        @let text = |pointer| ui::short(object.pointer(pointer).and_then(|it| it.as_str()).unwrap_or_default(), 200);
+                        @let text = |pointer|
+                            ui::short(object.pointer(pointer).and_then(|it| it.as_str()).unwrap_or_default(), 200);
                         dd { (text("/kind")) " " (Key::new(text("/metadata/namespace"), text("/metadata/name"))) }
                     }
                 } }))

@@ -107,20 +107,27 @@ pub async fn page(visit: &Visit, id: &str) -> Page {
         html! {
             (ui::subheading(("/upgrade", "Upgrade"), title, html! {}, html! {}))
             @if !request.left_out.is_empty() { (ui::callout(Tone::Warn, html! {
-                @if request.commit.is_some() { "Left out, as they are not FLASHED: " } @else { "Left out, as they are gone or await approval: " }
+                @if request.commit.is_some() {
+                    "Left out, as they are not FLASHED: "
+                } @else {
+                    "Left out, as they are gone or await approval: "
+                }
                 (ui::targets(request.left_out.iter(), 20))
             })) }
             @for earlier in open.iter().filter(is_earlier).take(5) { (ui::callout(Tone::Wait, html! {
-                "It starts once " a href=(earlier.href()) { (earlier.key().name) } " has ended. " (rollouts::state(&earlier.summary()))
+                "It starts once " a href=(earlier.href()) { (earlier.key().name) } " has ended. "
+                (rollouts::state(&earlier.summary()))
             })) }
             @if let Some((steps, job)) = &request.commit {
+                @let coming = ready.iter().filter(|it| steps.iter().any(|step| step.image == it.0.name()));
+                @let versions = coming.map(|it| ui::short(&it.1.version, 200));
                 (list(visit, "Nodes to commit for upgrade", &request.nodes))
                 @if plan::ready(job).await.is_some() {
                     form.panel.stack #options method="post" {
                         (visit.fields(&[]))
                         p {
                             "They reboot into "
-                            strong { (Vec::from_iter(ready.iter().filter(|it| steps.iter().any(|step| step.image == it.0.name())).map(|it| ui::short(&it.1.version, 200))).join(" or ")) }
+                            strong { (Vec::from_iter(versions).join(" or ")) }
                             ", in the order below. A node that is not healthy goes back by itself."
                         }
                         (ui::tick("Carry on after a node fails, unless it is a gateway", "skipFailure", false))
@@ -130,13 +137,19 @@ pub async fn page(visit: &Visit, id: &str) -> Page {
                 (plan::view(job).await)
             } @else {
                 (list(visit, "Nodes to prepare for upgrade", &request.nodes))
-                @if ready.is_empty() { (ui::empty("There is no image", "Add one under Manage Upgrade Images first.")) } @else {
+                @if ready.is_empty() {
+                    (ui::empty("There is no image", "Add one under Manage Upgrade Images first."))
+                } @else {
                     form.panel.stack #options method="post" data-keep {
                         (visit.fields(&[]))
                         p { "Each node downloads the image and writes its spare slot. None goes down." }
                         .grid {
-                            (ui::choice("Image", "image", "", [("", "Choose an image".into())].into_iter().chain(options)))
-                            (ui::choice("Transport", "transport", "", [("", "HTTPS"), ("torrent", "BitTorrent, and else HTTPS")]))
+                            (ui::choice(
+                                "Image", "image", "", [("", "Choose an image".into())].into_iter().chain(options)
+                            ))
+                            (ui::choice(
+                                "Transport", "transport", "", [("", "HTTPS"), ("torrent", "BitTorrent, and else HTTPS")]
+                            ))
                         }
                         (ui::tick("Allow an image that is older than what a node runs", "downgrade", false))
                         (submit)
@@ -189,11 +202,16 @@ pub fn abort_page(visit: &Visit) -> Result<Page> {
             @if open.is_empty() { (ui::empty("There is nothing to abort", "No request is running or queued.")) } @else {
                 form.panel.stack #doomed method="post" {
                     (visit.fields(&[]))
-                    p { "No further node starts. A node that is still on trial goes back to its old image; the others stay as they are." }
+                    p {
+                        "No further node starts. A node that is still on trial goes back to its old image; the \
+                            others stay as they are."
+                    }
                     @for subject in open.iter().take(100) {
                         label.tick id={ "row-" (subject.id()) } {
-                            input type="checkbox" name="uid" value=(subject.id()) checked[subject.rollout().is_some_and(|it| !requests::id(it).is_empty())];
-                            b { (subject.key().name) } (rollouts::state(&subject.summary())) span.muted { (subject.summary().counts()) }
+                            input type="checkbox" name="uid" value=(subject.id())
+                                checked[subject.rollout().is_some_and(|it| !requests::id(it).is_empty())];
+                            b { (subject.key().name) } (rollouts::state(&subject.summary()))
+                            span.muted { (subject.summary().counts()) }
                         }
                     }
                     .actions { button.primary.danger { "Abort the selected" } a.button href="/upgrade" { "Cancel" } }

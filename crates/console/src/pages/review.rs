@@ -41,12 +41,22 @@ fn line(visit: &Visit, layers: &Layers, draft: &Draft, spot: &Spot) -> Markup {
     };
     html! {
         tr {
-            td { a href=(config::address(&spot.node)) { @if spot.node.is_empty() { "Network" } @else { "Node " (spot.node) } } }
+            td {
+                a href=(config::address(&spot.node)) {
+                    @if spot.node.is_empty() { "Network" } @else { "Node " (spot.node) }
+                }
+            }
             td.key { (ui::short(&name, 200)) }
-            td.value { (value(now, "no override")) @if is_conflict { div { (Tone::Bad.badge("Changed by someone else")) } } }
+            td.value {
+                (value(now, "no override")) @if is_conflict { div { (Tone::Bad.badge("Changed by someone else")) } }
+            }
             td.value { (value(draft.changes.get(spot).and_then(|it| it.to.as_ref()), "removed")) }
             td { .actions {
-                @if is_conflict { (button("insist", "Use mine")) (button("discard", "Keep theirs")) } @else { (button("discard", "Discard")) }
+                @if is_conflict {
+                    (button("insist", "Use mine")) (button("discard", "Keep theirs"))
+                } @else {
+                    (button("discard", "Discard"))
+                }
             } }
         }
     }
@@ -62,8 +72,12 @@ fn effects(impact: &Impact) -> Markup {
                 @let tone = if group[0].effect == Effect::Live { Tone::Good } else { Tone::Warn };
                 div { span.tally { (tone.icon()) b { (ui::sentence(&group[0].consequence())) } } }
                 p { (ui::targets(group.iter().map(|it| &it.name), 12)) }
-                @for change in group[0].changes.iter().take(MAX_KEYS) { p.change { (ui::short(&change.key, 200)) ": " (change.sides().join(" → ")) } }
-                @if group[0].changes.len() > MAX_KEYS { p.muted { "And " (group[0].changes.len() - MAX_KEYS) " more keys." } }
+                @for change in group[0].changes.iter().take(MAX_KEYS) {
+                    p.change { (ui::short(&change.key, 200)) ": " (change.sides().join(" → ")) }
+                }
+                @if group[0].changes.len() > MAX_KEYS {
+                    p.muted { "And " (group[0].changes.len() - MAX_KEYS) " more keys." }
+                }
                 @if let Some(drift) = group[0].drift() { p.muted { "It is sent " (drift) "." } }
             } } }
             @if groups.len() > MAX_GROUPS { p.muted { "And " (groups.len() - MAX_GROUPS) " other changes." } }
@@ -100,20 +114,37 @@ pub async fn page(visit: &Visit) -> Result<Page> {
         html! {
             (heading(html! {
                 (visit.button("/config/pending", &[("action", "clear")], "", "Discard all"))
-                @if done.is_some_and(|it| it.result.is_ok()) { (visit.button(PAGE, &[("stamp", &draft.stamp())], "primary", "Submit")) }
+                @if done.is_some_and(|it| it.result.is_ok()) {
+                    (visit.button(PAGE, &[("stamp", &draft.stamp())], "primary", "Submit"))
+                }
             }))
             @if has_conflict {
-                (ui::callout(Tone::Bad, html! { strong { "Someone else has changed a value since you saw it. " } "Choose which one stays before you submit." }))
+                (ui::callout(Tone::Bad, html! {
+                    strong { "Someone else has changed a value since you saw it. " }
+                    "Choose which one stays before you submit."
+                }))
             } @else { @for layer in draft.overtaken(&layers).take(5) {
-                (ui::callout(Tone::Wait, html! { "Someone else has edited " (layer.title()) " since you began. Their changes are to other keys, and stay." }))
+                (ui::callout(Tone::Wait, html! {
+                    "Someone else has edited " (layer.title())
+                    " since you began. Their changes are to other keys, and stay."
+                }))
             } }
-            @if let Some(layer) = from_git { (ui::notice(&format!("warning: {} comes from Git, and the next sync restores what that sets.", layer.name()))) }
+            @if let Some(layer) = from_git {
+                (ui::notice(
+                    &format!("warning: {} comes from Git, and the next sync restores what that sets.", layer.name())
+                ))
+            }
             @if let Some(Done { result, notes }) = done {
                 @for note in notes { (ui::notice(note)) }
                 @if let Err(why) = result { (ui::notice(&format!("error: {why}"))) }
             }
             (ui::panel("Changes", html! { .scroll { table {
-                thead { tr { th { "Layer" } th { "Field" } th { "Stored now" } th { "Yours" } th { span.unseen { "Actions" } } } }
+                thead {
+                    tr {
+                        th { "Layer" } th { "Field" } th { "Stored now" } th { "Yours" }
+                        th { span.unseen { "Actions" } }
+                    }
+                }
                 tbody { @for spot in draft.changes.keys() { (line(visit, &layers, &draft, spot)) } }
             } } }))
             @match done {

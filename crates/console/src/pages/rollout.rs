@@ -32,12 +32,17 @@ fn ending(course: &Course, now: Time) -> Markup {
                 span { "Expected end" } b { (ui::relative(outlook.end, now)) }
                 small {
                     (ui::time(outlook.end))
-                    @if summary.paused || summary.phase != "InProgress" || summary.reason.starts_with("Awaiting") { ", if it went on now" }
-                    @if outlook.left_out > 0 { ", without " (ui::count(outlook.left_out, "target")) " that cannot start" }
+                    @if summary.paused || summary.phase != "InProgress" || summary.reason.starts_with("Awaiting") {
+                        ", if it went on now"
+                    }
+                    @if outlook.left_out > 0 {
+                        ", without " (ui::count(outlook.left_out, "target")) " that cannot start"
+                    }
                 }
             },
             (_, Some(outlook)) if outlook.left_out > 0 => {
-                span { "Expected end" } b { "Not known" } small { (ui::count(outlook.left_out, "target")) " cannot start" }
+                span { "Expected end" } b { "Not known" }
+                small { (ui::count(outlook.left_out, "target")) " cannot start" }
             },
             _ => { span { "Expected end" } b { "–" } },
         } }
@@ -72,17 +77,25 @@ fn stages(course: &Course) -> Markup {
                     tr {
                         th scope="row" {
                             (title) " "
-                            @if name == running && !name.is_empty() && !course.subject.has_ended() { span.chip { "current" } }
+                            @if name == running && !name.is_empty() && !course.subject.has_ended() {
+                                span.chip { "current" }
+                            }
                             @if let Some(stage) = rule(name) { .muted {
                                 @if stage.approval == Some(Approval::Manual) {
-                                    @if course.subject.rollout().is_some_and(|it| it.is_approved(name)) { "approved " } @else { "needs approval " }
+                                    @if course.subject.rollout().is_some_and(|it| it.is_approved(name)) {
+                                        "approved "
+                                    } @else {
+                                        "needs approval "
+                                    }
                                 }
                                 @if let Some(soak) = &stage.soak { "soaks for " (soak.0) }
                             } }
                         }
                         td.progress { (bar(&counts)) }
                         td { @for (class, count) in counts.iter().filter(|it| it.1 > 0) {
-                            span.tally { (Tone::from(*class).icon()) (ui::number(*count)) " " (class.word().to_lowercase()) }
+                            span.tally {
+                                (Tone::from(*class).icon()) (ui::number(*count)) " " (class.word().to_lowercase())
+                            }
                         } }
                     }
                 }
@@ -111,7 +124,11 @@ fn reasons(visit: &Visit, course: &Course, class: Class, title: &str) -> Markup 
                 @if *state == "Impossible" { (steering::overriding(visit, &course.subject, names[0])) }
             } } }
             @if groups.len() > MAX_GROUPS {
-                p { a href={ (visit.query.with(&[("show", class.word()), ("page", "")])) "#timeline" } { "The timeline has the rest." } }
+                p {
+                    a href={ (visit.query.with(&[("show", class.word()), ("page", "")])) "#timeline" } {
+                        "The timeline has the rest."
+                    }
+                }
             }
         })) }
     }
@@ -125,7 +142,9 @@ pub fn page(visit: &Visit, address: &str) -> Page {
     let (course, summary) = (snapshot.course(subject.clone()), subject.summary());
     let counts = tally(course.parts.values());
     let actions = html! {
-        @if !snapshot.survey.terrain.networks.is_empty() { a.button href=(link("/topology", &[("by", address)])) { "Topology" } }
+        @if !snapshot.survey.terrain.networks.is_empty() {
+            a.button href=(link("/topology", &[("by", address)])) { "Topology" }
+        }
         (steering::buttons(visit, &subject))
     };
     Page::new(
@@ -133,14 +152,19 @@ pub fn page(visit: &Visit, address: &str) -> Page {
         html! {
             (ui::subheading(("/rollouts", "Rollouts"), &summary.name, rollouts::state(&summary), actions))
             (steering::question(visit, &subject))
-            @if let Some(it) = subject.rollout().and_then(Rollout::infeasibility) { (ui::callout(Tone::Warn, ui::prose(&it.message))) }
+            @if let Some(it) = subject.rollout().and_then(Rollout::infeasibility) {
+                (ui::callout(Tone::Warn, ui::prose(&it.message)))
+            }
             section.panel #progress aria-label="Progress" {
                 p.lead { (ui::prose(&summary.details())) }
-                p.muted { (summary.kind) " in " (summary.namespace) " · " (ui::short(&subject.steps().join(", then "), 400)) }
+                p.muted {
+                    (summary.kind) " in " (summary.namespace) " · " (ui::short(&subject.steps().join(", then "), 400))
+                }
                 (bar(&counts))
                 .figures {
-                    @for (class, count) in counts.into_iter().filter(|(class, count)| *class != Class::Left || *count > 0) {
-                        a.figure id={ "count-" (class.word().to_lowercase()) } href={ (link(&visit.path, &[("show", class.word())])) "#timeline" } {
+                    @for (class, count) in counts.into_iter().filter(|it| it.0 != Class::Left || it.1 > 0) {
+                        a.figure id={ "count-" (class.word().to_lowercase()) }
+                            href={ (link(&visit.path, &[("show", class.word())])) "#timeline" } {
                             span { (Tone::from(class).icon()) (class.word()) } b { (ui::number(count)) }
                         }
                     }

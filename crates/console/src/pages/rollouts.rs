@@ -22,9 +22,12 @@ pub fn state(summary: &Summary) -> Markup {
 pub fn table<'a>(snapshot: &Snapshot, subjects: impl Iterator<Item = &'a Subject>) -> Markup {
     html! {
         .scroll { table {
-            thead { tr { th { "Rollout" } th { "State" } th { "Progress" } th.wide { "Details" } th.wide { "Created" } } }
+            thead {
+                tr { th { "Rollout" } th { "State" } th { "Progress" } th.wide { "Details" } th.wide { "Created" } }
+            }
             tbody { @for subject in subjects {
-                @let (summary, working) = (subject.summary(), subject.rollout().map_or(0, |it| it.status.counts.working));
+                @let summary = subject.summary();
+                @let working = subject.rollout().map_or(0, |it| it.status.counts.working);
                 @let rest = summary.planned.saturating_sub(summary.complete + summary.timed_out + working);
                 @let done = if summary.phase == "RolledBack" { Tone::Idle } else { Tone::Good };
                 tr id={ "row-" (subject.id()) } {
@@ -34,7 +37,10 @@ pub fn table<'a>(snapshot: &Snapshot, subjects: impl Iterator<Item = &'a Subject
                     }
                     td { (state(&summary)) }
                     td.progress {
-                        (ui::bar([(done.class(), summary.complete), ("busy", working), ("bad", summary.timed_out), ("wait", rest)]))
+                        (ui::bar(
+                            [(done.class(), summary.complete), ("busy", working), ("bad", summary.timed_out)]
+                                .into_iter().chain([("wait", rest)]),
+                        ))
                         .muted { (summary.counts()) }
                     }
                     td.wide { (ui::prose(&ui::short(&summary.details(), 200))) }
@@ -57,15 +63,22 @@ pub fn page(visit: &Visit) -> Page {
     Page::new(
         "Rollouts",
         html! {
-            (ui::heading("Rollouts", html! { @if visit.may::<Rollout>() { a.button.primary href="/rollouts/new" { "New rollout" } } }))
+            (ui::heading("Rollouts", html! {
+                @if visit.may::<Rollout>() { a.button.primary href="/rollouts/new" { "New rollout" } }
+            }))
             @if is_empty {
-                (ui::empty("There is no rollout yet", "A rollout takes targets through policies or an image, as fast as routes, \
-                    budgets and windows allow. You see its plan before anything starts."))
+                (ui::empty(
+                    "There is no rollout yet",
+                    "A rollout takes targets through policies or an image, as fast as routes, budgets and windows \
+                        allow. You see its plan before anything starts.",
+                ))
             } @else {
                 section.panel #list aria-label="Rollouts" {
                     form.filters role="search" {
                         (ui::search("Search", query.get("q")))
-                        (ui::choice("Show", "show", query.get("show"), [("", "All"), ("open", "Open"), ("ended", "Ended")]))
+                        (ui::choice(
+                            "Show", "show", query.get("show"), [("", "All"), ("open", "Open"), ("ended", "Ended")]
+                        ))
                         button { "Filter" }
                     }
                     @if all.is_empty() { (ui::empty("No rollout matches", "Search looks in names and namespaces.")) }

@@ -56,7 +56,8 @@ fn card(visit: &Visit, source: &GitSource) -> Markup {
             @if !status.history.is_empty() { .scroll { table {
                 thead { tr { @for title in ["Commit", "Applied", "Written", "Removed"] { th { (title) } } } }
                 tbody { @for it in &status.history { tr {
-                    td { code { (clip(&it.commit, 12)) } } td { @if let Some(at) = it.at { (ui::time(at)) } } td { (it.written) } td { (it.pruned) }
+                    td { code { (clip(&it.commit, 12)) } } td { @if let Some(at) = it.at { (ui::time(at)) } }
+                    td { (it.written) } td { (it.pruned) }
                 } } }
             } } }
         }
@@ -71,8 +72,11 @@ pub fn page(visit: &Visit) -> Page {
         html! {
             (ui::heading("Git sources", html! {}))
             @if all.is_empty() {
-                (ui::empty("The hub follows no repository", "A GitSource names a repository and a folder, and the hub keeps its objects \
-                    in step with that. Declare one with `waveguide apply -f FILE`."))
+                (ui::empty(
+                    "The hub follows no repository",
+                    "A GitSource names a repository and a folder, and the hub keeps its objects in step with \
+                        that. Declare one with `waveguide apply -f FILE`.",
+                ))
             }
             @for source in pager.of(&all) { (card(visit, source)) }
             (pager.links())

@@ -24,7 +24,11 @@ fn button(visit: &Visit, subject: &Subject, (command, of): (&str, &str), class: 
 pub fn buttons(visit: &Visit, subject: &Subject) -> Markup {
     let (summary, is_open) = (subject.summary(), !subject.has_ended());
     let plain = |command, class, label| button(visit, subject, (command, ""), class, label);
-    let ask = |command, label| html! { a.button.danger id={ "ask-" (command) } href=(link(&visit.path, &[("ask", command)])) { (label) } };
+    let ask = |command, label| {
+        html! {
+            a.button.danger id={ "ask-" (command) } href=(link(&visit.path, &[("ask", command)])) { (label) }
+        }
+    };
     html! {
         @match subject {
             _ if !may(visit, subject) => {},
@@ -33,7 +37,13 @@ pub fn buttons(visit: &Visit, subject: &Subject) -> Markup {
             Subject::Rollout(it) => {
                 @let (phase, counts) = (it.phase(), &it.status.counts);
                 @if summary.reason == "AwaitingApproval" && is_open {
-                    (button(visit, subject, ("approve", &it.status.stage), "primary", &format!("Approve {}", it.status.stage)))
+                    (button(
+                        visit,
+                        subject,
+                        ("approve", &it.status.stage),
+                        "primary",
+                        &format!("Approve {}", it.status.stage),
+                    ))
                 }
                 @if summary.reason == "AwaitingCommit" && is_open { (plain("commit", "primary", "Commit")) }
                 @if summary.paused || phase == Halted { (plain("resume", "primary", "Resume")) }
@@ -41,7 +51,8 @@ pub fn buttons(visit: &Visit, subject: &Subject) -> Markup {
                 @if !matches!(phase, Aborted | Complete) && (counts.failed + counts.partly_undone > 0 || phase == Halted
                     || phase == RolledBack && counts.skipped > 0) { (plain("retry", "", "Retry")) }
                 @if is_open { (ask("abort", "Abort")) }
-                @if it.status.started_at.is_some() && !it.status.undoing && it.update().is_none() && !visit.desk.hub.info.is_ocm() {
+                @if it.status.started_at.is_some() && !it.status.undoing && it.update().is_none()
+                    && !visit.desk.hub.info.is_ocm() {
                     (ask("rollback", "Roll back"))
                 }
             },
@@ -71,7 +82,8 @@ pub fn question(visit: &Visit, subject: &Subject) -> Markup {
         ),
         "override" => (
             format!("Approve {}?", ui::short(target, 63)),
-            "It may then be changed past the budgets and windows that could never admit it. Routes and holds still apply.",
+            "It may then be changed past the budgets and windows that could never admit it. Routes and holds \
+                still apply.",
             "Approve the target",
         ),
         _ => return html! {},

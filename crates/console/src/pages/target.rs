@@ -30,17 +30,27 @@ fn waits(visit: &Visit, name: &str) -> Markup {
         html! {
             ul.rows {
                 @if let Some(wait) = &contact {
-                    li { div { (ui::badge(&wait.reason.to_string())) " Its first contact" } p { (ui::prose(&wait.message)) } }
+                    li {
+                        div { (ui::badge(&wait.reason.to_string())) " Its first contact" }
+                        p { (ui::prose(&wait.message)) }
+                    }
                 }
                 @for (course, part) in parts.iter().take(20) {
                     li {
-                        div { (ui::badge(&part.member.state)) " " a href=(course.subject.href()) { (course.subject.key()) } }
+                        div {
+                            (ui::badge(&part.member.state)) " "
+                            a href=(course.subject.href()) { (course.subject.key()) }
+                        }
                         p { (ui::prose(&part.member.message)) }
-                        @if let Some(at) = part.member.clears_at { p.muted { "That should clear " (ui::relative(at, snapshot.at)) "." } }
+                        @if let Some(at) = part.member.clears_at {
+                            p.muted { "That should clear " (ui::relative(at, snapshot.at)) "." }
+                        }
                     }
                 }
                 @if let Some((_, holder)) = lock {
-                    li { "It stays locked until its agent confirms that it has stopped enforcing " (holder.rollout) "." }
+                    li {
+                        "It stays locked until its agent confirms that it has stopped enforcing " (holder.rollout) "."
+                    }
                 } @else if parts.is_empty() && contact.is_none() {
                     li.muted { "No open rollout includes it, so it waits for nothing." }
                 }
@@ -85,13 +95,23 @@ fn operators(operators: &Operators) -> Markup {
             @if !operators.error.is_empty() { (ui::callout(Tone::Warn, ui::prose(&operators.error))) }
             @if operators.items.is_empty() { p.muted { "No operator is installed." } } @else {
                 .scroll { table {
-                    thead { tr { @for title in ["Package", "Namespace", "Version", "Channel", "Phase", "Details"] { th { (title) } } } }
+                    thead {
+                        tr {
+                            @for title in ["Package", "Namespace", "Version", "Channel", "Phase", "Details"] {
+                                th { (title) }
+                            }
+                        }
+                    }
                     tbody { @for it in operators.items.iter().take(MAX_ROWS) { tr {
-                        @for text in [&it.package, &it.namespace, &it.version, &it.channel] { td { (ui::short(text, 100)) } }
+                        @for text in [&it.package, &it.namespace, &it.version, &it.channel] {
+                            td { (ui::short(text, 100)) }
+                        }
                         td { @if !it.phase.is_empty() { (ui::badge(&it.phase)) } }
                         td {
                             @if !it.next.is_empty() { "Next: " (ui::short(&it.next, 100)) ". " }
-                            @if !it.awaiting_approval.is_empty() { "It waits for approval of " (ui::short(&it.awaiting_approval, 100)) ". " }
+                            @if !it.awaiting_approval.is_empty() {
+                                "It waits for approval of " (ui::short(&it.awaiting_approval, 100)) ". "
+                            }
                             (ui::short(&it.message, 300))
                         }
                     } } }
@@ -106,19 +126,32 @@ fn slots(visit: &Visit, name: &str, node: &NodeReport) -> Markup {
         |it: &SlotContent| html! { (ui::short(&it.title(), 200)) span.muted { " · slot " (ui::short(&it.slot, 40)) } };
     let standing = config::standing(name, &visit.snapshot.view.scene());
     let drift = visit.snapshot.view.scene().config_of(name).and_then(|(wanted, it)| it.drift_from(wanted));
+    let outputs = node.revert.iter().flat_map(|it| [("health output", &it.health_output), ("log", &it.boot_log)]);
     ui::panel(
         "Image and config",
         html! {
             dl {
                 dt { "Running" } dd { (slot(&node.running)) }
-                dt { "Spare" } dd { @match &node.spare { Some(it) => (slot(it)), None => span.muted { "No image that is known to be whole" } } }
+                dt { "Spare" }
+                dd {
+                    @match &node.spare {
+                        Some(it) => (slot(it)),
+                        None => span.muted { "No image that is known to be whole" },
+                    }
+                }
                 dt { "Upgrade" } dd { (ui::badge(&nodes::upgrade(node))) " " (ui::prose(&node.headline())) }
                 @if !node.board.is_empty() { dt { "Board" } dd { (ui::short(&node.board, 200)) } }
-                @if !node.fault.is_empty() { dt { "Health" } dd { (ui::badge("Unhealthy")) " " (ui::prose(&node.fault)) } }
-                @if let Some(it) = standing { dt { "Config" } dd { (ui::badge(it.state)) " " (ui::prose(&it.message)) } }
-                @if let Some(drift) = drift { dt { "Keys that differ" } dd { (ui::short(&drift.keys.join(", "), 4000)) } }
+                @if !node.fault.is_empty() {
+                    dt { "Health" } dd { (ui::badge("Unhealthy")) " " (ui::prose(&node.fault)) }
+                }
+                @if let Some(it) = standing {
+                    dt { "Config" } dd { (ui::badge(it.state)) " " (ui::prose(&it.message)) }
+                }
+                @if let Some(drift) = drift {
+                    dt { "Keys that differ" } dd { (ui::short(&drift.keys.join(", "), 4000)) }
+                }
             }
-            @for (title, text) in node.revert.iter().flat_map(|it| [("health output", &it.health_output), ("log", &it.boot_log)]) {
+            @for (title, text) in outputs {
                 @if !text.is_empty() {
                     details { summary { "The failed boot's " (title) } pre tabindex="0" { (ui::short(text, 20_000)) } }
                 }
@@ -160,7 +193,8 @@ fn history(view: &View, name: &str, report: Option<&TargetReport>, judgements: &
             }),
         };
         all.extend(outcome.map(|(at, word, message)| {
-            (at, html! { (ui::badge(&word)) " in " a href=(subject.href()) { (subject.key()) } " " (ui::prose(&message)) })
+            let rollout = html! { a href=(subject.href()) { (subject.key()) } };
+            (at, html! { (ui::badge(&word)) " in " (rollout) " " (ui::prose(&message)) })
         }));
     }
     let mut all = Vec::from_iter(all.into_iter().filter_map(|(at, what)| Some((at?, what))));
@@ -169,7 +203,9 @@ fn history(view: &View, name: &str, report: Option<&TargetReport>, judgements: &
         "History",
         html! {
             @if all.is_empty() { p.muted { "Nothing has happened to it yet." } }
-            ol.history { @for (at, what) in all.iter().rev().take(MAX_HISTORY) { li { (ui::time(*at)) div { (what) } } } }
+            ol.history {
+                @for (at, what) in all.iter().rev().take(MAX_HISTORY) { li { (ui::time(*at)) div { (what) } } }
+            }
         },
     )
 }
@@ -199,13 +235,22 @@ pub async fn page(visit: &Visit, name: &str) -> Page {
         snapshot.survey.terrain.id(name).is_some_and(|id| snapshot.survey.terrain.targets[id].vertex.is_some());
     let actions = html! {
         @if is_linked { a.button href=(link("/topology", &[("select", name)])) { "Show in the topology" } }
-        @if row.node().is_some() && visit.may::<NodeConfig>() { a.button href=(link("/config/node", &[("node", name)])) { "Node config" } }
+        @if row.node().is_some() && visit.may::<NodeConfig>() {
+            a.button href=(link("/config/node", &[("node", name)])) { "Node config" }
+        }
     };
     Page::new(
         name,
         html! {
-            (ui::subheading(("/", "Fleet"), &ui::short(row.title(), 100), html! { (ui::badge(row.availability)) (ui::badge(&row.compliance)) }, actions))
-            @if let Err(error) = &read { (ui::notice(&format!("warning: its diffs, operators and logs are left out: {}", explain(error)))) }
+            (ui::subheading(
+                ("/", "Fleet"),
+                &ui::short(row.title(), 100),
+                html! { (ui::badge(row.availability)) (ui::badge(&row.compliance)) },
+                actions,
+            ))
+            @if let Err(error) = &read {
+                (ui::notice(&format!("warning: its diffs, operators and logs are left out: {}", explain(error))))
+            }
             .columns {
                 div {
                     (waits(visit, name))
@@ -213,7 +258,9 @@ pub async fn page(visit: &Visit, name: &str) -> Page {
                         (ui::panel("Policies", html! {
                             @if policies.is_empty() { p.muted { "No policy is placed on it." } }
                             ul.rows { @for it in &policies { (it) } }
-                            @if room == 0 || judgements.len() > MAX_ROWS { p.muted { (ui::prose(&format!("There is more. `waveguide diff {name}` has all."))) } }
+                            @if room == 0 || judgements.len() > MAX_ROWS {
+                                p.muted { (ui::prose(&format!("There is more. `waveguide diff {name}` has all."))) }
+                            }
                         }))
                     }
                     @if let Some(node) = observed.and_then(|it| it.node.as_ref()) { (slots(visit, name, node)) }
@@ -227,9 +274,13 @@ pub async fn page(visit: &Visit, name: &str) -> Page {
                         @if !row.version.is_empty() { dt { "Version" } dd { (ui::short(&row.version, 200)) } }
                         @if let Some(it) = observed.filter(|it| !it.agent_version.is_empty()) {
                             dt { "Agent" } dd { (ui::short(&it.agent_version, 60)) @if it.read_only { ", read-only" } }
-                            @if row.node().is_none() && it.cluster.operators.is_none() { dt { "Operators" } dd { "It reports none." } }
+                            @if row.node().is_none() && it.cluster.operators.is_none() {
+                                dt { "Operators" } dd { "It reports none." }
+                            }
                         }
-                        @if row.labels().keys().any(|key| key != "name") { dt { "Labels" } dd { (ui::labels(row.labels(), 100)) } }
+                        @if row.labels().keys().any(|key| key != "name") {
+                            dt { "Labels" } dd { (ui::labels(row.labels(), 100)) }
+                        }
                         @for (index, remark) in snapshot.view.remarks(name, &mut snapshot.limits()).iter().enumerate() {
                             @if index == 0 { dt { "Remarks" } }
                             dd { (ui::prose(remark)) }

@@ -46,10 +46,16 @@ pub fn panel(visit: &Visit, course: &Course) -> Markup {
                         td { @if let Some(span) = &part.span {
                             @let is_planned = part.class == Class::Waiting;
                             svg.span role="img" {
-                                title { @if is_planned { "Planned from " } @else { "From " } (span.start) " to " (span.end) }
-                                rect class=(if is_planned { "planned" } else { Tone::from(part.class).class() }) y="3" height="12" rx="3"
-                                    x=(percent(share(span.start))) width=(percent((share(span.end) - share(span.start)).max(1.0))) {}
-                                @if (start..=end).contains(&now) { rect.now x=(percent(share(now))) width="1.5" height="18" {} }
+                                title {
+                                    @if is_planned { "Planned from " } @else { "From " } (span.start) " to " (span.end)
+                                }
+                                rect class=(if is_planned { "planned" } else { Tone::from(part.class).class() }) y="3"
+                                    height="12" rx="3"
+                                    x=(percent(share(span.start)))
+                                    width=(percent((share(span.end) - share(span.start)).max(1.0))) {}
+                                @if (start..=end).contains(&now) {
+                                    rect.now x=(percent(share(now))) width="1.5" height="18" {}
+                                }
                             }
                         } }
                         td.wide.muted { (ui::prose(&ui::short(&part.member.message, 200))) }

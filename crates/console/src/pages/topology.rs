@@ -19,6 +19,7 @@ use crate::visit::{Page, Visit};
 /// With more, names show only on a closer look.
 const FEW: usize = 80;
 const MARGIN: f32 = 70.0;
+const ZOOMS: [(&str, &str, &str); 3] = [("in", "+", "Zoom in"), ("out", "−", "Zoom out"), ("fit", "Fit", "Show all")];
 
 struct Scene<'a> {
     visit: &'a Visit,
@@ -63,7 +64,8 @@ impl Scene<'_> {
         let (row, classes) = (&self.visit.snapshot.rows[id], self.classes(&[id]));
         let word = state(row, self.course);
         html! {
-            a class=(classes) href={ "?select=" (row.name) } transform={ "translate(" (at.x as i32) " " (at.y as i32) ")" } {
+            a class=(classes) href={ "?select=" (row.name) }
+                transform={ "translate(" (at.x as i32) " " (at.y as i32) ")" } {
                 title { (row.name) ": " (word) @if self.cut.contains(&id) { ", would be cut off" } }
                 @if classes.contains(' ') { circle.ring r="17" {} }
                 use href={ "#dot-" (Tone::of(word).class()) } {}
@@ -96,7 +98,9 @@ impl Scene<'_> {
                     circle class={ "share " (tone.class()) } r=(radius as u32) pathLength=(size)
                         stroke-dasharray={ "0 " ({ end += count; end - count }) " " (count) " " (size) } {}
                 }
-                @for ((tone, _), _) in states.iter().take(1) { use href={ "#dot-" (tone.class()) } transform="scale(.7)" {} }
+                @for ((tone, _), _) in states.iter().take(1) {
+                    use href={ "#dot-" (tone.class()) } transform="scale(.7)" {}
+                }
                 text y=(radius as u32 - 8) { (ui::short(&name, 24)) " (" (size) ")" }
             }
         }
@@ -118,8 +122,10 @@ impl Scene<'_> {
         }
         let largest = map.groups.iter().map(|it| it.members.len()).max().unwrap_or(1);
         html! {
-            svg #map .few[points.len() <= FEW] .picked[!self.cut.is_empty()] viewBox={ (x) " " (y) " " (width) " " (height) }
-                tabindex="0" role="group" aria-label="The network. Arrow keys pan, plus and minus zoom, and 0 shows all." {
+            svg #map .few[points.len() <= FEW] .picked[!self.cut.is_empty()]
+                viewBox={ (x) " " (y) " " (width) " " (height) }
+                tabindex="0" role="group"
+                aria-label="The network. Arrow keys pan, plus and minus zoom, and 0 shows all." {
                 defs { @for tone in ["good", "bad", "warn", "busy", "wait", "idle"] {
                     use id={ "dot-" (tone) } href={ "#" (tone) } x="-11" y="-11" width="22" height="22" {}
                 } }
@@ -140,7 +146,9 @@ impl Scene<'_> {
             return ui::panel(
                 "Selection",
                 html! {
-                    @if let Some(name) = query.stated("select") { p { "There is no target " (ui::short(name, 80)) "." } }
+                    @if let Some(name) = query.stated("select") {
+                        p { "There is no target " (ui::short(name, 80)) "." }
+                    }
                     p.muted { "Select a target to see what it would cut off." }
                 },
             );
@@ -151,9 +159,15 @@ impl Scene<'_> {
             html! {
                 h3 { (ui::target(&row.name)) }
                 p { (ui::badge(row.availability)) " " (ui::badge(&row.compliance)) }
-                @if let Some(part) = part { p { (ui::badge(&part.member.state)) " " (ui::prose(&part.member.message)) } }
+                @if let Some(part) = part {
+                    p { (ui::badge(&part.member.state)) " " (ui::prose(&part.member.message)) }
+                }
                 p #cut {
-                    @if is_up { "Taking it down would cut off " } @else { "If all were up, taking it down would cut off " }
+                    @if is_up {
+                        "Taking it down would cut off "
+                    } @else {
+                        "If all were up, taking it down would cut off "
+                    }
                     @if self.cut.is_empty() { strong { "nobody" } "." } @else {
                         strong { (ui::count(self.cut.len(), "target")) } ": "
                         (ui::targets(self.cut.iter().map(|id| &snapshot.rows[*id].name), 30)) "."
@@ -217,7 +231,11 @@ pub async fn page(visit: &Visit) -> Page {
         html! {
             (ui::heading("Topology", html! {
                 span.muted { (size) }
-                @if members.len() < linked.len() { a.button href=(query.with(&[("labels", ""), ("branch", ""), ("fold", "")])) { "Show the whole network" } }
+                @if members.len() < linked.len() {
+                    a.button href=(query.with(&[("labels", ""), ("branch", ""), ("fold", "")])) {
+                        "Show the whole network"
+                    }
+                }
             }))
             @if let Err(why) = &selector { (ui::notice(&format!("error: Labels: {why}"))) }
             form.filters {
@@ -231,10 +249,12 @@ pub async fn page(visit: &Visit) -> Page {
             .columns {
                 section.panel.canvas #network aria-label="The network" {
                     @match layout.peek().await {
-                        _ if members.is_empty() => (ui::empty("No target matches", "Only targets that a Topology names are drawn.")),
+                        _ if members.is_empty() => {
+                            (ui::empty("No target matches", "Only targets that a Topology names are drawn."))
+                        },
                         Some(Done { result: Ok(points), .. }) => {
                             (scene.drawing(&map, points))
-                            .zoom { @for (way, sign, label) in [("in", "+", "Zoom in"), ("out", "−", "Zoom out"), ("fit", "Fit", "Show all")] {
+                            .zoom { @for (way, sign, label) in ZOOMS {
                                 button type="button" data-zoom=(way) aria-label=(label) title=(label) { (sign) }
                             } }
                         },
@@ -250,14 +270,26 @@ pub async fn page(visit: &Visit) -> Page {
                             None => "By reachability and compliance",
                         } }
                         ul.legend {
-                            @for ((tone, word), count) in scene.states(&members) { li { span { (tone.icon()) span.word { (word) } b { (ui::number(count)) } } } }
+                            @for ((tone, word), count) in scene.states(&members) {
+                                li { span { (tone.icon()) span.word { (word) } b { (ui::number(count)) } } }
+                            }
                             li { span { span.key.gate {} span.word { "Gateway" } } }
                             @if selected.is_some() { li { span { span.key.cut {} span.word { "Would be cut off" } } } }
                         }
-                        @if map.fold != Fold::None { p.muted { "Each circle is a group, with the sign of its most urgent state. Select one to open it." } }
-                        @if map.hidden_links > 0 { p.muted { (ui::count(map.hidden_links, "link")) " are not drawn. Narrow the labels." } }
+                        @if map.fold != Fold::None {
+                            p.muted {
+                                "Each circle is a group, with the sign of its most urgent state. Select one to open it."
+                            }
+                        }
+                        @if map.hidden_links > 0 {
+                            p.muted { (ui::count(map.hidden_links, "link")) " are not drawn. Narrow the labels." }
+                        }
                         @if linked.len() < snapshot.rows.len() {
-                            p.muted { "Not drawn, as no Topology names them: " a href=(link("/", &[])) { (ui::count(snapshot.rows.len() - linked.len(), "target")) } "." }
+                            p.muted {
+                                "Not drawn, as no Topology names them: "
+                                a href=(link("/", &[])) { (ui::count(snapshot.rows.len() - linked.len(), "target")) }
+                                "."
+                            }
                         }
                     }))
                 }

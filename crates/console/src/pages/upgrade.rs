@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use maud::html;
+use waveguide_api::Key;
 use waveguide_api::resources::*;
 use waveguide_client::nodes;
 use waveguide_planner::rollout::node_headline;
@@ -67,8 +68,12 @@ pub fn page(visit: &Visit) -> Page {
             }))
             @if let Some(fault) = fault { (ui::notice(&fault)) }
             @if snapshot.view.estate.nodes.is_empty() {
-                (ui::empty("There is no node", "This page flashes and boots the images of Linux nodes. `waveguide topology import` \
-                    declares nodes, and `waveguide token create --nodes` lets their agents join. Clusters are updated by rollouts."))
+                (ui::empty(
+                    "There is no node",
+                    "This page flashes and boots the images of Linux nodes. `waveguide topology import` declares \
+                        nodes, and `waveguide token create --nodes` lets their agents join. Clusters are updated by \
+                        rollouts.",
+                ))
             } @else {
                 @if open.len() + ended.len() > 0 {
                     (ui::panel("Requests", rollouts::table(snapshot, open.iter().take(20).chain(ended.iter().take(1)))))
@@ -82,39 +87,64 @@ pub fn page(visit: &Visit) -> Page {
                         } }
                     }
                     p { @for (word, count) in &statuses {
-                        a.tally href=(query.with(&[("status", word), ("page", "")])) { (ui::badge(word)) (ui::number(*count)) }
+                        a.tally href=(query.with(&[("status", word), ("page", "")])) {
+                            (ui::badge(word)) (ui::number(*count))
+                        }
                     } }
                     form.filters role="search" {
                         (ui::hidden(&[("sort", query.get("sort"))]))
                         (ui::search("Search", query.get("q")))
                         (ui::field("Labels", "labels", query.get("labels"), "site=east"))
-                        (ui::choice("Upgrade Status", "status", query.get("status"), [("", "Any")].into_iter().chain(statuses.keys().map(|it| (&**it, &**it)))))
+                        (ui::choice(
+                            "Upgrade Status",
+                            "status",
+                            query.get("status"),
+                            [("", "Any")].into_iter().chain(statuses.keys().map(|it| (&**it, &**it))),
+                        ))
                         button { "Filter" }
                     }
-                    @if rows.is_empty() { (ui::empty("No node matches", "Search looks in names, versions and the values of labels.")) }
+                    @if rows.is_empty() {
+                        (ui::empty("No node matches", "Search looks in names, versions and the values of labels."))
+                    }
                     form #chosen method="post" action="/upgrade/requests" hidden[rows.is_empty()] {
                         (visit.fields(&FILTERS.map(|field| (field, query.get(field)))))
                         @if may && rows.len() > Pager::ROWS {
-                            (ui::tick(&format!("Select all {} that match, on every page", ui::number(rows.len())), "all", false))
+                            (ui::tick(
+                                &format!("Select all {} that match, on every page", ui::number(rows.len())),
+                                "all",
+                                false,
+                            ))
                         }
                         .scroll { table {
                             thead { tr {
-                                @if may { th.box { input #page-of-nodes type="checkbox" data-all aria-label="Select the nodes of this page"; } }
+                                @if may {
+                                    th.box {
+                                        input #page-of-nodes type="checkbox" data-all
+                                            aria-label="Select the nodes of this page";
+                                    }
+                                }
                                 (sorting.header("Name", "name")) (sorting.header("Reachability", "reach"))
-                                (sorting.header("Upgrade Status", "status")) (sorting.header("Image Version", "version"))
+                                (sorting.header("Upgrade Status", "status"))
+                                (sorting.header("Image Version", "version"))
                                 (sorting.header("Next Version", "next")) th.wide { "Details" }
                             } }
                             tbody { @for row in pager.of(&rows) {
-                                @let (node, key) = (snapshot.view.world().node(&row.name), waveguide_api::Key::global(&row.name));
+                                @let node = snapshot.view.world().node(&row.name);
+                                @let assignment = snapshot.view.estate.assignments.get(&Key::global(&row.name));
                                 tr id={ "row-" (row.name) } {
-                                    @if may { td.box { input type="checkbox" name="node" value=(row.name) aria-label={ "Select " (row.name) }; } }
+                                    @if may {
+                                        td.box {
+                                            input type="checkbox" name="node" value=(row.name)
+                                                aria-label={ "Select " (row.name) };
+                                        }
+                                    }
                                     td { a.name href={ "/targets/" (row.name) } { (ui::short(row.title(), 80)) } }
                                     td { (ui::badge(row.availability)) }
                                     td.status { @if let Some(node) = node { (ui::badge(&nodes::upgrade(node))) } }
                                     td.version { (ui::short(&row.version, 100)) }
                                     td.next { (ui::short(&cell(snapshot, row, "next"), 100)) }
                                     td.wide.muted { @if let Some(node) = node {
-                                        (ui::prose(&node_headline(node, snapshot.view.estate.assignments.get(&key).map(|it| &**it))))
+                                        (ui::prose(&node_headline(node, assignment.map(|it| &**it))))
                                     } }
                                 }
                             } }

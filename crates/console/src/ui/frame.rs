@@ -77,7 +77,8 @@ fn alarms(visit: &Visit) -> Markup {
             })),
             Some((since, Trouble::Stopped)) => (callout(Tone::Bad, html! {
                 strong { "The hub cannot be reached. " }
-                "Its Kubernetes store answers, but since " (time(since)) " no hub does at " (hub.info.addresses.join(" or "))
+                "Its Kubernetes store answers, but since " (time(since)) " no hub does at "
+                (hub.info.addresses.join(" or "))
                 ". Without one, targets' states are old and no rollout moves."
             })),
             Some((_, Trouble::Refused(_))) => {},
@@ -109,7 +110,9 @@ pub fn frame(visit: &Visit, page: &Page, notices: &[String], version: Option<u64
                     @for (path, label) in PARTS {
                         a href={ "/" (path) } aria-current=[(path == first).then_some("page")] {
                             (icon(path)) span { (label) }
-                            @for (_, count) in counts.iter().filter(|it| it.0 == path && it.1 > 0) { span.count { (count) } }
+                            @for (_, count) in counts.iter().filter(|it| it.0 == path && it.1 > 0) {
+                                span.count { (count) }
+                            }
                         }
                     }
                 }
@@ -120,7 +123,8 @@ pub fn frame(visit: &Visit, page: &Page, notices: &[String], version: Option<u64
                     }
                     .who {
                         span { (super::short(&rights.name, 60)) " " @if let Some(role) = role { span.chip { (role) } } }
-                        button.plain #theme type="button" aria-label="Switch between light and dark" title="Light or dark" {
+                        button.plain #theme type="button" aria-label="Switch between light and dark"
+                            title="Light or dark" {
                             (icon("theme"))
                         }
                     }

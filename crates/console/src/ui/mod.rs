@@ -145,7 +145,9 @@ pub fn labels(all: &Labels, most: usize) -> Markup {
 
 /// A field of a form, with what it is for.
 pub fn field(label: &str, name: &str, value: &str, hint: &str) -> Markup {
-    html! { label { (label) input name=(name) value=(value) placeholder=(hint) autocomplete="off" spellcheck="false"; } }
+    html! {
+        label { (label) input name=(name) value=(value) placeholder=(hint) autocomplete="off" spellcheck="false"; }
+    }
 }
 
 pub fn search(label: &str, value: &str) -> Markup {

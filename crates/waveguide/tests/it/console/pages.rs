@@ -81,7 +81,8 @@ fn markup_shows_as_text() {
     let Some((browser, console)) = open(&hub) else { return };
     let _fleet = hub.sim(1, "");
     // The store takes no label with markup, but a topology's file may name a node with any text.
-    let network = json!({"type": "NetworkGraph", "nodes": [{"id": MARKUP}, {"id": "gw"}], "links": [{"source": MARKUP, "target": "gw"}]});
+    let links = json!([{"source": MARKUP, "target": "gw"}]);
+    let network = json!({"type": "NetworkGraph", "nodes": [{"id": MARKUP}, {"id": "gw"}], "links": links});
     hub.apply(&hub.waveguide_with("topology import - --name t --gateway gw", &network.to_string()).ok());
     let config = json!({"motd": MARKUP, MARKUP: 1});
     let described = json!({"motd": {"desc": MARKUP, "type": "STRING", "action": "NO_ACTION"}});
