@@ -1,6 +1,6 @@
 //! For a client that stays: each kind is listed when it is first asked for, and followed from then on.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -27,8 +27,8 @@ enum Slot<T> {
 
 #[derive(Default)]
 pub struct Cache {
-    /// By kind, a locked [`Slot`].
-    slots: parking_lot::Mutex<HashMap<&'static str, Arc<dyn Any + Send + Sync>>>,
+    /// By the type of its objects, a locked [`Slot`].
+    slots: parking_lot::Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>,
     /// Rings on any change.
     pub bell: Arc<Notify>,
     stop: CancellationToken,
@@ -42,9 +42,9 @@ impl Drop for Cache {
 
 impl Cache {
     pub(crate) async fn all<T: Object>(&self, hub: &Hub) -> Result<Objects<T>> {
-        let slot = self.slots.lock().entry(T::KIND).or_insert_with(|| Arc::new(Mutex::<Slot<T>>::default())).clone();
-        let slot =
-            slot.downcast::<Mutex<Slot<T>>>().map_err(|_| anyhow::anyhow!("two kinds are called {}", T::KIND))?;
+        let unasked = || Arc::new(Mutex::<Slot<T>>::default()) as _;
+        let slot = self.slots.lock().entry(TypeId::of::<T>()).or_insert_with(unasked).clone();
+        let slot = slot.downcast::<Mutex<Slot<T>>>().expect("a slot is under its own type");
         let mut slot = slot.lock().await;
         let table = match &*slot {
             Slot::Followed(table) => table.clone(),

@@ -81,7 +81,13 @@ pub struct Snapshot {
 impl Snapshot {
     pub async fn take(hub: &Hub, earlier: Option<&Self>) -> Result<Self> {
         let began = Instant::now();
-        let (read, gaps) = notes::collect(async { tokio::try_join!(View::whole(hub), newer(hub), newer(hub)) }).await;
+        let read = async {
+            match hub.info.is_ocm() {
+                true => Ok((View::whole(hub).await?, Objects::new(), Objects::new())),
+                false => tokio::try_join!(View::whole(hub), newer(hub), newer(hub)),
+            }
+        };
+        let (read, gaps) = notes::collect(read).await;
         let ((view, sources, placements), at) = (read?, Time::now());
         let (scene, survey) = (view.scene(), Survey::of(&view.scene()));
         let mut open = Vec::from_iter(Subject::all(&view).filter(|it| !it.has_ended()));

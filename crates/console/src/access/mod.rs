@@ -18,7 +18,7 @@ use maud::{Markup, html};
 use rustls::pki_types::CertificateDer;
 use tokio::sync::watch;
 use waveguide_api::digest;
-use waveguide_client::explain;
+use waveguide_client::{explain, rest};
 use waveguide_hub::access::secret;
 
 use self::guard::text;
@@ -184,7 +184,9 @@ impl Door {
             }
             Err(error) => {
                 tracing::info!(%from, error = explain(&error), "refused a sign-in");
-                again(StatusCode::UNAUTHORIZED, &explain(&error))
+                let is_unknown = error.downcast_ref().is_some_and(|it| rest::code(it) == 401);
+                let unknown = "this token is not accepted; it may be mistyped, expired or revoked";
+                again(StatusCode::UNAUTHORIZED, &if is_unknown { unknown.into() } else { explain(&error) })
             }
         }
     }

@@ -68,7 +68,7 @@ fn a_viewer_changes_nothing_and_an_operator_acts_as_such(store: Store) {
     browser.go(&format!("{}{page}", console.origin));
     browser.fill("#token", "a-guess");
     browser.press("Sign in");
-    browser.sees(".notice.bad", "credential");
+    browser.sees(".notice.bad", "this token is not accepted");
     browser.fill("#token", &std::fs::read_to_string(&viewer.kubeconfig).unwrap());
     browser.press("Sign in");
     browser.reads(".title", "r Paused");
@@ -85,7 +85,7 @@ fn a_viewer_changes_nothing_and_an_operator_acts_as_such(store: Store) {
     for path in pages {
         browser.go(&format!("{}{path}?ask=abort&delete=v2&add=1", console.origin));
         browser.sees(".who", "the-viewer");
-        assert_eq!(browser.text("form[method=post], .primary, .danger"), "Sign out", "{path}");
+        assert_eq!(browser.text("form[method=post] button, .primary, .danger"), "Sign out", "{path}");
     }
     browser.reads("h1", "Not allowed");
 
@@ -109,7 +109,7 @@ fn a_viewer_changes_nothing_and_an_operator_acts_as_such(store: Store) {
         ("/sources", vec![("name", "s")]),
     ]) {
         let answer = visitor.post("/", path, &fields);
-        assert!(answer.code == 403 && answer.body.contains("you may not change"), "{path} {fields:?}: {}", answer.code);
+        assert!(answer.code == 403 && answer.body.contains("You may not change"), "{path} {fields:?}: {}", answer.code);
     }
     assert_eq!(declared(&hub), before);
 

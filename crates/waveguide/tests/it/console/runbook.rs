@@ -100,7 +100,7 @@ fn config_is_modified_step_by_step() {
 
     browser.press("Node Config");
     change(&browser, "radio.channel", "9");
-    browser.reads("tr.pick", "radio.channel A parameter Base 1 1 Pending 9");
+    browser.reads("tr.pick", "radio.channel A parameter base 1 1 Pending 9");
     browser.press("Submit");
     browser.sees(".notice.bad", "radio.channel");
     assert_eq!(browser.text(".heading button"), "Discard all");
@@ -130,7 +130,7 @@ fn config_is_modified_step_by_step() {
     assert!(a.actions().contains("RELOAD_FIRMWARE"));
 
     expand(&browser, "radio.channel");
-    browser.reads(".editor dl", "Network 2 Base 1 1");
+    browser.reads(".editor dl", "network 2 base 1 1");
     browser.press("Remove override");
     browser.reads("#pending", "1 pending change");
     browser.press("Submit");
