@@ -103,6 +103,7 @@ function place() {
   if (!map || !world) return;
   const scale = (map.getScreenCTM()?.a ?? 1) * camera.zoom;
   world.style.transform = `translate(${camera.x}px, ${camera.y}px) scale(${camera.zoom})`;
+  map.style.setProperty("--pixel", String(1 / scale));
   // Signs and names keep a readable size over a wide range of zoom.
   map.style.setProperty("--size", String(Math.min(1 / scale, Math.max(1, 0.42 / scale), 2.2)));
   map.toggleAttribute("data-near", scale > 0.9);

@@ -53,7 +53,9 @@ fn line(entry: &Value) -> Markup {
 
 async fn log(visit: &Visit) -> Result<Markup> {
     let (query, desk) = (&visit.query, &visit.desk);
-    let path = link(AUDIT_PATH, &[("search", query.get("q")), ("before", query.get("before"))]);
+    // Only what a credential does is recorded with a role.
+    let search = format!("{} {}", query.get("q"), query.stated("people").map_or("", |_| "\"role\":"));
+    let path = link(AUDIT_PATH, &[("search", search.trim()), ("before", query.get("before"))]);
     let asked = async { rest::unless(404, rest::call(&desk.hub.client, Method::GET, &path, &()).await) };
     let audit::Page { items, next } = desk.ask(asked).await?.context("this hub is too old to serve its audit log")?;
     Ok(html! {
@@ -110,11 +112,16 @@ pub async fn page(visit: &Visit) -> Result<Page> {
             (ui::heading("Audit log", html! {}))
             @if !is_embedded { (ui::callout(Tone::Idle, html! {
                 "On this store people's writes never pass the hub, so the API server's own audit log has who made \
-                    them."
-                "Below are the rollouts' recent events."
+                    them. Below are the rollouts' recent events."
             })) }
             section.panel #entries aria-label="Entries" {
-                form.filters role="search" { (ui::search("Search", visit.query.get("q"))) button { "Filter" } }
+                form.filters role="search" {
+                    (ui::search("Search", visit.query.get("q")))
+                    @if is_embedded {
+                        (ui::choice("By", "people", visit.query.get("people"), [("", "Anyone"), ("1", "People only")]))
+                    }
+                    button { "Filter" }
+                }
                 (entries)
             }
         },

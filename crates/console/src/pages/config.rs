@@ -132,7 +132,7 @@ impl Sheet<'_> {
             format!("{}#{}", query.with(&[("edit", if is_open { "" } else { &name }), ("add", "")]), anchor(path));
         html! {
             tr.pick.open[is_open] id=(anchor(path)) {
-                td.key { a href=(href) aria-expanded=(is_open) { (ui::short(&name, 200)) } }
+                td.key { a href=(href) aria-expanded=(is_open) { (ui::key(&name)) } }
                 td.wide.muted { (ui::short(entry.map_or("", |it| &it.description), 140)) }
                 td {
                     @if let Some(it) = origin {

@@ -138,7 +138,8 @@ pub async fn page(visit: &Visit, id: &str) -> Page {
             } @else {
                 (list(visit, "Nodes to prepare for upgrade", &request.nodes))
                 @if ready.is_empty() {
-                    (ui::empty("There is no image", "Add one under Manage Upgrade Images first."))
+                    (ui::empty("There is no image", "Add one to the library first."))
+                    .actions { a.button.primary href="/upgrade/images" { "Manage Upgrade Images" } }
                 } @else {
                     form.panel.stack #options method="post" data-keep {
                         (visit.fields(&[]))

@@ -46,7 +46,7 @@ fn line(visit: &Visit, layers: &Layers, draft: &Draft, spot: &Spot) -> Markup {
                     @if spot.node.is_empty() { "Network" } @else { "Node " (spot.node) }
                 }
             }
-            td.key { (ui::short(&name, 200)) }
+            td.key { (ui::key(&name)) }
             td.value {
                 (value(now, "no override")) @if is_conflict { div { (Tone::Bad.badge("Changed by someone else")) } }
             }

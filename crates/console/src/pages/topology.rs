@@ -19,7 +19,7 @@ use crate::visit::{Page, Visit};
 /// With more, names show only on a closer look.
 const FEW: usize = 80;
 const MARGIN: f32 = 70.0;
-const ZOOMS: [(&str, &str, &str); 3] = [("in", "+", "Zoom in"), ("out", "−", "Zoom out"), ("fit", "Fit", "Show all")];
+const ZOOMS: [(&str, &str, &str); 3] = [("in", "+", "Zoom in"), ("out", "−", "Zoom out"), ("fit", "Fit", "Fit all")];
 
 struct Scene<'a> {
     visit: &'a Visit,

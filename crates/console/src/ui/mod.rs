@@ -22,6 +22,11 @@ pub fn short(text: &str, most: usize) -> String {
     if text.len() > most { format!("{}…", clip(text, most)) } else { text.into() }
 }
 
+/// A key of a config, which breaks after its dots.
+pub fn key(name: &str) -> Markup {
+    html! { @for part in short(name, 200).split_inclusive('.') { (part) wbr; } }
+}
+
 /// A clause of the command line's, to stand by itself.
 pub fn sentence(text: &str) -> String {
     // A first word that is a name keeps its case.

@@ -41,7 +41,7 @@ impl<'a> Pager<'a> {
                         @if to != page && (1..=last).contains(&to) {
                             a.button href=(self.query.with(&[("page", &to.to_string())])) { (label) }
                         } @else {
-                            span.button.off { (label) }
+                            span.button.off aria-disabled="true" { (label) }
                         }
                     }
                 }
