@@ -215,7 +215,11 @@ impl Course {
                 for (name, standing) in rollout::standings(rollout, scene, survey, None, now) {
                     let (member, work) = (Member::from(standing), rollout::work(rollout, scene, &name));
                     let class = class(&member, &name, &subject, scene);
-                    let stage = work.filter(|it| it.touched).map(|it| it.stage.clone()).unwrap_or_default();
+                    let stage = match work.filter(|it| it.touched) {
+                        Some(work) => work.stage.clone(),
+                        None if class == Class::Working => rollout.status.stage.clone(),
+                        None => String::new(),
+                    };
                     let span = work.filter(|_| class != Class::Waiting).and_then(|work| span(work, class, now));
                     parts.insert(name, Part { member, class, stage, span });
                 }

@@ -105,22 +105,27 @@ fn stages(course: &Course) -> Markup {
     )
 }
 
-/// The targets of one class, by state and reason.
+/// The targets of one class, by state and reason. Where only their turn is missing, one reason stands for the others.
 fn reasons(visit: &Visit, course: &Course, class: Class, title: &str) -> Markup {
     let mut groups = BTreeMap::<_, Vec<&String>>::new();
     for (name, Part { member, .. }) in course.parts.iter().filter(|(_, part)| part.class == class) {
-        groups.entry((Tone::of(&member.state), &member.state, &member.message)).or_default().push(name);
+        let is_routine = ["FarFirst", "Route"].contains(&member.state.as_str());
+        let key = (Tone::of(&member.state), &member.state, (!is_routine).then_some(&member.message));
+        groups.entry(key).or_default().push(name);
     }
     // The failure of a target that has been deleted, or has left the selection, is only in the status.
     let failures = course.subject.rollout().into_iter().flat_map(|it| &it.status.failures);
     let (failed, gone) =
         ("Failed".to_owned(), failures.filter(|it| class == Class::Failed && !course.parts.contains_key(it.0)));
-    gone.for_each(|(name, why)| groups.entry((Tone::Bad, &failed, why)).or_default().push(name));
+    gone.for_each(|(name, why)| groups.entry((Tone::Bad, &failed, Some(why))).or_default().push(name));
     html! {
         @if !groups.is_empty() { (ui::panel(title, html! {
             ul.rows { @for ((_, state, message), names) in groups.iter().take(MAX_GROUPS) { li {
                 div { (ui::badge(state)) " " (ui::targets(names.iter(), 8)) }
-                p { (ui::prose(message)) }
+                p { @match message {
+                    Some(message) => (ui::prose(message)),
+                    None => { "For " (names[0]) ": " (ui::prose(&course.parts[names[0]].member.message)) },
+                } }
                 @if *state == "Impossible" { (steering::overriding(visit, &course.subject, names[0])) }
             } } }
             @if groups.len() > MAX_GROUPS {

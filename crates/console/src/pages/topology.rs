@@ -121,6 +121,12 @@ impl Scene<'_> {
             _ = write!(paths[usize::from(is_cut[a] || is_cut[b])], "M{from} {to}");
         }
         let largest = map.groups.iter().map(|it| it.members.len()).max().unwrap_or(1);
+        // What is drawn larger goes on top.
+        let mut vertices = Vec::from_iter(map.groups.iter().zip(points));
+        vertices.sort_by_cached_key(|(group, _)| {
+            let classes = self.classes(&group.members);
+            ["chosen", "bad", "gate"].map(|class| classes.contains(class))
+        });
         html! {
             svg #map .few[points.len() <= FEW] .picked[!self.cut.is_empty()]
                 viewBox={ (x) " " (y) " " (width) " " (height) }
@@ -131,7 +137,7 @@ impl Scene<'_> {
                 } }
                 g #world {
                     path.links d=(paths[0]) {} path.links.cut d=(paths[1]) {}
-                    @for (group, at) in map.groups.iter().zip(points) {
+                    @for (group, at) in vertices {
                         @if map.fold == Fold::None { (self.target(group.members[0], *at)) }
                         @else { (self.group(group, &map.fold, largest, *at)) }
                     }
