@@ -104,8 +104,9 @@ function place() {
   const scale = (map.getScreenCTM()?.a ?? 1) * camera.zoom;
   world.style.transform = `translate(${camera.x}px, ${camera.y}px) scale(${camera.zoom})`;
   map.style.setProperty("--pixel", String(1 / scale));
-  // Signs and names keep a readable size over a wide range of zoom.
-  map.style.setProperty("--size", String(Math.min(1 / scale, Math.max(1, 0.42 / scale), 2.2)));
+  // Signs keep a readable size over a wide range of zoom. The fewer they are, the more room each has.
+  const least = Math.max(0.42, 7 / Math.sqrt(world.childElementCount));
+  map.style.setProperty("--size", String(Math.min(1 / scale, Math.max(1, least / scale), 2.2)));
   map.toggleAttribute("data-near", scale > 0.9);
 }
 
