@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
@@ -27,16 +27,19 @@ pub struct Tls {
     pub certificate: CertificateDer<'static>,
 }
 
+fn read_pem<T>(flag: &str, path: &Path, parse: fn(&[u8]) -> Result<T, pem::Error>) -> Result<T> {
+    let unreadable = || format!("{flag}: cannot read {} as PEM", path.display());
+    let text = std::fs::read_to_string(path).with_context(unreadable)?;
+    parse(text.trim_start_matches('\u{feff}').as_bytes()).with_context(unreadable)
+}
+
 impl Tls {
     pub fn read(chain: &Path, key: &Path) -> Result<Self> {
-        let unreadable = |flag: &str, path: &Path| format!("{flag}: cannot read {} as PEM", path.display());
-        let certificates: Vec<_> = CertificateDer::pem_file_iter(chain)
-            .and_then(Iterator::collect)
-            .with_context(|| unreadable("--tls-cert", chain))?;
+        let certificates: Vec<_> = read_pem("--tls-cert", chain, |pem| CertificateDer::pem_slice_iter(pem).collect())?;
         let Some(certificate) = certificates.first().cloned() else {
             bail!("--tls-cert: {} holds no certificate in PEM", chain.display())
         };
-        let key = PrivateKeyDer::from_pem_file(key).with_context(|| unreadable("--tls-key", key))?;
+        let key = read_pem("--tls-key", key, PrivateKeyDer::from_pem_slice)?;
         let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()

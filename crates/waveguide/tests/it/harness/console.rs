@@ -28,11 +28,11 @@ impl Console {
         Self { process, origin: format!("http://{address}") }
     }
 
-    /// With a certificate for `localhost`. Its own kubeconfig is an admin's.
+    /// With a certificate for `localhost`, saved as Windows would. Its own kubeconfig is an admin's.
     pub fn shared(hub: &Hub) -> Self {
         let (port, made) = (free_port(), rcgen::generate_simple_self_signed(["localhost".into()]).unwrap());
         let [chain, key]: [PathBuf; 2] = ["console.crt", "console.key"].map(|name| hub.file(name));
-        std::fs::write(&chain, made.cert.pem()).unwrap();
+        std::fs::write(&chain, format!("\u{feff}{}", made.cert.pem().replace('\n', "\r\n"))).unwrap();
         std::fs::write(&key, made.signing_key.serialize_pem()).unwrap();
         let mut command = waveguide(&format!("console --listen 127.0.0.1:{port}"));
         command.arg("--tls-cert").arg(chain).arg("--tls-key").arg(key).env("KUBECONFIG", &hub.kubeconfig);
