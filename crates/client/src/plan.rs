@@ -29,6 +29,8 @@ pub struct Draft<'a> {
     policies: Objects<Policy>,
     config_maps: Objects<ConfigMap>,
     pub updates: Updates,
+    /// Whether a Rollout's step whose object the hub lacks is an error.
+    pub is_strict: bool,
     /// By Image of the files, the version that it states.
     declared_versions: BTreeMap<String, String>,
     findings: Findings,
@@ -218,7 +220,7 @@ impl<'a> Draft<'a> {
                 &rollout.key(),
                 if kind == Rollout::KIND { &path } else { "spec.managedPolicies" },
                 &message,
-                Severity::Warning,
+                if self.is_strict && kind == Rollout::KIND { Severity::Error } else { Severity::Warning },
             );
         }
         rollout.status.pinned = pinned;

@@ -110,6 +110,24 @@ pub fn aftermath(rollout: &Rollout, command: &Command) -> Option<&'static str> {
     }
 }
 
+/// What has halted it, and the cure, if `resume` is none.
+pub fn why_not_resume(rollout: &Rollout) -> Option<String> {
+    let (spec, status) = (&rollout.spec, &rollout.status);
+    let share = spec.max_failures.as_ref().and_then(|it| it.share().ok());
+    if rollout.phase() != Halted || rollout.is_paused() {
+        None
+    } else if rollout.config_step().is_some() {
+        Some("a failure; undo or mend the edit, or `retry`".into())
+    } else if let Some(canary) = spec.canaries.iter().find(|it| status.failures.contains_key(*it)) {
+        Some(format!(
+            "its canary {canary}; `retry` it, or take it out of spec.canaries and allow for it in spec.maxFailures"
+        ))
+    } else {
+        (status.counts.failed > share.map_or(0, |it| it.rounded_down(status.counts.total)))
+            .then(|| "its failures; `retry` them, or raise spec.maxFailures to go on without them".into())
+    }
+}
+
 /// Refuses a command that would do nothing, and fills in the stage of an approval.
 async fn vetted(hub: &Hub, rollout: &Rollout, command: Command) -> Result<Command> {
     let (key, phase, status) = (rollout.key(), rollout.phase(), &rollout.status);
@@ -150,27 +168,7 @@ async fn vetted(hub: &Hub, rollout: &Rollout, command: Command) -> Result<Comman
         Command::Commit => {
             ensure!(rollout.awaits_commit(), "{key} waits for no commit; only `images.approval: Manual` does, once")
         }
-        Command::Resume if phase == Halted && rollout.config_step().is_some() && !rollout.is_paused() => {
-            bail!("{key} has halted on a failure; undo or mend the edit, or `retry`")
-        }
-        Command::Resume if phase == Halted => {
-            let most = rollout
-                .spec
-                .max_failures
-                .as_ref()
-                .and_then(|it| it.share().ok())
-                .map_or(0, |it| it.rounded_down(status.counts.total));
-            if let Some(canary) = rollout.spec.canaries.iter().find(|it| status.failures.contains_key(*it)) {
-                ensure!(
-                    rollout.is_paused(),
-                    "{key} has halted on its canary {canary}; `retry` it, or take it out of spec.canaries and allow for it in spec.maxFailures"
-                );
-            }
-            ensure!(
-                status.counts.failed <= most || rollout.is_paused(),
-                "{key} has halted on its failures; `retry` them, or raise spec.maxFailures to go on without them"
-            );
-        }
+        Command::Resume if let Some(why) = why_not_resume(rollout) => bail!("{key} has halted on {why}"),
         Command::Approve(stage) => {
             let manual = || rollout.spec.stages.iter().filter(|it| it.approval == Some(Approval::Manual));
             let is_waiting =

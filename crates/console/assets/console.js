@@ -157,6 +157,8 @@ const MOVES = {
 };
 
 document.addEventListener("DOMContentLoaded", place);
+// An address with a fragment turns `autofocus` off.
+addEventListener("load", () => document.querySelector("form#edit")?.querySelector("label")?.control?.focus());
 addEventListener("resize", place);
 addEventListener("popstate", () => theMap() && refresh("none"));
 
@@ -215,6 +217,9 @@ document.addEventListener("click", (event) => {
     address.searchParams.set("select", wanted.searchParams.get("select") ?? "");
     history.pushState(null, "", address);
     refresh("none");
+  } else if (within(event, "#dismiss")) {
+    event.preventDefault();
+    document.getElementById("notices")?.setAttribute("hidden", "");
   } else if (within(event, "#theme")) {
     const own = document.documentElement.style.colorScheme;
     const isDark = own ? own === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;

@@ -117,12 +117,15 @@ pub enum Class {
     Failed,
     Waiting,
     Done,
-    /// Skipped, rolled back, or not reached.
-    Left,
+    /// Rolled back.
+    Restored,
+    /// Skipped, interrupted, or not reached.
+    Unfinished,
 }
 
 impl Class {
-    pub const ALL: [Self; 5] = [Self::Done, Self::Working, Self::Waiting, Self::Failed, Self::Left];
+    pub const ALL: [Self; 6] =
+        [Self::Done, Self::Working, Self::Waiting, Self::Failed, Self::Restored, Self::Unfinished];
 
     pub fn word(self) -> &'static str {
         match self {
@@ -130,7 +133,8 @@ impl Class {
             Self::Failed => "Failed",
             Self::Waiting => "Waiting",
             Self::Done => "Done",
-            Self::Left => "Left",
+            Self::Restored => "Restored",
+            Self::Unfinished => "Unfinished",
         }
     }
 }
@@ -192,7 +196,8 @@ fn class(member: &Member, name: &str, subject: &Subject, scene: &Scene) -> Class
     match member.state.as_str() {
         "Complete" => Class::Done,
         "Failed" | "TimedOut" | "Dropped" => Class::Failed,
-        "Skipped" | "RolledBack" | "Interrupted" | "NotReached" => Class::Left,
+        "RolledBack" => Class::Restored,
+        "Skipped" | "Interrupted" | "NotReached" => Class::Unfinished,
         _ if scene.world.ledger.held_by(name, subject.id()).is_some_and(is_granted) => Class::Working,
         _ if scene.world.node(name).is_some_and(is_flashing) => Class::Working,
         _ => Class::Waiting,
@@ -254,7 +259,7 @@ impl Course {
 }
 
 /// How many of each class, in the order of [`Class::ALL`].
-pub fn tally<'a>(parts: impl Iterator<Item = &'a Part>) -> [(Class, usize); 5] {
+pub fn tally<'a>(parts: impl Iterator<Item = &'a Part>) -> [(Class, usize); 6] {
     let mut counts = Class::ALL.map(|class| (class, 0));
     parts.for_each(|part| counts.iter_mut().for_each(|(class, count)| *count += usize::from(*class == part.class)));
     counts

@@ -129,6 +129,13 @@ impl Desk {
         if let Some((_, Trouble::Lost(why))) = self.trouble() { Some(why) } else { None }
     }
 
+    /// Returns once the hub is lost.
+    pub async fn lost(&self) {
+        while self.loss().is_none() {
+            tokio::time::sleep(RESTS[0]).await;
+        }
+    }
+
     /// For a read that no snapshot covers.
     pub async fn ask<T>(&self, question: impl Future<Output = kube::Result<T>>) -> Result<T> {
         anyhow::ensure!(self.loss().is_none(), "the hub cannot be reached");

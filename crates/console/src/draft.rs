@@ -3,15 +3,15 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde_json::Value;
 use waveguide_api::digest;
-use waveguide_api::resources::{Layer, NodeConfig};
+use waveguide_api::resources::{Layer, LayerSpec, NodeConfig};
 use waveguide_client::layers::Fleet;
 use waveguide_client::layers::edit::Edit;
 use waveguide_client::layers::pick::change;
 use waveguide_nodeconfig::key::{self, Path};
-use waveguide_nodeconfig::{Layers, tree};
+use waveguide_nodeconfig::{Layers, check, tree};
 
 const MAX_CHANGES: usize = 200;
 
@@ -53,6 +53,16 @@ pub fn generation(layers: &Layers, node: &str) -> Option<i64> {
 impl Spot {
     pub fn value<'a>(&self, layers: &'a Layers) -> Option<&'a Value> {
         tree::get(&stored(layers, &self.node)?.spec.config, &self.path)
+    }
+
+    /// Refuses a value that is wrong in itself. What other keys must go with it is left to the review.
+    pub fn check(&self, layers: &Layers, value: &Value) -> Result<()> {
+        let spec = LayerSpec { layer: Some(layer_of(&self.node)), node: self.node.clone(), ..LayerSpec::default() };
+        let (mut alone, name) = (NodeConfig { spec, ..NodeConfig::default() }, key::format(&self.path));
+        change(&mut alone, &[], vec![(self.path.clone(), value.clone())], false)?;
+        let findings = check::some(layers, None, std::iter::once(&alone));
+        let fault = findings.iter().find(|it| it.is_error() && it.key() == Some(&name) && !value.is_object());
+        fault.map_or(Ok(()), |it| Err(anyhow!("{name}: {}", it.message)))
     }
 }
 

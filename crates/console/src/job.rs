@@ -13,7 +13,9 @@ use waveguide_client::{explain, notes};
 use crate::desk::Desk;
 
 /// How long after its start a page waits for a job.
-const GRACE: Duration = Duration::from_millis(80);
+const GRACE: Duration = Duration::from_millis(60);
+/// How long a reading stands in for a later one that is still under way.
+const STANDS: Duration = Duration::from_secs(15);
 const SHELF_LENGTH: usize = 12;
 
 /// Runs work that computes much, or is not `Send`, on a thread of its own. It goes on if the caller goes away.
@@ -48,8 +50,33 @@ impl<T: Send + Sync + 'static> Job<T> {
         job
     }
 
+    pub async fn wait(&self) -> &Done<T> {
+        self.done.wait().await
+    }
+
     pub async fn peek(&self) -> Option<&Done<T>> {
         tokio::time::timeout_at((self.began + GRACE).into(), self.done.wait()).await.ok()
+    }
+}
+
+/// What a page reads from the hub itself, as no snapshot has it. A busy hub does not keep the page waiting.
+pub struct Reading<T>(Mutex<Readings<T>>);
+
+/// The newest, and the one before.
+type Readings<T> = (Arc<Job<T>>, Option<Arc<Job<T>>>);
+
+impl<T: Send + Sync + 'static> Shelf<Reading<T>> {
+    /// The latest that is done. Another starts if the last began before `since`.
+    pub async fn read(&self, name: &str, since: Instant, start: impl Fn() -> Job<T>) -> Option<Arc<Job<T>>> {
+        let reading = self.get_or_put(name, || Reading((start().into(), None).into()));
+        let (newest, earlier) = {
+            let mut both = reading.0.lock();
+            if both.0.done.initialized() && both.0.began < since {
+                both.1 = Some(std::mem::replace(&mut both.0, start().into()));
+            }
+            both.clone()
+        };
+        if newest.peek().await.is_some() { Some(newest) } else { earlier.filter(|it| it.began.elapsed() < STANDS) }
     }
 }
 

@@ -111,7 +111,7 @@ impl Snapshot {
             Row { name: name.clone(), target, availability, compliance, version, course: None }
         };
         let mut rows = Vec::from_iter(survey.terrain.targets.iter().map(|target| row(&target.name)));
-        let mut classes = vec![Class::Left; rows.len()];
+        let mut classes = vec![Class::Restored; rows.len()];
         for (index, course) in courses.iter().enumerate() {
             for (id, part) in course.parts.iter().filter_map(|(name, part)| Some((survey.terrain.id(name)?, part))) {
                 if part.class < classes[id] {

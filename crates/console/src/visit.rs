@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use axum::body::Body;
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use http::StatusCode;
@@ -16,6 +16,8 @@ use crate::desk::Desk;
 use crate::params::Params;
 use crate::snapshot::Snapshot;
 use crate::{job, pages, ui};
+
+const UNANSWERED: &str = "the hub was lost before it answered, so that may or may not be done; look once it is back";
 
 pub struct Asked {
     pub is_post: bool,
@@ -33,6 +35,8 @@ pub struct Visit {
     pub path: String,
     pub query: Params,
     pub form: Params,
+    /// The form whose refusal has led here, so that nothing has to be typed twice.
+    pub refused: Params,
     pub session: Arc<Session>,
     pub desk: Arc<Desk>,
     pub snapshot: Arc<Snapshot>,
@@ -115,7 +119,8 @@ pub async fn answer(session: Arc<Session>, asked: Asked) -> Response {
     if shown == Some(version.to_string()) {
         return StatusCode::NO_CONTENT.into_response();
     }
-    let visit = Visit { path, query, form, rights: desk.rights(), session, desk, snapshot };
+    let refused = if shown.is_none() { std::mem::take(&mut *session.refused.lock()) } else { Params::default() };
+    let visit = Visit { path, query, form, refused, rights: desk.rights(), session, desk, snapshot };
     let answered = job::aside(async move || {
         let (page, mut notices) = match visit.desk.refusal() {
             Some(why) => (Err(Forbidden(why).into()), Vec::new()),
@@ -138,14 +143,22 @@ pub async fn answer(session: Arc<Session>, asked: Asked) -> Response {
 /// Gives where to go next; `None` is back. What the action has to say is shown there, unless it was forbidden.
 async fn act(visit: &Visit, file: Body) -> Result<Option<String>> {
     let (result, mut notices) = match visit.desk.loss() {
-        Some(why) => (Err(anyhow::anyhow!("nothing was done, as the hub cannot be reached: {why}")), Vec::new()),
-        None => notes::collect(pages::act(visit, file)).await,
+        Some(why) => (Err(anyhow!("nothing was done, as the hub could not be reached: {why}")), Vec::new()),
+        // A large file may itself make the hub slow to answer.
+        None if visit.path == pages::UPLOAD_PATH => notes::collect(pages::act(visit, file)).await,
+        None => tokio::select! {
+            ended = notes::collect(pages::act(visit, file)) => ended,
+            () = visit.desk.lost() => (Err(anyhow!(UNANSWERED)), Vec::new()),
+        },
     };
     let next = match result {
         Err(error) if is_forbidden(&error) => return Err(error),
         result => result.map_err(|error| notices.push(format!("error: {}", explain(&error)))).ok(),
     };
     *visit.session.notices.lock() = notices;
+    if next.is_none() {
+        visit.session.refused.lock().clone_from(&visit.form);
+    }
     visit.desk.touch();
     Ok(next)
 }

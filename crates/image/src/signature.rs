@@ -61,10 +61,19 @@ pub fn attach(file: &mut ImageFile, signature: &str) -> Result<(), Failure> {
     Ok(())
 }
 
+fn id_of(signature: &SignatureBox) -> String {
+    signature.keynum().iter().rev().map(|byte| format!("{byte:02X}")).collect()
+}
+
+/// The id of the key that the file's signature names, as minisign prints it.
+pub fn signer(file: &ImageFile) -> Option<String> {
+    parse(&file.signature).ok().map(|signature| id_of(&signature))
+}
+
 pub fn verify(file: &ImageFile, keys: &[PublicKey]) -> Result<(), Failure> {
     let signature = parse(&file.signature)?;
     let key = keys.iter().find(|key| key.keynum() == signature.keynum()).ok_or_else(|| {
-        let id = String::from_iter(signature.keynum().iter().rev().map(|byte| format!("{byte:02X}")));
+        let id = id_of(&signature);
         Fault::BadSignature.because(format!("it is signed by the key {id}, which is not among this node's keys"))
     })?;
     minisign::verify(key, &signature, Cursor::new(statement(file)), true, false, false).map_err(|_| {

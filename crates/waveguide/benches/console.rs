@@ -47,7 +47,9 @@ fn measure(visitor: &Visitor, path: &str) -> bool {
     while times.len() < ROUNDS || filled.is_none() {
         let (asked, answer) = (Instant::now(), visitor.get(path));
         times.push(asked.elapsed().as_secs_f64() * 1000.0);
-        assert!(answer.code == 200 && !answer.body.contains("notice bad"), "{path}: {answer:?}");
+        // Each page has one, hidden, for when the console is lost.
+        let errors = answer.body.matches("notice bad").count();
+        assert!(answer.code == 200 && errors == 1, "{path}: {answer:?}");
         largest = largest.max(answer.body.len());
         filled = filled.or((!answer.body.contains("id=\"working\"")).then(|| (times.len(), began.elapsed())));
         std::thread::sleep(Duration::from_millis(100));

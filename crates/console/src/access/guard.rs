@@ -1,10 +1,11 @@
 //! Which requests are the console's own, and what a browser may do with the answers.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use http::uri::Authority;
 use http::{HeaderMap, Method, header};
 use rustls::pki_types::{CertificateDer, ServerName};
+use x509_parser::extensions::GeneralName;
 
 /// Nothing inline, nothing from elsewhere, and no way from a string to markup.
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -35,6 +36,22 @@ fn is_own_host(host: &str, certificate: Option<&CertificateDer>) -> bool {
     };
     let both = rustls::server::ParsedCertificate::try_from(certificate).ok().zip(ServerName::try_from(name).ok());
     both.is_some_and(|(certificate, name)| rustls::client::verify_server_name(&certificate, &name).is_ok())
+}
+
+/// A name and port at which a shared console answers, as its address may not be in its certificate.
+pub fn own_host(at: SocketAddr, certificate: &CertificateDer) -> String {
+    let parsed = x509_parser::parse_x509_certificate(certificate).ok().map(|(_, it)| it);
+    let names = parsed.as_ref().and_then(|it| it.subject_alternative_name().ok()?);
+    let host = |name: &GeneralName| match *name {
+        GeneralName::DNSName(name) => Some(format!("{name}:{}", at.port())),
+        GeneralName::IPAddress(bytes) => {
+            let ip = <[u8; 4]>::try_from(bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(bytes).map(IpAddr::from));
+            Some(SocketAddr::new(ip.ok()?, at.port()).to_string())
+        }
+        _ => None,
+    };
+    let stated = names.iter().flat_map(|it| &it.value.general_names).filter_map(host);
+    [at.to_string()].into_iter().chain(stated).find(|it| is_own_host(it, Some(certificate))).unwrap_or(at.to_string())
 }
 
 /// Gives the console's origin, as this request has it.

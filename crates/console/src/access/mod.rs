@@ -81,8 +81,8 @@ impl Door {
     }
 
     pub fn shared(at: SocketAddr, server: kube::Config, certificate: CertificateDer<'static>) -> Self {
-        let (address, cookie) =
-            (watch::Sender::new(format!("https://{at}/")), format!("__Host-waveguide-{}", at.port()));
+        let address = watch::Sender::new(format!("https://{}/", guard::own_host(at, &certificate)));
+        let cookie = format!("__Host-waveguide-{}", at.port());
         Self { mode: Mode::Shared(server.into(), certificate), address, cookie, sessions: Sessions::default() }
     }
 

@@ -14,6 +14,7 @@ use crate::desk::Desk;
 use crate::draft::Draft;
 use crate::job::Shelf;
 use crate::pages::{Proposal, Request, Review};
+use crate::params::Params;
 
 /// Of a sign-in. A session from a link lasts as long as the console.
 const LIFETIME: Duration = Duration::from_secs(24 * 3600);
@@ -34,6 +35,8 @@ pub struct Session {
     pub csrf: String,
     /// For the next page.
     pub notices: Mutex<Vec<String>>,
+    /// The form that has just been refused, likewise.
+    pub refused: Mutex<Params>,
     pub draft: Mutex<Draft>,
     pub reviews: Shelf<Review>,
     pub proposals: Shelf<Proposal>,
@@ -90,6 +93,7 @@ impl Sessions {
             began: Instant::now(),
             csrf: secret()?,
             notices: Mutex::default(),
+            refused: Mutex::default(),
             draft: Draft::new(secret()?).into(),
             reviews: Shelf::default(),
             proposals: Shelf::default(),

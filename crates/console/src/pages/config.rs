@@ -10,7 +10,7 @@ use waveguide_client::layers::impact::shown;
 use waveguide_client::layers::pick::typed;
 use waveguide_nodeconfig::key::{self, Path};
 use waveguide_nodeconfig::metadata::Type;
-use waveguide_nodeconfig::{Layers, Origin, Stack, Subject};
+use waveguide_nodeconfig::{Layers, Origin, Stack, Subject, tree};
 
 use crate::draft::{self, Draft, Pending, Spot};
 use crate::params::link;
@@ -42,8 +42,9 @@ fn subject(snapshot: &Snapshot, node: &str, version: &str) -> (Subject, Vec<Stri
     (subject, versions.into_keys().take(50).map(String::from).collect())
 }
 
-pub fn address(node: &str) -> String {
-    if node.is_empty() { "/config".into() } else { link("/config/node", &[("node", node)]) }
+/// Of a layer's page, with the row of `key` open unless that is empty.
+pub fn address(node: &str, key: &str) -> String {
+    link(if node.is_empty() { "/config" } else { "/config/node" }, &[("node", node), ("q", key), ("edit", key)])
 }
 
 fn anchor(path: &Path) -> String {
@@ -84,6 +85,9 @@ impl Sheet<'_> {
         let plain =
             value.and_then(|it| it.as_str().filter(|text| typed(entry, text) == *it && !text.contains(['\n', '\r'])));
         let text = plain.map(String::from).or(value.map(Value::to_string)).filter(|_| !is_secret).unwrap_or_default();
+        let refused = Some(&self.visit.refused).filter(|it| it.exact("key") == key::format(path) && !is_secret);
+        let text = refused.map_or(text, |it| it.exact("value").into());
+        let seen = refused.and_then(|it| it.stated("seen")).map_or_else(|| self.draft.mark(own), String::from);
         let actions = self.stack.description.table.actions(std::slice::from_ref(path), false);
         let rule = entry.and_then(|it| {
             Some(it.rule.in_words()).filter(|it| !it.is_empty()).or(it.kind.map(|it| it.in_words().into()))
@@ -96,7 +100,11 @@ impl Sheet<'_> {
                     @if let Some(entry) = entry { p { (ui::short(&entry.description, 3000)) } }
                     p.muted {
                         @if let Some(rule) = rule { "It must be " (ui::short(&rule, 1000)) ". " }
-                        "A change takes " @if actions.is_empty() { "no action" } @else { (actions.join(", ")) } "."
+                        @if *path == tree::MANAGED {
+                            "Turning it on sends all of the config; the review shows what that restarts."
+                        } @else {
+                            "A change takes " @if actions.is_empty() { "no action" } @else { (actions.join(", ")) } "."
+                        }
                     }
                     dl { @for (sheet, value) in in_force.chain(overridden) {
                         dt { (sheet.title()) } dd { (self.value(path, value, 2000)) }
@@ -104,8 +112,8 @@ impl Sheet<'_> {
                 }
                 @if entry.is_some_and(|it| it.read_only) && own.is_none() { p.muted { "This key is read-only." } }
                 @else if self.visit.may::<NodeConfig>() {
-                    form.stack method="post" action="/config/save" {
-                        (self.fields(&[("key", &key::format(path)), ("seen", &self.draft.mark(own))]))
+                    form.stack #edit method="post" action="/config/save" {
+                        (self.fields(&[("key", &key::format(path)), ("seen", &seen)]))
                         @if entry.is_some_and(|it| it.kind == Some(Type::Boolean)) && !is_secret {
                             (ui::choice("New value", "value", &text, [("true", "true"), ("false", "false")]))
                         } @else { label {
@@ -173,7 +181,13 @@ impl Sheet<'_> {
         });
         let (rows, began) = (Vec::from_iter(rows), format!("{:?}", draft::generation(self.layers, self.node)));
         let pager = Pager::new(query, rows.len(), ROWS);
+        let (key, value) = (self.visit.refused.get("key"), self.visit.refused.exact("value"));
+        let value = if self.stack.secrets().covers(&key::parse(key)) { "" } else { value };
         html! {
+            @if self.visit.may::<NodeConfig>() {
+                a.button.primary.plus #plus href=(query.with(&[("add", "1"), ("edit", "")])) aria-label="Add a field"
+                    title="Add a field" { "+" }
+            }
             @if query.stated("add").is_some() && self.visit.may::<NodeConfig>() {
                 form.panel.stack #add method="post" action="/config/save" data-keep {
                     (self.fields(&[("generation", &began)]))
@@ -181,10 +195,10 @@ impl Sheet<'_> {
                     .grid {
                         label {
                             "Key"
-                            input name="key" required autofocus placeholder="popParams.POP_IFACE" autocomplete="off"
-                                spellcheck="false";
+                            input name="key" value=(key) required autofocus placeholder="popParams.POP_IFACE"
+                                autocomplete="off" spellcheck="false";
                         }
-                        (ui::field("Value", "value", "", "text, a number, true, or JSON"))
+                        (ui::field("Value", "value", value, "text, a number, true, or JSON"))
                     }
                     .actions { button.primary { "Save" } a.button href=(query.with(&[("add", "")])) { "Cancel" } }
                 }
@@ -208,10 +222,6 @@ impl Sheet<'_> {
                     } }
                     (pager.links())
                 }
-            }
-            @if self.visit.may::<NodeConfig>() {
-                a.button.primary.plus #plus href=(query.with(&[("add", "1"), ("edit", "")])) aria-label="Add a field"
-                    title="Add a field" { "+" }
             }
         }
     }
@@ -288,7 +298,7 @@ pub async fn page(visit: &Visit, is_for_node: bool) -> Result<Page> {
     ))
 }
 
-/// Only into the draft. The values are checked together, in the review.
+/// Only into the draft.
 pub async fn save(visit: &Visit) -> Result<String> {
     visit.require::<NodeConfig>()?;
     let (form, layers, node) = (&visit.form, visit.desk.layers().await?, visit.form.get("node"));
@@ -304,6 +314,7 @@ pub async fn save(visit: &Visit) -> Result<String> {
     let stack = layers.stack(&subject(&visit.snapshot, node, form.get("version")).0);
     let to =
         (form.get("action") != "remove").then(|| typed(stack.description.root.at(&spot.path), form.exact("value")));
+    to.iter().filter(|_| form.get("action") != "discard").try_for_each(|value| spot.check(&layers, value))?;
     let (mut draft, next) = (visit.session.draft.lock(), if node.is_empty() { "/config" } else { "/config/node" });
     // Who adds a field has seen the layer as a whole, and not that key.
     let is_current = form.get("generation") == format!("{:?}", draft::generation(&layers, node));

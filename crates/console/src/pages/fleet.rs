@@ -91,7 +91,7 @@ fn line(snapshot: &Snapshot, row: &Row) -> Markup {
             td.version { (ui::short(&row.version, 60)) }
             td {
                 @if let Some((course, part)) = course.and_then(|it| Some((it, it.parts.get(&row.name)?))) {
-                    (ui::badge(&part.member.state)) " "
+                    (ui::standing(part)) " "
                     a.muted href=(course.subject.href()) { (course.subject.key().name) }
                 }
             }

@@ -15,7 +15,7 @@ use waveguide_api::validate::{image_text, web_address};
 use waveguide_api::{Key, Object, names};
 use waveguide_client::images::{self, Wish};
 use waveguide_client::{explain, note, rest};
-use waveguide_image::{bytes, space};
+use waveguide_image::{bytes, signature, space};
 
 use super::UPLOAD_PATH;
 use crate::params::{Params, link};
@@ -40,7 +40,8 @@ fn wish(form: &Params, source: String) -> Result<Wish> {
 }
 
 async fn add(visit: &Visit, wish: &Wish) -> Result<String> {
-    let (image, is_new) = images::add(&visit.desk.hub, wish).await?;
+    let in_words = |error| anyhow!(explain(&error).replace("with --version, or as spec.version", "under Version"));
+    let (image, is_new) = images::add(&visit.desk.hub, wish).await.map_err(in_words)?;
     note!("{}.", images::describe(&image, is_new));
     Ok(PAGE.into())
 }
@@ -108,10 +109,9 @@ fn line(visit: &Visit, image: &Image) -> Markup {
                 td.wide { @if file.boards.is_empty() { "any" } @else { (ui::short(&file.boards.join(", "), 200)) } }
                 td { (bytes(file.size)) }
                 td {
-                    @if file.signature.is_empty() {
-                        (Tone::Warn.badge("Unsigned"))
-                    } @else {
-                        (Tone::Good.badge("Signed"))
+                    @match signature::signer(file) {
+                        Some(id) => { (Tone::Good.badge("Signed")) .muted { "by the key " (id) } },
+                        None => (Tone::Warn.badge("Unsigned")),
                     }
                 }
                 td.wide { code title=(file.digest) { (waveguide_api::clip(&file.digest, 12)) } }
@@ -132,10 +132,11 @@ pub fn page(visit: &Visit) -> Page {
     let mut all = Vec::from_iter(stored.values());
     all.sort_by_key(|it| std::cmp::Reverse(it.created()));
     let (pager, may) = (Pager::new(&visit.query, all.len(), Pager::ROWS), visit.may::<Image>());
+    let field = |label, name, hint| ui::field(label, name, visit.refused.get(name), hint);
     let facts = html! {
-        (ui::field("Version", "version", "", "from the file or its signature"))
-        (ui::field("Boards", "boards", "", "likewise, or any"))
-        (ui::field("Name", "name", "", "from the file's"))
+        (field("Version", "version", "from the file or its signature"))
+        (field("Boards", "boards", "likewise, or any"))
+        (field("Name", "name", "from the file's"))
     };
     Page::new(
         "Upgrade Images",
@@ -165,7 +166,7 @@ pub fn page(visit: &Visit) -> Page {
                         signature, which `waveguide image sign` makes.",
                 ))
             } @else { (ui::panel("Library", html! {
-                .scroll { table {
+                .scroll { table.stacks {
                     thead { tr {
                         th { "Name" } th { "Version" } th.wide { "Boards" } th { "Size" } th { "Signature" }
                         th.wide { "SHA-256" }
@@ -181,7 +182,7 @@ pub fn page(visit: &Visit) -> Page {
                     h2 { "Upload an image" }
                     p.muted {
                         "Select the image together with its " code { ".minisig" }
-                        " file. The fields are only for what neither states."
+                        " file, and the upload starts. The fields are only for what neither states; fill them in first."
                     }
                     .grid { (facts) }
                     .actions { label.button.primary { "Upload Binary" input.unseen #files type="file" multiple; } }
@@ -190,7 +191,7 @@ pub fn page(visit: &Visit) -> Page {
                 form.panel.stack #fetch method="post" action="/upgrade/images/fetch" data-keep {
                     (visit.fields(&[]))
                     h2 { "Or have the hub fetch one" }
-                    .grid { (ui::field("URL", "url", "", "https://")) (facts) }
+                    .grid { (field("URL", "url", "https://")) (facts) }
                     .actions { button { "Fetch" } }
                 }
             }

@@ -51,7 +51,11 @@ pub fn panels(snapshot: &Snapshot, course: &Course) -> Markup {
                 li {
                     .spread {
                         span { (terrain.describe_domain(domain).trim_start_matches("DisruptionBudget ")) }
-                        span.tally { @if is_spent { (Tone::Warn.icon()) } (down) " of " (allows) " down" }
+                        span.tally {
+                            @if is_spent { (Tone::Warn.icon()) }
+                            @if down > allows { (down) " down, " (allows) " allowed" }
+                            @else { (down) " of " (allows) " down" }
+                        }
                     }
                     (ui::bar([(if is_spent { "warn" } else { "busy" }, down), ("wait", allows.saturating_sub(down))]))
                 }

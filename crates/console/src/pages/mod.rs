@@ -75,7 +75,7 @@ pub async fn show(visit: &Visit) -> Result<Page> {
 pub async fn act(visit: &Visit, file: Body) -> Result<String> {
     let next = match segments(visit)[..] {
         _ if is_beyond_ocm(visit) => bail!("that is not supported on an OCM hub"),
-        ["rollouts", "new"] => return new_rollout::propose(visit, visit.form.clone()),
+        ["rollouts", "new"] => return new_rollout::propose(visit),
         ["upgrade", "requests"] => return requests::propose(visit).await,
         ["config", "save"] => return config::save(visit).await,
         ["config", "pending"] => return review::settle(visit),

@@ -1,6 +1,6 @@
 //! A new rollout: a form or a pasted document, then its plan, and only then the object.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use http::Method;
 use maud::html;
 use serde_json::{Value, json};
@@ -10,17 +10,32 @@ use waveguide_api::selector::Selector;
 use waveguide_api::{Key, Object, Time, yaml};
 use waveguide_client::plan::Draft;
 use waveguide_client::view::View;
-use waveguide_client::{Findings, Hub, note, rest};
+use waveguide_client::{Findings, Hub, note, notes, rest};
 use waveguide_gitops::Source;
 use waveguide_gitops::admit::{Item, Terms};
 
 use super::plan::{self, Plan};
+use crate::desk::Desk;
 use crate::job::Job;
 use crate::params::{Params, link};
 use crate::ui;
 use crate::visit::{Page, Visit};
 
 const STEPS: [&str; 3] = ["step1", "step2", "step3"];
+/// The form's labels, with the paths of what they set.
+const FIELDS: [(&str, &str); 11] = [
+    ("Name", "metadata.name"),
+    ("Namespace", "metadata.namespace"),
+    ("Targets by labels", "spec.selector"),
+    ("Or by names", "spec.targets"),
+    ("Canaries", "spec.canaries"),
+    ("Ask for approval after", "spec.stages"),
+    ("At once", "spec.maxConcurrency"),
+    ("Failures allowed", "spec.maxFailures"),
+    ("Each step should take", "spec.expectedDuration"),
+    ("Each step may take", "spec.targetTimeout"),
+    ("Soak after each step", "spec.soak"),
+];
 const MAX_SHOWN_BYTES: usize = 50_000;
 
 pub struct Proposal {
@@ -37,6 +52,7 @@ fn document(form: &Params, namespace: &str) -> Result<String> {
     let steps =
         STEPS.iter().filter_map(|field| form.get(field).split_once(':')).map(|(kind, name)| json!({kind: name}));
     let mut spec = json!({"steps": Vec::from_iter(steps)});
+    ensure!(!spec["steps"][0].is_null(), "First step: choose a policy or an image");
     match (form.names("targets"), form.stated("labels")) {
         (names, None) if !names.is_empty() => spec["targets"] = json!(names),
         (names, labels) => {
@@ -53,7 +69,8 @@ fn document(form: &Params, namespace: &str) -> Result<String> {
         spec["canaries"] = json!(form.names("canaries"));
     }
     if let Some(share) = form.stated("first") {
-        let first = json!({"name": "first", "percent": format!("{}%", share.trim_end_matches('%'))});
+        ensure!(share.ends_with('%'), "Ask for approval after: give a share such as 10%");
+        let first = json!({"name": "first", "percent": share});
         spec["stages"] = json!([first, {"name": "others", "percent": "100%", "approval": "Manual"}]);
     }
     if form.stated("paused").is_some() {
@@ -76,7 +93,7 @@ fn read(document: &str) -> Result<Vec<Source>> {
 /// With the checks of `apply`. It never replaces an object.
 async fn create(hub: &Hub, sources: &[Source], is_trial: bool) -> Result<(&'static Kind, Key)> {
     let (namespace, mut findings) = (hub.namespace(&None), Findings::default());
-    findings.is_for_ocm = hub.info.is_ocm();
+    (findings.strict, findings.is_for_ocm) = (true, hub.info.is_ocm());
     let terms =
         Terms { namespace: &namespace, is_only_namespace: false, is_on_etcd: !hub.info.is_embedded(), skip_kinds: &[] };
     let mut items = findings.admit(sources, &terms).items;
@@ -95,30 +112,55 @@ fn require(visit: &Visit) -> Result<()> {
     visit.require::<ClusterGroupUpgrade>().or_else(|_| visit.require::<Rollout>())
 }
 
-pub fn propose(visit: &Visit, form: Params) -> Result<String> {
-    require(visit)?;
-    let made = document(&form, &visit.desk.hub.namespace(&None));
-    let document = made.as_ref().cloned().unwrap_or_default();
-    let plan = Job::start(&visit.desk, async move |desk| {
-        let (sources, hub, start) = (read(&made?)?, &desk.cached, Time::now());
-        let (kind, key) = create(&desk.hub, &sources, true).await?;
-        let mut draft = Draft::new(View::whole(hub).await?, true, &sources, &key.namespace)?;
-        let forecast = draft.plan(kind.kind, &key, start, Some(hub)).await?;
-        Ok(Plan { forecast, start, updates: draft.updates })
-    });
-    Ok(format!("/rollouts/new/{}", visit.session.proposals.add(Proposal { form, document, plan })?))
+async fn foresee(desk: &Desk, document: Result<String>) -> Result<Plan> {
+    let (sources, hub, start) = (read(&document?)?, &desk.cached, Time::now());
+    let (kind, key) = create(&desk.hub, &sources, true).await?;
+    let mut draft = Draft::new(View::whole(hub).await?, true, &sources, &key.namespace)?;
+    draft.is_strict = true;
+    let forecast = draft.plan(kind.kind, &key, start, Some(hub)).await?;
+    Ok(Plan { forecast, start, updates: draft.updates })
 }
 
+/// An error in the YAML that the form stands for, by the label of its field.
+fn by_label(note: &str) -> Option<String> {
+    let (path, message) = note.strip_prefix("error: ")?.splitn(3, ": ").nth(2)?.split_once(": ")?;
+    FIELDS.iter().rfind(|(_, own)| path.starts_with(own)).map(|(label, _)| format!("error: {label}: {message}"))
+}
+
+impl Proposal {
+    fn new(visit: &Visit, form: Params) -> Self {
+        let (made, is_pasted) = (document(&form, &visit.desk.hub.namespace(&None)), form.get("source") == "yaml");
+        let document = made.as_ref().cloned().unwrap_or_default();
+        let plan = Job::start(&visit.desk, async move |desk| {
+            let (plan, all) = notes::collect(foresee(&desk, made)).await;
+            all.into_iter().for_each(|note| notes::add(by_label(&note).filter(|_| !is_pasted).unwrap_or(note)));
+            plan
+        });
+        Self { form, document, plan }
+    }
+
+    /// Gives its page.
+    fn shelve(self, visit: &Visit) -> Result<String> {
+        Ok(format!("/rollouts/new/{}", visit.session.proposals.add(self)?))
+    }
+}
+
+pub fn propose(visit: &Visit) -> Result<String> {
+    require(visit)?;
+    Proposal::new(visit, visit.form.clone()).shelve(visit)
+}
+
+/// It plans once more, so that nobody is changed whom the person has not seen.
 pub async fn confirm(visit: &Visit, id: &str) -> Result<String> {
     require(visit)?;
     let proposal = visit.session.proposals.get(id).context("that plan has been confirmed or dropped")?;
-    match plan::ready(&proposal.plan).await {
-        None => bail!("it has no plan, so nothing was created"),
-        Some(plan) if plan.is_stale() => {
-            note!("warning: That plan was old, so nothing was created. Here is a new one.");
-            return propose(visit, proposal.form.clone());
-        }
-        Some(_) => {}
+    let seen = plan::ready(&proposal.plan).await.context("it has no plan, so nothing was created")?;
+    let fresh = Proposal::new(visit, proposal.form.clone());
+    let holds = fresh.plan.wait().await.result.as_ref().is_ok_and(|it| it.targets().is_subset(&seen.targets()));
+    if seen.is_stale() || !holds {
+        let why = if holds { "That plan was old" } else { "The fleet has changed since that plan" };
+        note!("warning: {why}, so nothing was created. Here is a new one.");
+        return fresh.shelve(visit);
     }
     let (kind, key) = create(&visit.desk.hub, &read(&proposal.document)?, false).await?;
     visit.session.proposals.take(id);

@@ -1,6 +1,6 @@
 //! A plan, as it is shown before a rollout is confirmed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
 use waveguide_api::Time;
@@ -25,6 +25,11 @@ pub struct Plan {
 impl Plan {
     pub fn is_stale(&self) -> bool {
         Time::now().since(self.start) > LASTS
+    }
+
+    /// Those that need work, whether they can start or not.
+    pub fn targets(&self) -> BTreeSet<&String> {
+        self.forecast.batches.iter().flat_map(|it| &it.targets).chain(self.forecast.left_out.keys()).collect()
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use maud::{Markup, html};
 use waveguide_api::resources::steer::Command;
 use waveguide_api::resources::*;
-use waveguide_api::{MAX_LISTED_CLUSTERS, Object, Time};
+use waveguide_api::{Key, MAX_LISTED_CLUSTERS, Object, Time};
 use waveguide_client::plan::foresee;
 use waveguide_client::{note, requests, rest, steer};
 
@@ -36,10 +36,16 @@ pub async fn propose(visit: &Visit) -> Result<String> {
     };
     ensure!(!chosen.is_empty(), "select some nodes in the table first");
     ensure!(chosen.len() <= MAX_LISTED_CLUSTERS, "a request takes {MAX_LISTED_CLUSTERS} nodes at most; filter them");
-    request(visit, chosen.into_iter().map(String::from).collect(), form.get("action") == "commit").await
+    let chosen = chosen.into_iter().map(String::from).collect();
+    shelve(visit, request(visit, chosen, form.get("action") == "commit").await?)
 }
 
-async fn request(visit: &Visit, chosen: Vec<String>, commits: bool) -> Result<String> {
+/// Gives its page.
+fn shelve(visit: &Visit, request: Request) -> Result<String> {
+    Ok(format!("/upgrade/requests/{}", visit.session.requests.add(request)?))
+}
+
+async fn request(visit: &Visit, chosen: Vec<String>, commits: bool) -> Result<Request> {
     let (snapshot, hub, world) = (&*visit.snapshot, &visit.desk.hub, visit.snapshot.view.world());
     let is_member = |name: &String| snapshot.row(name).and_then(|it| it.node()).is_some_and(ManagedNode::is_approved);
     let (mut nodes, mut left_out): (Vec<_>, Vec<_>) = chosen.into_iter().partition(is_member);
@@ -72,16 +78,42 @@ async fn request(visit: &Visit, chosen: Vec<String>, commits: bool) -> Result<St
         commit = Some((steps, plan));
     }
     ensure!(!nodes.is_empty(), "each of these nodes is gone or awaits approval; `waveguide node approve` lets one in");
-    Ok(format!("/upgrade/requests/{}", visit.session.requests.add(Request { nodes, left_out, commit })?))
+    Ok(Request { nodes, left_out, commit })
 }
 
-fn list(visit: &Visit, title: &str, names: &[String]) -> Markup {
+fn option(image: &Image, file: &ImageFile) -> String {
+    let signed = if file.signature.is_empty() { ", unsigned" } else { "" };
+    let boards = if file.boards.is_empty() { String::new() } else { format!(", for {}", file.boards.join(" or ")) };
+    format!("{} ({}){signed}{boards}", ui::short(&file.version, 40), image.name())
+}
+
+/// The hub would skip the nodes of other boards, and call the request complete.
+fn check_boards(visit: &Visit, name: &str, nodes: &[String]) -> Result<()> {
+    let (view, world) = (&visit.snapshot.view, visit.snapshot.view.world());
+    let file = view.estate.images.get(&Key::global(name)).and_then(|it| it.usable().ok());
+    let file = file.context("that image is not ready, or has been deleted")?;
+    let others = Vec::from_iter(nodes.iter().filter(|it| world.node(it).is_some_and(|it| !file.may_suit(&it.board))));
+    let boards = file.boards.join(" or ");
+    ensure!(others.len() < nodes.len(), "{name} is for the board {boards}, which none of these nodes has");
+    if !others.is_empty() {
+        note!("warning: {name} is for the board {boards}, so it skips {}.", waveguide_planner::some(others));
+    }
+    Ok(())
+}
+
+fn list(visit: &Visit, title: &str, names: &[String], is_mixed: bool) -> Markup {
+    let world = visit.snapshot.view.world();
     ui::panel(
         title,
         html! {
             p.muted { (ui::count(names.len(), "node")) }
             ul.chips { @for name in names.iter().take(MAX_LISTED) {
-                li.chip { (ui::short(visit.snapshot.row(name).map_or(name, |row| row.title()), 80)) }
+                li.chip {
+                    (ui::short(visit.snapshot.row(name).map_or(name, |row| row.title()), 80))
+                    @if let Some(next) = world.node(name).and_then(|it| it.next.as_ref()).filter(|_| is_mixed) {
+                        " → " (ui::short(&next.version, 50))
+                    }
+                }
             } }
             @if names.len() > MAX_LISTED { p.muted { "And " (ui::number(names.len() - MAX_LISTED)) " more." } }
         },
@@ -96,9 +128,7 @@ pub async fn page(visit: &Visit, id: &str) -> Page {
         (&visit.snapshot.view.estate.images, if request.commit.is_some() { "Commit" } else { "Prepare" });
     let mut ready = Vec::from_iter(images.values().filter_map(|it| Some((it, it.usable().ok()?))));
     ready.sort_by_key(|(image, _)| std::cmp::Reverse(image.created()));
-    let options = ready
-        .iter()
-        .map(|(image, file)| (image.name(), format!("{} ({})", ui::short(&file.version, 50), image.name())));
+    let options = ready.iter().map(|(image, file)| (image.name(), option(image, file)));
     let open = upgrade::image_rollouts(&visit.snapshot).0;
     let is_earlier = |it: &&crate::course::Subject| it.rollout().is_some_and(|it| !requests::id(it).is_empty());
     let submit = html! { .actions { button.primary { "Submit" } a.button href="/upgrade" { "Cancel" } } };
@@ -121,22 +151,22 @@ pub async fn page(visit: &Visit, id: &str) -> Page {
             @if let Some((steps, job)) = &request.commit {
                 @let coming = ready.iter().filter(|it| steps.iter().any(|step| step.image == it.0.name()));
                 @let versions = coming.map(|it| ui::short(&it.1.version, 200));
-                (list(visit, "Nodes to commit for upgrade", &request.nodes))
+                (list(visit, "Nodes to commit for upgrade", &request.nodes, steps.len() > 1))
+                (plan::view(job).await)
                 @if plan::ready(job).await.is_some() {
                     form.panel.stack #options method="post" {
                         (visit.fields(&[]))
                         p {
                             "They reboot into "
                             strong { (Vec::from_iter(versions).join(" or ")) }
-                            ", in the order below. A node that is not healthy goes back by itself."
+                            ", in the order above. A node that is not healthy goes back by itself."
                         }
                         (ui::tick("Carry on after a node fails, unless it is a gateway", "skipFailure", false))
                         (submit)
                     }
                 }
-                (plan::view(job).await)
             } @else {
-                (list(visit, "Nodes to prepare for upgrade", &request.nodes))
+                (list(visit, "Nodes to prepare for upgrade", &request.nodes, false))
                 @if ready.is_empty() {
                     (ui::empty("There is no image", "Add one to the library first."))
                     .actions { a.button.primary href="/upgrade/images" { "Manage Upgrade Images" } }
@@ -166,19 +196,19 @@ pub async fn submit(visit: &Visit, id: &str) -> Result<String> {
     let (hub, form, shelf) = (&visit.desk.hub, &visit.form, &visit.session.requests);
     let request = shelf.get(id).context("that request has been submitted or dropped")?;
     let spec = match &request.commit {
-        Some((steps, job)) => match plan::ready(job).await {
-            None => bail!("it has no plan, so nothing was submitted"),
-            Some(plan) if plan.is_stale() => {
-                note!("warning: That plan was old, so nothing was submitted. Here is a new one.");
-                return self::request(visit, request.nodes.clone(), true).await;
+        Some((steps, job)) => {
+            let plan = plan::ready(job).await.context("it has no plan, so nothing was submitted")?;
+            let fresh = self::request(visit, request.nodes.clone(), true).await?;
+            if plan.is_stale() || !fresh.left_out.is_empty() {
+                note!("warning: That plan no longer holds, so nothing was submitted. Here is a new one.");
+                return shelve(visit, fresh);
             }
-            Some(_) => {
-                let max_failures = form.stated("skipFailure").and(requests::everyone());
-                RolloutSpec { steps: steps.clone(), max_failures, ..requests::commit() }
-            }
-        },
+            let max_failures = form.stated("skipFailure").and(requests::everyone());
+            RolloutSpec { steps: steps.clone(), max_failures, ..requests::commit() }
+        }
         None => {
-            let image = form.stated("image").context("choose an image")?.into();
+            let image = form.stated("image").context("choose an image")?.to_owned();
+            check_boards(visit, &image, &request.nodes)?;
             let step =
                 RolloutStep { image, allow_downgrade: form.stated("downgrade").is_some(), ..RolloutStep::default() };
             let mut spec = requests::prepare(step);
@@ -212,7 +242,7 @@ pub fn abort_page(visit: &Visit) -> Result<Page> {
                             input type="checkbox" name="uid" value=(subject.id())
                                 checked[subject.rollout().is_some_and(|it| !requests::id(it).is_empty())];
                             b { (subject.key().name) } (rollouts::state(&subject.summary()))
-                            span.muted { (subject.summary().counts()) }
+                            span.muted { (ui::short(&subject.summary().details(), 200)) }
                         }
                     }
                     .actions { button.primary.danger { "Abort the selected" } a.button href="/upgrade" { "Cancel" } }
@@ -231,7 +261,8 @@ pub async fn abort(visit: &Visit) -> Result<String> {
     for subject in open.iter().rev() {
         let rollout: Rollout = hub.need(&subject.key()).await?;
         if rollout.id() == subject.id() && !rollout.phase().has_ended() {
-            note!("{}.", steer::confirmation(&rollout.key(), &steer::tell(hub, &rollout, Command::Abort).await?).1);
+            steer::tell(hub, &rollout, Command::Abort).await?;
+            note!("{} is aborted.", rollout.name());
         }
     }
     Ok("/upgrade".into())

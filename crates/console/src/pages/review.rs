@@ -42,15 +42,15 @@ fn line(visit: &Visit, layers: &Layers, draft: &Draft, spot: &Spot) -> Markup {
     html! {
         tr {
             td {
-                a href=(config::address(&spot.node)) {
+                a href=(config::address(&spot.node, "")) {
                     @if spot.node.is_empty() { "Network" } @else { "Node " (spot.node) }
                 }
             }
-            td.key { (ui::key(&name)) }
-            td.value {
+            td.key { a href=(config::address(&spot.node, &name)) { (ui::key(&name)) } }
+            td.value data-title="Stored now" {
                 (value(now, "no override")) @if is_conflict { div { (Tone::Bad.badge("Changed by someone else")) } }
             }
-            td.value { (value(draft.changes.get(spot).and_then(|it| it.to.as_ref()), "removed")) }
+            td.value data-title="Yours" { (value(draft.changes.get(spot).and_then(|it| it.to.as_ref()), "removed")) }
             td { .actions {
                 @if is_conflict {
                     (button("insist", "Use mine")) (button("discard", "Keep theirs"))
@@ -70,7 +70,9 @@ fn effects(impact: &Impact) -> Markup {
             p.lead { (impact.sentence()) }
             ul.rows { @for group in groups.iter().take(MAX_GROUPS) { li {
                 @let tone = if group[0].effect == Effect::Live { Tone::Good } else { Tone::Warn };
-                div { span.tally { (tone.icon()) b { (ui::sentence(&group[0].consequence())) } } }
+                @let sentence = ui::sentence(&group[0].consequence());
+                @let (effect, rest) = sentence.split_at(sentence.find(" (").unwrap_or(sentence.len()));
+                div { span.tally { (tone.icon()) span { b { (effect) } (rest) } } }
                 p { (ui::targets(group.iter().map(|it| &it.name), 12)) }
                 @for change in group[0].changes.iter().take(MAX_KEYS) {
                     p.change { (ui::short(&change.key, 200)) ": " (change.sides().join(" → ")) }
@@ -138,7 +140,7 @@ pub async fn page(visit: &Visit) -> Result<Page> {
                 @for note in notes { (ui::notice(note)) }
                 @if let Err(why) = result { (ui::notice(&format!("error: {why}"))) }
             }
-            (ui::panel("Changes", html! { .scroll { table {
+            (ui::panel("Changes", html! { .scroll { table.stacks {
                 thead {
                     tr {
                         th { "Layer" } th { "Field" } th { "Stored now" } th { "Yours" }
@@ -182,5 +184,5 @@ pub async fn submit(visit: &Visit) -> Result<String> {
         }
     }
     note!("Submitted {}. {}", ui::count(draft.changes.len(), "change"), outcome.impact.sentence());
-    Ok(config::address(draft.changes.keys().next().map_or("", |spot| &spot.node)))
+    Ok(config::address(draft.changes.keys().next().map_or("", |spot| &spot.node), ""))
 }

@@ -72,7 +72,7 @@ fn stages(course: &Course) -> Markup {
         "Stages",
         html! {
             .scroll { table { tbody {
-                @for (name, title) in rows.chain(parts.contains_key("").then_some(("", "in no stage"))) {
+                @for (name, title) in rows.chain(parts.contains_key("").then_some(("", "outside the stages"))) {
                     @let counts = tally(parts.get(name).into_iter().flatten().copied());
                     tr {
                         th scope="row" {
@@ -121,7 +121,10 @@ fn reasons(visit: &Visit, course: &Course, class: Class, title: &str) -> Markup 
     html! {
         @if !groups.is_empty() { (ui::panel(title, html! {
             ul.rows { @for ((_, state, message), names) in groups.iter().take(MAX_GROUPS) { li {
-                div { (ui::badge(state)) " " (ui::targets(names.iter(), 8)) }
+                div {
+                    (course.parts.get(names[0]).map_or_else(|| ui::badge(state), ui::standing)) " "
+                    (ui::targets(names.iter(), 8))
+                }
                 p { @match message {
                     Some(message) => (ui::prose(message)),
                     None => { "For " (names[0]) ": " (ui::prose(&course.parts[names[0]].member.message)) },
@@ -167,7 +170,7 @@ pub fn page(visit: &Visit, address: &str) -> Page {
                 }
                 (bar(&counts))
                 .figures {
-                    @for (class, count) in counts.into_iter().filter(|it| it.0 != Class::Left || it.1 > 0) {
+                    @for (class, count) in counts.into_iter().filter(|it| it.0 <= Class::Done || it.1 > 0) {
                         a.figure id={ "count-" (class.word().to_lowercase()) }
                             href={ (link(&visit.path, &[("show", class.word())])) "#timeline" } {
                             span { (Tone::from(class).icon()) (class.word()) } b { (ui::number(count)) }

@@ -6,7 +6,7 @@ use waveguide_client::progress::Summary;
 
 use crate::course::Subject;
 use crate::snapshot::Snapshot;
-use crate::ui::{self, Pager, Tone};
+use crate::ui::{self, Pager};
 use crate::visit::{Page, Visit};
 
 /// The phase, unless it waits for a person.
@@ -15,34 +15,45 @@ pub fn state(summary: &Summary) -> Markup {
         _ if summary.phase == "Halted" => ui::badge("Halted"),
         _ if summary.paused => ui::badge("Paused"),
         reason @ ("AwaitingApproval" | "AwaitingCommit") => ui::badge(reason),
+        Rollout::QUEUED if summary.phase == "Preparing" => ui::badge("Queued"),
         _ => ui::badge(&summary.phase),
+    }
+}
+
+/// Those that needed no work count as done, as on the rollout's own page.
+fn progress(subject: &Subject, summary: &Summary) -> Markup {
+    let own = subject.rollout().map(|it| it.status.counts.clone()).unwrap_or_default();
+    let listed = subject.rollout().filter(|it| it.status.started_at.is_none()).map_or(0, |it| it.spec.targets.len());
+    let total = listed.max(summary.planned + summary.already_compliant);
+    let done = summary.complete - own.rolled_back + summary.already_compliant;
+    let others =
+        [("bad", summary.timed_out, "failed"), ("idle", own.rolled_back, "restored"), ("idle", own.skipped, "skipped")];
+    let rest = total.saturating_sub(done + own.working + others.iter().map(|it| it.1).sum::<usize>());
+    let shares = [("good", done), ("busy", own.working)].into_iter().chain(others.map(|it| (it.0, it.1)));
+    html! {
+        (ui::bar(shares.chain([("wait", rest)])))
+        .muted {
+            (ui::number(done)) " of " (ui::number(total)) " done"
+            @for (_, count, word) in others.iter().filter(|it| it.1 > 0) { ", " (ui::number(*count)) " " (word) }
+        }
     }
 }
 
 pub fn table<'a>(snapshot: &Snapshot, subjects: impl Iterator<Item = &'a Subject>) -> Markup {
     html! {
-        .scroll { table {
+        .scroll { table.stacks {
             thead {
                 tr { th { "Rollout" } th { "State" } th { "Progress" } th.wide { "Details" } th.wide { "Created" } }
             }
             tbody { @for subject in subjects {
                 @let summary = subject.summary();
-                @let working = subject.rollout().map_or(0, |it| it.status.counts.working);
-                @let rest = summary.planned.saturating_sub(summary.complete + summary.timed_out + working);
-                @let done = if summary.phase == "RolledBack" { Tone::Idle } else { Tone::Good };
                 tr id={ "row-" (subject.id()) } {
                     td {
                         a.name href=(subject.href()) { (summary.name) }
                         .muted { (summary.namespace) " · " (ui::short(&subject.steps().join(", "), 80)) }
                     }
                     td { (state(&summary)) }
-                    td.progress {
-                        (ui::bar(
-                            [(done.class(), summary.complete), ("busy", working), ("bad", summary.timed_out)]
-                                .into_iter().chain([("wait", rest)]),
-                        ))
-                        .muted { (summary.counts()) }
-                    }
+                    td.progress { (progress(subject, &summary)) }
                     td.wide { (ui::prose(&ui::short(&summary.details(), 200))) }
                     td.wide.muted { (ui::relative(subject.created(), snapshot.at)) }
                 }

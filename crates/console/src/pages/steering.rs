@@ -1,11 +1,14 @@
 //! An operator's commands to a rollout. What cannot be taken back is asked about first.
 
 use anyhow::{Context, Result, bail, ensure};
+use http::Method;
 use maud::{Markup, html};
+use serde_json::json;
+use waveguide_api::Key;
 use waveguide_api::resources::RolloutPhase::*;
 use waveguide_api::resources::steer::Command;
 use waveguide_api::resources::{ClusterGroupUpgrade, Rollout};
-use waveguide_client::{note, steer};
+use waveguide_client::{note, rest, steer};
 
 use crate::course::Subject;
 use crate::params::link;
@@ -32,8 +35,11 @@ pub fn buttons(visit: &Visit, subject: &Subject) -> Markup {
     html! {
         @match subject {
             _ if !may(visit, subject) => {},
-            Subject::Upgrade(it) => @if is_open && it.spec.is_enabled() { (plain("pause", "", "Pause")) }
-                @else if is_open { (plain("resume", "primary", "Resume")) },
+            Subject::Upgrade(it) => @if is_open {
+                @if it.spec.is_enabled() { (plain("pause", "", "Pause")) }
+                @else { (plain("resume", "primary", if summary.paused { "Resume" } else { "Start" })) }
+                (ask("delete", "Abort"))
+            },
             Subject::Rollout(it) => {
                 @let (phase, counts) = (it.phase(), &it.status.counts);
                 @if summary.reason == "AwaitingApproval" && is_open {
@@ -46,10 +52,13 @@ pub fn buttons(visit: &Visit, subject: &Subject) -> Markup {
                     ))
                 }
                 @if summary.reason == "AwaitingCommit" && is_open { (plain("commit", "primary", "Commit")) }
-                @if summary.paused || phase == Halted { (plain("resume", "primary", "Resume")) }
-                @else if is_open { (plain("pause", "", "Pause")) }
+                @let is_stuck = steer::why_not_resume(it).is_some();
+                @if summary.paused || phase == Halted && !is_stuck { (plain("resume", "primary", "Resume")) }
+                @else if is_open && !is_stuck { (plain("pause", "", "Pause")) }
                 @if !matches!(phase, Aborted | Complete) && (counts.failed + counts.partly_undone > 0 || phase == Halted
-                    || phase == RolledBack && counts.skipped > 0) { (plain("retry", "", "Retry")) }
+                    || phase == RolledBack && counts.skipped > 0) {
+                    (plain("retry", if is_stuck { "primary" } else { "" }, "Retry"))
+                }
                 @if is_open { (ask("abort", "Abort")) }
                 @if it.status.started_at.is_some() && !it.status.undoing && it.update().is_none()
                     && !visit.desk.hub.info.is_ocm() {
@@ -75,6 +84,12 @@ pub fn question(visit: &Visit, subject: &Subject) -> Markup {
         "abort" => {
             (format!("Abort {name}?"), "It ends for good, and what it has changed stays as it is.", "Abort the rollout")
         }
+        "delete" if subject.rollout().is_none() => (
+            format!("Abort {name}?"),
+            "A ClusterGroupUpgrade ends only if it is deleted, and its record goes with it. What it has changed stays \
+                as it is. If it comes from Git, the next sync creates it again.",
+            "Delete the upgrade",
+        ),
         "rollback" => (
             format!("Roll {name} back?"),
             "Each target that it changed is restored, within routes, budgets and windows. It cannot go forward again.",
@@ -101,10 +116,19 @@ pub fn question(visit: &Visit, subject: &Subject) -> Markup {
     }
 }
 
+async fn delete(visit: &Visit, key: &Key) -> Result<String> {
+    visit.require::<ClusterGroupUpgrade>()?;
+    let options = json!({"preconditions": {"uid": visit.form.get("uid")}});
+    rest::text(&visit.desk.hub.client, Method::DELETE, &rest::path::<ClusterGroupUpgrade>(key), &options).await?;
+    note!("{key} is deleted.");
+    Ok("/rollouts".into())
+}
+
 pub async fn act(visit: &Visit, address: &str) -> Result<String> {
     let (hub, form) = (&visit.desk.hub, &visit.form);
     let subject = Subject::find(&visit.snapshot.view, address).context("that rollout has been deleted")?;
     let command = match form.get("command") {
+        "delete" if subject.rollout().is_none() => return delete(visit, &subject.key()).await,
         "pause" => Command::Pause,
         "resume" => Command::Resume,
         "retry" => Command::Retry,

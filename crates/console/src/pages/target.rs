@@ -38,7 +38,7 @@ fn waits(visit: &Visit, name: &str) -> Markup {
                 @for (course, part) in parts.iter().take(20) {
                     li {
                         div {
-                            (ui::badge(&part.member.state)) " "
+                            (ui::standing(part)) " "
                             a href=(course.subject.href()) { (course.subject.key()) }
                         }
                         p { (ui::prose(&part.member.message)) }
@@ -147,8 +147,14 @@ fn slots(visit: &Visit, name: &str, node: &NodeReport) -> Markup {
                 @if let Some(it) = standing {
                     dt { "Config" } dd { (ui::badge(it.state)) " " (ui::prose(&it.message)) }
                 }
-                @if let Some(drift) = drift {
-                    dt { "Keys that differ" } dd { (ui::short(&drift.keys.join(", "), 4000)) }
+            }
+            @if let Some(drift) = drift {
+                details #drift {
+                    summary { "Its config differs in " (ui::count(drift.count, "key")) }
+                    ul { @for key in drift.keys.iter().take(MAX_ROWS) { li.change { (ui::key(key)) } } }
+                    @if drift.count > drift.keys.len() {
+                        p.muted { "And " (ui::number(drift.count - drift.keys.len())) " more." }
+                    }
                 }
             }
             @for (title, text) in outputs {
@@ -245,7 +251,13 @@ pub async fn page(visit: &Visit, name: &str) -> Page {
             (ui::subheading(
                 ("/", "Fleet"),
                 &ui::short(row.title(), 100),
-                html! { (ui::badge(row.availability)) (ui::badge(&row.compliance)) },
+                html! {
+                    (ui::badge(row.availability)) (ui::badge(&row.compliance))
+                    @if let Some(node) = observed.and_then(|it| it.node.as_ref()) {
+                        @if !node.fault.is_empty() { (ui::badge("Unhealthy")) }
+                        @if nodes::upgrade(node) != "NONE" { (ui::badge(&nodes::upgrade(node))) }
+                    }
+                },
                 actions,
             ))
             @if let Err(error) = &read {

@@ -41,7 +41,7 @@ pub fn panel(visit: &Visit, course: &Course) -> Markup {
                     } }
                     tbody { @for (name, part) in pager.of(&rows) { tr id={ "row-" (name) } {
                         td { (ui::target(name)) }
-                        td { (ui::badge(&part.member.state)) }
+                        td { (ui::standing(part)) }
                         td.wide { (part.stage.trim_matches(['(', ')'])) }
                         td { @if let Some(span) = &part.span {
                             @let is_planned = part.class == Class::Waiting;

@@ -166,7 +166,7 @@ impl Scene<'_> {
                 h3 { (ui::target(&row.name)) }
                 p { (ui::badge(row.availability)) " " (ui::badge(&row.compliance)) }
                 @if let Some(part) = part {
-                    p { (ui::badge(&part.member.state)) " " (ui::prose(&part.member.message)) }
+                    p { (ui::standing(part)) " " (ui::prose(&part.member.message)) }
                 }
                 p #cut {
                     @if is_up {

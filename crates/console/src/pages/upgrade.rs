@@ -76,7 +76,7 @@ pub fn page(visit: &Visit) -> Page {
                 ))
             } @else {
                 @if open.len() + ended.len() > 0 {
-                    (ui::panel("Requests", rollouts::table(snapshot, open.iter().take(20).chain(ended.iter().take(1)))))
+                    (ui::panel("Requests", rollouts::table(snapshot, open.iter().take(20).chain(ended.iter().take(3)))))
                 }
                 section.panel #nodes {
                     .spread {

@@ -1,6 +1,7 @@
 //! What is around every page: the toolbar, who is signed in, and whether the hub is there.
 
 use maud::{DOCTYPE, Markup, html};
+use waveguide_api::resources::Role;
 
 use super::{Tone, callout, icon, notice, time, tone};
 use crate::desk::Trouble;
@@ -99,6 +100,11 @@ pub fn frame(visit: &Visit, page: &Page, notices: &[String], version: Option<u64
     let title = if trouble.is_some() { format!("Hub lost · {}", page.title) } else { page.title.clone() };
     let role = rights.role.map(|it| it.to_string()).or(rights.is_read_only().then(|| "read-only".into()));
     let counts = [("rollouts", visit.snapshot.courses.len()), ("config", visit.session.draft.lock().changes.len())];
+    // What has worked is told in passing, as the page soon says otherwise. What has not stays.
+    let (faults, done): (Vec<_>, Vec<_>) =
+        notices.iter().take(60).partition(|it| it.starts_with("error: ") || it.starts_with("warning: "));
+    let is_closed = |path: &str| rights.role == Some(Role::Viewer) && ["config", "audit"].contains(&path);
+    let has_halted = visit.snapshot.courses.iter().any(|it| it.subject.summary().phase == "Halted");
     document(
         &title,
         version,
@@ -107,11 +113,15 @@ pub fn frame(visit: &Visit, page: &Page, notices: &[String], version: Option<u64
             aside.toolbar {
                 (brand())
                 nav aria-label="Sections" {
-                    @for (path, label) in PARTS {
+                    @for (path, label) in PARTS.into_iter().filter(|it| !is_closed(it.0)) {
                         a href={ "/" (path) } aria-current=[(path == first).then_some("page")] {
                             (icon(path)) span { (label) }
                             @for (_, count) in counts.iter().filter(|it| it.0 == path && it.1 > 0) {
-                                span.count { (count) }
+                                @if path == "rollouts" && has_halted {
+                                    span.count.alarm title="A rollout has halted" { (count) " !" }
+                                } @else {
+                                    span.count { (count) }
+                                }
                             }
                         }
                     }
@@ -140,10 +150,14 @@ pub fn frame(visit: &Visit, page: &Page, notices: &[String], version: Option<u64
                         }))
                     }
                     (alarms(visit))
+                    #notices data-keep hidden[faults.is_empty()] {
+                        div { @for line in faults { (notice(line)) } }
+                        a.button.small #dismiss href="" { "Dismiss" }
+                    }
                 }
-                #notices role="status" data-keep { @for line in notices.iter().take(60) { (notice(line)) } }
                 (page.body)
             }
+            #done role="status" data-keep { @for line in done.iter().take(5) { (notice(line)) } }
         },
     )
 }

@@ -10,7 +10,7 @@ use waveguide_api::{Labels, Time, clip};
 
 pub use self::frame::{bare, frame};
 pub use self::table::{Pager, Sorting};
-pub use self::tone::{Tone, badge, bar};
+pub use self::tone::{Tone, badge, bar, standing};
 use crate::params::link;
 
 /// What users and agents write is cut here, so that a page's size has a bound.

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use crate::course::Class;
+use crate::course::{Class, Part};
 
 /// From what most needs an operator's eye.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,7 +30,7 @@ impl Tone {
             "InProgress" | "Working" | "Remediating" | "Soaking" | "RollingBack" | "Undoing" | "DOWNLOADING_IMAGE"
             | "FLASHING_IMAGE" | "Rebooting" | "OnTrial" | "Reverting" | "BackingUp" | "Changing" => Self::Busy,
             "NotJoined" | "NoPolicy" | "NoConfig" | "NoClusters" | "Outside" | "Disabled" | "Suspended" | "NONE"
-            | "Skipped" | "NotReached" | "RolledBack" | "Left" => Self::Idle,
+            | "Skipped" | "NotReached" | "RolledBack" | "Restored" | "Unfinished" => Self::Idle,
             _ => Self::Wait,
         }
     }
@@ -59,6 +59,11 @@ impl From<Class> for Tone {
     fn from(class: Class) -> Self {
         Self::of(class.word())
     }
+}
+
+/// A target that only waits in a halted rollout must not look like the one that failed.
+pub fn standing(part: &Part) -> Markup {
+    if part.member.state == "Halted" { Tone::Wait.badge("Halted") } else { badge(&part.member.state) }
 }
 
 pub fn badge(word: &str) -> Markup {

@@ -98,6 +98,7 @@ fn a_viewer_changes_nothing_and_an_operator_acts_as_such(store: Store) {
     let steering = commands.map(|command| (page, vec![("uid", &*own), ("command", command), ("of", "sim-1")]));
     for (path, fields) in steering.into_iter().chain([
         ("/rollouts/cgu/default/u", vec![("uid", &*theirs), ("command", "resume")]),
+        ("/rollouts/cgu/default/u", vec![("uid", &*theirs), ("command", "delete")]),
         ("/rollouts/new", vec![("name", "new"), ("step1", "policy:p")]),
         ("/upgrade/requests", vec![("node", "node-1"), ("action", "prepare")]),
         ("/upgrade/abort", vec![("uid", &own)]),

@@ -19,6 +19,10 @@ fn a_rollout_is_paused_and_resumed_and_moves_without_a_reload(store: Store) {
     browser.press("New rollout");
     browser.fill("[name=name]", "r");
     browser.choose("step1", "policy:default/p");
+    browser.fill("[name=soak]", "soon\n");
+    browser.sees(".notice.bad", "Soak after each step: ");
+    browser.press("Edit");
+    browser.fill("[name=soak]", "");
     browser.press("Show the plan");
     browser.sees("#who-cannot-start", "sim-1, sim-2, sim-3, sim-4");
     assert!(hub.get(&format!("{ROLLOUTS}/r")).is_null());
@@ -63,9 +67,15 @@ fn a_rollout_is_approved_retried_rolled_back_and_aborted() {
         browser.fill("[name=yaml]", document);
         browser.press("Show the plan of this YAML");
     };
-    paste(&rollout("r", "p", "maxConcurency: 2"));
-    browser.sees(".notice.bad", "maxConcurency");
-    assert_eq!(browser.text(".heading .actions"), "Edit");
+    for (document, fault) in [
+        (rollout("r", "p", "maxConcurency: 2"), "maxConcurency"),
+        (rollout("r", "pp", ""), "pp"),
+        (upgrade("u", "p", "maxConcurrency: 1, canarys: [sim-1]", ""), "canarys"),
+    ] {
+        paste(&document);
+        browser.sees(".notice.bad", fault);
+        assert_eq!(browser.text(".heading .actions"), "Edit");
+    }
 
     let stages = "stages: [{name: few, percent: 34}, {name: all, percent: 100, approval: Manual}]";
     paste(&rollout("r", "p", &format!("targetTimeout: 4s, {stages}")));
@@ -74,12 +84,14 @@ fn a_rollout_is_approved_retried_rolled_back_and_aborted() {
     browser.press("Approve all");
     browser.sees("#failures", "this simulated cluster is stuck");
     browser.reads(".title .badge", "Halted");
+    assert_eq!(browser.text(".heading .actions"), "Retry Abort Roll back");
     browser.press("Retry");
     hub.shows(&format!("{ROLLOUTS}/r"), "/status/counts/working", 1);
     hub.ends("r", "Halted");
     browser.press("Roll back");
     browser.press("Roll back the rollout");
     browser.reads(".title .badge", "RolledBack");
+    browser.reads("#count-restored b", "3");
     hub.shows(&format!("{POLICIES}/p"), "/status/counts/nonCompliant", 3);
 
     // A page that is old does not steer a later rollout of the same name.
@@ -92,10 +104,56 @@ fn a_rollout_is_approved_retried_rolled_back_and_aborted() {
     browser.press("Abort");
     browser.press("Abort the rollout");
     browser.reads(".title .badge", "Aborted");
+
+    paste(&upgrade("u", "p", "maxConcurrency: 1", "enable: false"));
+    browser.press("Confirm and create");
+    browser.press("Abort");
+    browser.press("Delete the upgrade");
+    browser.sees("#done", "default/u is deleted");
+    assert!(hub.get(&format!("{UPGRADES}/u")).is_null());
 }
 
 #[test]
-fn an_upgrade_on_an_ocm_hub_is_watched_and_resumed() {
+fn a_plan_is_shown_again_if_the_rollout_would_take_more() {
+    let hub = Hub::start(Store::Embedded);
+    let Some((browser, console)) = open(&hub) else { return };
+    let _fleet = hub.sim(2, "");
+    let label = |name: &str| {
+        let patch = serde_json::json!({"metadata": {"labels": {"site": "a"}}});
+        hub.call("PATCH", &format!("{CLUSTERS}/{name}"), patch, 200);
+        console.enter().sees("/?labels=site%3Da", &format!("row-{name}"));
+    };
+    hub.apply(&setting("p", "v"));
+    browser.sees("#compliance", "NonCompliant 2");
+    label("sim-1");
+    browser.go(&format!("{}/rollouts/new?name=r&labels=site%3Da&step1=policy:default/p", console.origin));
+    browser.press("Show the plan");
+    browser.reads("#plan .name", "sim-1");
+    label("sim-2");
+    browser.press("Confirm and create");
+    browser.sees("#notices", "The fleet has changed");
+    browser.reads("#plan .name", "sim-1 sim-2");
+    assert!(hub.get(&format!("{ROLLOUTS}/r")).is_null());
+    browser.press("Confirm and create");
+    browser.reads("#count-done b", "2");
+}
+
+#[test]
+fn a_command_to_a_frozen_hub_is_not_called_done() {
+    let hub = Hub::start(Store::Embedded);
+    hub.apply(&rollout("r", "p", "paused: true"));
+    let (console, page) = (Console::private(&hub), "/rollouts/rollout/default/r");
+    let visitor = console.enter();
+    let shown = visitor.get(page);
+    hub.process.signal("STOP");
+    visitor.post(page, page, &[("uid", shown.field("uid")), ("command", "resume")]);
+    let told = visitor.get(page).body;
+    assert!(told.contains("may or may not be done") || told.contains("nothing was done"), "{told}");
+    hub.process.signal("CONT");
+}
+
+#[test]
+fn an_upgrade_on_an_ocm_hub_is_started_and_watched() {
     let Some(ocm) = Ocm::start("a b") else { return };
     ocm.policy("p");
     ocm.clusters.iter().for_each(|name| ocm.set_available(name, "True"));
@@ -107,7 +165,7 @@ fn an_upgrade_on_an_ocm_hub_is_watched_and_resumed() {
     ocm.upgrade("u", "enable: false, clusters: [a, b], managedPolicies: [p], remediationStrategy: {maxConcurrency: 1}");
     browser.press("Rollouts");
     browser.press("u");
-    browser.press("Resume");
+    browser.press("Start");
     ocm.enforces("p:a");
     browser.sees(".heading .actions", "Pause");
     browser.without_reload(|| {

@@ -12,7 +12,7 @@ fn select(browser: &Browser, nodes: &[&str]) {
 #[test]
 fn nodes_are_upgraded_step_by_step() {
     let hub = Hub::start(Store::Embedded);
-    let Some((browser, _console)) = open(&hub) else { return };
+    let Some((browser, console)) = open(&hub) else { return };
     let machines = Machine::join(&hub, ["pop", "dn", "cn"], &Build::default());
     hub.apply(&topology("pop", "pop:dn dn:cn"));
     let file = hub.archive("two", "2", "", 3_000_000);
@@ -36,7 +36,7 @@ fn nodes_are_upgraded_step_by_step() {
     browser.reads("#nodes-to-prepare-for-upgrade li", "dn pop");
     browser.choose("image", "two");
     browser.press("Submit");
-    browser.sees("#notices", "is queued");
+    browser.sees("#done", "is queued");
     browser.without_reload(|| {
         // The rows go by name: cn, dn, pop.
         select(&browser, &["dn", "pop"]);
@@ -49,7 +49,7 @@ fn nodes_are_upgraded_step_by_step() {
     browser.reads("#nodes-to-commit-for-upgrade li", "dn pop");
     browser.sees("#who-is-cut-off", "cn");
     browser.press("Submit");
-    browser.sees("#notices", "is queued");
+    browser.sees("#done", "is queued");
     browser.without_reload(|| {
         browser.reads("td.version", "1 2 2");
         browser.reads("td.status", "NONE NONE NONE");
@@ -66,16 +66,41 @@ fn nodes_are_upgraded_step_by_step() {
     select(&browser, &["cn"]);
     browser.press("Commit");
     browser.press("Submit");
-    browser.sees("#notices", "is queued");
+    browser.sees("#done", "is queued");
     browser.press("Abort");
     browser.press("Abort the selected");
     browser.sees("#requests", "Aborted");
     hub.waveguide("delete window w").ok();
+
+    // Nor is a commit taken whose node has lost the image since its plan.
+    select(&browser, &["cn"]);
+    browser.press("Commit");
+    browser.sees("#plan", "cn");
+    hub.waveguide("node reset cn").ok();
+    console.enter().sees("/upgrade?status=FLASHED", "No node matches");
+    browser.press("Submit");
+    browser.sees("#notices", "prepare them first");
     let all = hub.get(ROLLOUTS)["items"].take();
     let mut phases = Vec::from_iter(items(&all).iter().map(|it| it["status"]["phase"].as_str().unwrap()));
     phases.sort();
     assert_eq!((phases, machines[2].boots()), (vec!["Aborted", "Complete", "Complete", "Complete"], "1".into()));
     browser.has_no_complaint();
+}
+
+#[test]
+fn an_image_for_another_board_is_refused() {
+    let hub = Hub::start(Store::Embedded);
+    let _fleet = Process::start(&mut hub.sim_command(&hub.token(""), "--nodes 1 --board one"));
+    hub.release_with("other", "2", "", "--board two", 1000);
+    let console = Console::private(&hub);
+    let visitor = console.enter();
+    visitor.sees("/upgrade", "NONE");
+    let asked = visitor.post("/upgrade", "/upgrade/requests", &[("node", "sim-1"), ("action", "prepare")]);
+    let page = asked.header("location");
+    visitor.sees(page, "2 (other), for two");
+    visitor.post(page, page, &[("image", "other")]);
+    visitor.sees(page, "is for the board two, which none of these nodes has");
+    assert_eq!(hub.get(ROLLOUTS)["items"], json!([]));
 }
 
 /// Opens a value's row by a click beside its link.
@@ -85,13 +110,6 @@ fn expand(browser: &Browser, key: &str) {
     browser.click("tr.pick td.value");
 }
 
-fn change(browser: &Browser, key: &str, value: &str) {
-    expand(browser, key);
-    browser.fill(".editor [name=value]", value);
-    browser.press("Save");
-    browser.sees("td.value", &format!("Pending {value}"));
-}
-
 #[test]
 fn config_is_modified_step_by_step() {
     let hub = Hub::start(Store::Embedded);
@@ -99,13 +117,15 @@ fn config_is_modified_step_by_step() {
     let [a, b] = hub.configured(["a", "b"], &Build::with(&keeps_config("")));
 
     browser.press("Node Config");
-    change(&browser, "radio.channel", "9");
-    browser.reads("tr.pick", "radio.channel A parameter base 1 1 Pending 9");
-    browser.press("Submit");
-    browser.sees(".notice.bad", "radio.channel");
-    assert_eq!(browser.text(".heading button"), "Discard all");
-    browser.press("Node Config");
-    change(&browser, "radio.channel", "2");
+    expand(&browser, "radio.channel");
+    until("the value has the focus", || browser.eval("document.activeElement.name") == "value");
+    browser.fill(".editor [name=value]", "9\n");
+    browser.sees("#notices", "radio.channel: ");
+    assert_eq!(browser.eval("document.querySelector('.editor [name=value]').value"), "9");
+    browser.press("Dismiss");
+    browser.reads("#notices", "");
+    browser.fill(".editor [name=value]", "2\n");
+    browser.reads("tr.pick", "radio.channel A parameter base 1 1 Pending 2");
 
     browser.press("Node");
     browser.press("b");
@@ -121,7 +141,7 @@ fn config_is_modified_step_by_step() {
     browser.sees("#what-this-restarts", "RELOAD_FIRMWARE");
     assert!(!browser.eval("document.body.outerHTML").to_string().contains("hush-hush"));
     browser.press("Submit");
-    browser.sees("#notices", "Submitted 2 changes");
+    browser.sees("#done", "Submitted 2 changes");
     let radios = || [&a, &b].map(|machine| machine.config()["radio"].take());
     let wanted = |channel: u8| {
         [json!({"channel": channel, "power": 10}), json!({"channel": channel, "power": 10, "key": "hush-hush"})]
@@ -165,6 +185,6 @@ fn a_concurrent_edit_is_shown_and_not_overwritten(store: Store) {
     browser.press("Use mine");
     browser.sees("#what-this-restarts", "radio.power");
     browser.press("Submit");
-    browser.sees("#notices", "Submitted 1 change");
+    browser.sees("#done", "Submitted 1 change");
     assert_eq!(radio(), json!({"channel": 3, "power": 11}));
 }

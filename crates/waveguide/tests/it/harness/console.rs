@@ -37,8 +37,9 @@ impl Console {
         let mut command = waveguide(&format!("console --listen 127.0.0.1:{port}"));
         command.arg("--tls-cert").arg(chain).arg("--tls-key").arg(key).env("KUBECONFIG", &hub.kubeconfig);
         let process = Process::start(&mut command);
-        process.logs("Each person signs in");
-        Self { process, origin: format!("https://localhost:{port}") }
+        let origin = format!("https://localhost:{port}");
+        process.logs(&format!("The console is at {origin}/"));
+        Self { process, origin }
     }
 
     /// Not yet let in.
