@@ -76,6 +76,7 @@ function refresh(version) {
       document.title = page.title;
       place();
     }
+    hurry();
     document.getElementById("offline")?.toggleAttribute("hidden", isLive);
     document.documentElement.classList.toggle("offline", !isLive);
   };
@@ -86,7 +87,13 @@ function tick() {
   const version = document.body?.dataset.version;
   if (version && !asking && !document.hidden) refresh(version);
 }
+
+/** A page that is still to be filled in asks sooner. */
+function hurry() {
+  if (document.getElementById("working")) setTimeout(tick, EVERY_MS / 5);
+}
 setInterval(tick, EVERY_MS);
+document.addEventListener("DOMContentLoaded", hurry);
 document.addEventListener("visibilitychange", tick);
 
 /** How the map is moved, in the units of its viewBox. */

@@ -13,10 +13,12 @@ use waveguide_api::resources::{ManagedCluster, NodeConfig};
 use waveguide_api::{Object, Time};
 use waveguide_client::rights::Rights;
 use waveguide_client::{Cache, Hub, explain, notes, rest, view};
+use waveguide_hub::audit;
 use waveguide_nodeconfig::Layers;
 
-use crate::job::{Job, Shelf, aside};
+use crate::job::{Job, Reading, Shelf, aside};
 use crate::map::Point;
+use crate::particulars::Particulars;
 use crate::snapshot::Snapshot;
 
 const BEAT: Duration = Duration::from_secs(2);
@@ -41,10 +43,13 @@ pub struct Desk {
     pub hub: Hub,
     pub cached: Hub,
     pub layouts: Shelf<Job<Vec<Point>>>,
+    pub targets: Shelf<Reading<Particulars>>,
+    pub audits: Shelf<Reading<audit::Page>>,
     latest: watch::Sender<Arc<Snapshot>>,
     rights: Mutex<Rights>,
     trouble: Mutex<Option<(Time, Trouble)>>,
-    layers: Mutex<Arc<Layers>>,
+    /// Only for a credential that may change them.
+    layers: Mutex<Option<Arc<Layers>>>,
     visited: Mutex<Instant>,
     /// Rises with everything that a page may show.
     version: AtomicU64,
@@ -74,6 +79,8 @@ impl Desk {
             hub,
             cached,
             layouts: Shelf::default(),
+            targets: Shelf::default(),
+            audits: Shelf::default(),
             latest: watch::Sender::new(Arc::new(first)),
             trouble: Mutex::default(),
             layers: Mutex::default(),
@@ -82,9 +89,7 @@ impl Desk {
             version: (Time::now().0.unsigned_abs() * 1000).into(),
             bell: bell.clone(),
         });
-        if desk.rights().may_write::<NodeConfig>() && !desk.hub.info.is_ocm() {
-            _ = desk.layers().await;
-        }
+        desk.renew_layers().await;
         tokio::spawn(follow(Arc::downgrade(&desk), bell));
         tokio::spawn(listen(Arc::downgrade(&desk)));
         Ok(desk)
@@ -144,10 +149,20 @@ impl Desk {
 
     /// They are no part of a snapshot, as a viewer may not read them.
     pub async fn layers(&self) -> Result<Arc<Layers>> {
+        let kept = self.layers.lock().clone();
+        if let Some(layers) = kept { Ok(layers) } else { self.read_layers().await }
+    }
+
+    async fn read_layers(&self) -> Result<Arc<Layers>> {
         let objects = view::load::<NodeConfig>(&self.cached, None).await?;
-        let mut layers = self.layers.lock();
-        *layers = Arc::new(layers.renewed(objects.into_values()));
-        Ok(layers.clone())
+        let earlier = self.layers.lock().clone().unwrap_or_default();
+        Ok(Arc::new(earlier.renewed(objects.into_values())))
+    }
+
+    async fn renew_layers(&self) {
+        let is_kept = self.rights().may_write::<NodeConfig>() && !self.hub.info.is_ocm();
+        let layers = if is_kept { self.read_layers().await.ok() } else { None };
+        *self.layers.lock() = layers;
     }
 }
 
@@ -158,7 +173,9 @@ async fn follow(desk: Weak<Desk>, bell: Arc<Notify>) {
         let (began, Some(own)) = (Instant::now(), desk.upgrade()) else { return };
         let renewed = aside(async move || {
             let earlier = own.latest.borrow().clone();
-            match Snapshot::take(&own.cached, Some(&earlier)).await {
+            let taken = Snapshot::take(&own.cached, Some(&earlier)).await;
+            own.renew_layers().await;
+            match taken {
                 Ok(new) => _ = own.latest.send_replace(Arc::new(new)),
                 Err(error) => *earlier.fault.lock() = Some(explain(&error)),
             }

@@ -50,6 +50,11 @@ impl<T: Send + Sync + 'static> Job<T> {
         job
     }
 
+    /// `None` while it runs.
+    pub fn result(&self) -> Option<&Result<T, String>> {
+        self.done.get().map(|it| &it.result)
+    }
+
     pub async fn wait(&self) -> &Done<T> {
         self.done.wait().await
     }

@@ -12,6 +12,7 @@ mod job;
 mod map;
 mod pages;
 mod params;
+mod particulars;
 mod server;
 mod snapshot;
 mod ui;

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Labels, Object, Time};
 use waveguide_client::view::{View, newer};
-use waveguide_client::{Hub, notes};
+use waveguide_client::{Hub, nodes, notes};
 use waveguide_planner::limits::Limits;
 use waveguide_planner::terrain::Id;
 use waveguide_planner::{Objects, Survey, config, soundness};
@@ -23,6 +23,8 @@ pub struct Row {
     /// A cluster's worst verdict, or where a node's config stands.
     pub compliance: String,
     pub version: String,
+    /// The upgrade status and the next version of a node that has reported.
+    pub upgrade: Option<(String, String)>,
     /// The open rollout that has most to do with it, as an index of the courses.
     pub course: Option<usize>,
 }
@@ -46,7 +48,7 @@ impl Row {
 
     /// As the file that it was imported from has it.
     pub fn title(&self) -> &str {
-        self.node().map_or(&self.name, waveguide_client::nodes::original_name)
+        self.node().map_or(&self.name, nodes::original_name)
     }
 
     pub fn kind(&self) -> &'static str {
@@ -108,7 +110,10 @@ impl Snapshot {
             };
             judgements.into_iter().for_each(|it| verdicts.entry(it.policy).or_default().add(it.compliant));
             let (availability, version) = (view.availability(name).0, view.version(name).into());
-            Row { name: name.clone(), target, availability, compliance, version, course: None }
+            let upgrade = scene.world.node(name).map(|node| {
+                (nodes::upgrade(node), node.next.as_ref().map(|it| it.version.clone()).unwrap_or_default())
+            });
+            Row { name: name.clone(), target, availability, compliance, version, upgrade, course: None }
         };
         let mut rows = Vec::from_iter(survey.terrain.targets.iter().map(|target| row(&target.name)));
         let mut classes = vec![Class::Restored; rows.len()];

@@ -72,7 +72,7 @@ impl Page {
 }
 
 #[derive(Debug)]
-struct Forbidden(String);
+pub struct Forbidden(pub String);
 
 impl std::fmt::Display for Forbidden {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

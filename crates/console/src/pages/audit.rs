@@ -1,18 +1,19 @@
 //! Who changed what. Only the embedded store sees people's writes; elsewhere the page has the rollouts' events.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 use http::Method;
 use maud::{Markup, html};
 use serde_json::Value;
 use waveguide_api::protocol::AUDIT_PATH;
-use waveguide_api::resources::{ClusterGroupUpgrade, Event, Rollout};
+use waveguide_api::resources::{ClusterGroupUpgrade, Event, Role, Rollout};
 use waveguide_api::{Key, Object, Time};
 use waveguide_client::{rest, view};
 use waveguide_hub::audit;
 
+use crate::job::Job;
 use crate::params::link;
 use crate::ui::{self, Pager, Tone};
-use crate::visit::{Page, Visit};
+use crate::visit::{Forbidden, Page, Visit};
 
 const COLUMNS: [&str; 11] =
     ["targets", "time", "user", "role", "verb", "resource", "namespace", "name", "code", "dryRun", "from"];
@@ -53,11 +54,20 @@ fn line(entry: &Value) -> Markup {
 
 async fn log(visit: &Visit) -> Result<Markup> {
     let (query, desk) = (&visit.query, &visit.desk);
+    ensure!(visit.rights.role != Some(Role::Viewer), Forbidden("a viewer may not read the audit log".into()));
     // Only what a credential does is recorded with a role.
     let search = format!("{} {}", query.get("q"), query.stated("people").map_or("", |_| "\"role\":"));
     let path = link(AUDIT_PATH, &[("search", search.trim()), ("before", query.get("before"))]);
-    let asked = async { rest::unless(404, rest::call(&desk.hub.client, Method::GET, &path, &()).await) };
-    let audit::Page { items, next } = desk.ask(asked).await?.context("this hub is too old to serve its audit log")?;
+    let start = || {
+        let path = path.clone();
+        Job::start(desk, async move |desk| {
+            let asked = async { rest::unless(404, rest::call(&desk.hub.client, Method::GET, &path, &()).await) };
+            desk.ask(asked).await?.context("this hub is too old to serve its audit log")
+        })
+    };
+    let job = desk.audits.read(&path, visit.snapshot.began, start).await;
+    let Some(read) = job.as_ref().and_then(|it| it.result()) else { return Ok(ui::working("Reading the log")) };
+    let audit::Page { items, next } = read.as_ref().map_err(|why| anyhow!("{why}"))?;
     Ok(html! {
         @if items.is_empty() {
             @if next.is_empty() {
@@ -70,11 +80,11 @@ async fn log(visit: &Visit) -> Result<Markup> {
                     @for title in ["Time", "Who", "Action", "Object", "Result"] { th { (title) } } th.wide { "Details" }
                 }
             }
-            tbody { @for entry in &items { (line(entry)) } }
+            tbody { @for entry in items { (line(entry)) } }
         } } }
         nav.pager aria-label="Pages" {
             @if query.stated("before").is_some() { a.button href=(query.with(&[("before", "")])) { "Newest" } }
-            @if !next.is_empty() { a.button href=(query.with(&[("before", &next)])) { "Older" } }
+            @if !next.is_empty() { a.button href=(query.with(&[("before", next)])) { "Older" } }
         }
     })
 }

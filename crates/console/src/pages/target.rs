@@ -4,12 +4,14 @@ use maud::{Markup, html};
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
 use waveguide_client::view::{Judgement, View, verdict};
-use waveguide_client::{changes, explain, nodes, rest};
+use waveguide_client::{changes, nodes};
 use waveguide_planner::cgu::first_contact;
 use waveguide_planner::config;
 
 use crate::course::{Class, Subject};
+use crate::job::Job;
 use crate::params::link;
+use crate::particulars::Particulars;
 use crate::ui::{self, Tone};
 use crate::visit::{Page, Visit};
 
@@ -219,23 +221,21 @@ fn history(view: &View, name: &str, report: Option<&TargetReport>, judgements: &
 pub async fn page(visit: &Visit, name: &str) -> Page {
     let (snapshot, desk, key) = (&visit.snapshot, &visit.desk, Key::global(name));
     let Some(row) = snapshot.row(name) else { return Page::missing("The fleet has no cluster or node of this name.") };
-    // A snapshot leaves out diffs, operators and logs, and on an OCM hub the cluster's copies of its policies.
-    let (mut own_view, mut own_report) = (None, None);
-    let read = match desk.hub.info.is_ocm() {
-        true if desk.loss().is_some() => Err(anyhow::anyhow!("the hub cannot be reached")),
-        true => View::load(&desk.cached, Some(&[name.into()])).await.map(|view| own_view = Some(view)),
-        false => desk.ask(rest::get::<TargetReport>(&desk.hub.client, &key)).await.map(|it| own_report = it),
+    let start = || {
+        let (snapshot, name) = (snapshot.clone(), name.to_owned());
+        Job::start(desk, async move |desk| Particulars::read(&desk, &snapshot.view, &name).await)
     };
-    let view = own_view.as_ref().unwrap_or(&snapshot.view);
-    let report = own_report.as_ref().or(view.reports.get(&key).map(|it| &**it));
+    let job = desk.targets.read(name, snapshot.began, start).await;
+    let read = job.as_ref().and_then(|it| it.result());
+    let own = read.and_then(|it| it.as_ref().ok());
+    let view = own.and_then(|it| it.view.as_ref()).unwrap_or(&snapshot.view);
+    let report = own.and_then(|it| it.report.as_ref()).or(view.reports.get(&key).map(|it| &**it));
     let observed = report.map(|it| &it.observed);
     let mut judgements = view.judgements_by(name, observed);
     judgements.sort_by_key(|it| it.compliant == Some(Compliance::Compliant));
     let (mut policies, mut room) = (Vec::new(), MAX_DIFF_BYTES);
     for judged in judgements.iter().take(MAX_ROWS) {
-        let is_shown = judged.failing().next().is_some() && read.is_ok() && room > 0;
-        let rendered = if is_shown { changes::rendered(&desk.hub, view, name, &judged.policy).await } else { None };
-        policies.push(policy(judged, rendered.as_ref(), &mut room));
+        policies.push(policy(judged, own.and_then(|it| it.rendered.get(&judged.policy)), &mut room));
     }
     let is_linked =
         snapshot.survey.terrain.id(name).is_some_and(|id| snapshot.survey.terrain.targets[id].vertex.is_some());
@@ -260,8 +260,8 @@ pub async fn page(visit: &Visit, name: &str) -> Page {
                 },
                 actions,
             ))
-            @if let Err(error) = &read {
-                (ui::notice(&format!("warning: its diffs, operators and logs are left out: {}", explain(error))))
+            @if let Some(Err(why)) = read {
+                (ui::notice(&format!("warning: its diffs, operators and logs are left out: {why}")))
             }
             .columns {
                 div {
@@ -277,6 +277,7 @@ pub async fn page(visit: &Visit, name: &str) -> Page {
                     }
                     @if let Some(node) = observed.and_then(|it| it.node.as_ref()) { (slots(visit, name, node)) }
                     @if let Some(all) = observed.and_then(|it| it.cluster.operators.as_ref()) { (operators(all)) }
+                    @if read.is_none() { (ui::working("Reading its details")) }
                     (history(view, name, report, &judgements))
                 }
                 (ui::panel("Facts", html! {
@@ -286,7 +287,7 @@ pub async fn page(visit: &Visit, name: &str) -> Page {
                         @if !row.version.is_empty() { dt { "Version" } dd { (ui::short(&row.version, 200)) } }
                         @if let Some(it) = observed.filter(|it| !it.agent_version.is_empty()) {
                             dt { "Agent" } dd { (ui::short(&it.agent_version, 60)) @if it.read_only { ", read-only" } }
-                            @if row.node().is_none() && it.cluster.operators.is_none() {
+                            @if row.node().is_none() && it.cluster.operators.is_none() && own.is_some() {
                                 dt { "Operators" } dd { "It reports none." }
                             }
                         }

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use maud::html;
 use waveguide_api::Key;
 use waveguide_api::resources::*;
-use waveguide_client::nodes;
 use waveguide_planner::rollout::node_headline;
 
 use super::{fleet, rollouts};
@@ -17,23 +16,20 @@ use crate::visit::{Page, Visit};
 
 const FILTERS: [&str; 3] = ["q", "labels", "status"];
 
-fn cell(snapshot: &Snapshot, row: &Row, column: &str) -> String {
-    let node = || snapshot.view.world().node(&row.name);
+fn cell<'a>(row: &'a Row, column: &str) -> &'a str {
     match column {
-        "reach" => row.availability.into(),
-        "status" => node().map(nodes::upgrade).unwrap_or_default(),
-        "version" => row.version.clone(),
-        "next" => node().and_then(|it| Some(it.next.as_ref()?.version.clone())).unwrap_or_default(),
-        _ => row.title().into(),
+        "reach" => row.availability,
+        "status" => row.upgrade.as_ref().map_or("", |(status, _)| status),
+        "version" => &row.version,
+        "next" => row.upgrade.as_ref().map_or("", |(_, next)| next),
+        _ => row.title(),
     }
 }
 
 /// The nodes that the filters leave.
 pub fn matching<'a>(snapshot: &'a Snapshot, query: &Params) -> Result<Vec<&'a Row>, String> {
     let mut rows = fleet::matching(snapshot, query)?;
-    rows.retain(|row| {
-        row.node().is_some() && query.stated("status").is_none_or(|it| cell(snapshot, row, "status") == it)
-    });
+    rows.retain(|row| row.node().is_some() && query.stated("status").is_none_or(|it| cell(row, "status") == it));
     Ok(rows)
 }
 
@@ -54,10 +50,10 @@ pub fn page(visit: &Visit) -> Page {
     let (mut rows, fault) =
         matching(snapshot, query).map_or_else(|fault| (Vec::new(), Some(fault)), |rows| (rows, None));
     let (sorting, pager) = (Sorting::new(query), Pager::new(query, rows.len(), Pager::ROWS));
-    sorting.sort(&mut rows, |row| cell(snapshot, row, sorting.column));
-    let mut statuses = BTreeMap::from_iter(query.stated("status").map(|it| (it.to_owned(), 0)));
-    let reports = snapshot.view.reports.values().filter_map(|it| it.observed.node.as_deref());
-    reports.for_each(|node| *statuses.entry(nodes::upgrade(node)).or_default() += 1);
+    sorting.sort(&mut rows, |row| cell(row, sorting.column).into());
+    let mut statuses = BTreeMap::from_iter(query.stated("status").map(|it| (it, 0)));
+    let upgrades = snapshot.rows.iter().filter_map(|row| row.upgrade.as_ref());
+    upgrades.for_each(|(status, _)| *statuses.entry(status).or_default() += 1);
     let (open, ended) = image_rollouts(snapshot);
     Page::new(
         "Upgrade",
@@ -99,7 +95,7 @@ pub fn page(visit: &Visit) -> Page {
                             "Upgrade Status",
                             "status",
                             query.get("status"),
-                            [("", "Any")].into_iter().chain(statuses.keys().map(|it| (&**it, &**it))),
+                            [("", "Any")].into_iter().chain(statuses.keys().map(|it| (*it, *it))),
                         ))
                         button { "Filter" }
                     }
@@ -140,9 +136,9 @@ pub fn page(visit: &Visit) -> Page {
                                     }
                                     td { a.name href={ "/targets/" (row.name) } { (ui::short(row.title(), 80)) } }
                                     td { (ui::badge(row.availability)) }
-                                    td.status { @if let Some(node) = node { (ui::badge(&nodes::upgrade(node))) } }
+                                    td.status { @if let Some((status, _)) = &row.upgrade { (ui::badge(status)) } }
                                     td.version { (ui::short(&row.version, 100)) }
-                                    td.next { (ui::short(&cell(snapshot, row, "next"), 100)) }
+                                    td.next { (ui::short(cell(row, "next"), 100)) }
                                     td.wide.muted { @if let Some(node) = node {
                                         (ui::prose(&node_headline(node, assignment.map(|it| &**it))))
                                     } }

@@ -121,9 +121,9 @@ fn a_viewer_changes_nothing_and_an_operator_acts_as_such(store: Store) {
     other.sees("/sources", "The hub is asked to sync s");
     if store == Store::Embedded {
         other.sees("/audit?q=the-operator", "default/r");
-        let [all, people] = ["/audit", "/audit?people=1"].map(|path| other.get(path).body);
-        assert!(all.contains("rollout:default/r") && !people.contains("rollout:default/r"), "{people}");
-        assert!(people.contains("<td>patch"), "{people}");
+        other.sees("/audit", "rollout:default/r");
+        let people = other.sees("/audit?people=1", "<td>patch");
+        assert!(!people.contains("rollout:default/r"), "{people}");
         assert_eq!(visitor.get("/audit").code, 403);
     }
     other.post("/", "/sign-out", &[]);

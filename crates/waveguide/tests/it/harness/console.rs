@@ -114,10 +114,15 @@ impl Visitor {
         self.send(path, &[], None)
     }
 
-    /// Waits until a page has this markup.
+    /// Waits until a page has this markup, and gives it.
     #[track_caller]
-    pub fn sees(&self, path: &str, text: &str) {
-        until(&format!("{path} has {text:?}"), || self.get(path).body.contains(text));
+    pub fn sees(&self, path: &str, text: &str) -> String {
+        let mut page = String::new();
+        until(&format!("{path} has {text:?}"), || {
+            page = self.get(path).body;
+            page.contains(text)
+        });
+        page
     }
 
     /// As a form of the page `from` would, with that page's token.
