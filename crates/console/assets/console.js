@@ -68,7 +68,8 @@ function refresh(version) {
   request.onloadend = () => {
     if (asking !== request) return;
     asking = undefined;
-    const page = request.responseXML;
+    // Read as a document, an empty answer would become the browser's page about broken XML.
+    const page = request.status === 204 ? null : request.responseXML;
     const isLive = request.status === 204 || page?.body.dataset.version !== undefined;
     if (request.status === 401) return location.reload();
     if (page && isLive) {
@@ -76,7 +77,6 @@ function refresh(version) {
       document.title = page.title;
       place();
     }
-    hurry();
     document.getElementById("offline")?.toggleAttribute("hidden", isLive);
     document.documentElement.classList.toggle("offline", !isLive);
   };
@@ -87,13 +87,9 @@ function tick() {
   const version = document.body?.dataset.version;
   if (version && !asking && !document.hidden) refresh(version);
 }
-
-/** A page that is still to be filled in asks sooner. */
-function hurry() {
-  if (document.getElementById("working")) setTimeout(tick, EVERY_MS / 5);
-}
 setInterval(tick, EVERY_MS);
-document.addEventListener("DOMContentLoaded", hurry);
+// A page that is still to be filled in asks sooner.
+setInterval(() => document.getElementById("working") && tick(), EVERY_MS / 5);
 document.addEventListener("visibilitychange", tick);
 
 /** How the map is moved, in the units of its viewBox. */
