@@ -70,9 +70,10 @@ fn effects(impact: &Impact) -> Markup {
             p.lead { (impact.sentence()) }
             ul.rows { @for group in groups.iter().take(MAX_GROUPS) { li {
                 @let tone = if group[0].effect == Effect::Live { Tone::Good } else { Tone::Warn };
-                @let sentence = ui::sentence(&group[0].consequence());
-                @let (effect, rest) = sentence.split_at(sentence.find(" (").unwrap_or(sentence.len()));
-                div { span.tally { (tone.icon()) span { b { (effect) } (rest) } } }
+                @let actions = group[0].actions.join(", ");
+                @let effect = group[0].consequence().replace(&format!(" ({actions})"), "");
+                div { span.tally { (tone.icon()) b { (ui::sentence(&effect)) } } }
+                p.muted { (ui::short(&actions, 2000)) }
                 p { (ui::targets(group.iter().map(|it| &it.name), 12)) }
                 @for change in group[0].changes.iter().take(MAX_KEYS) {
                     p.change { (ui::short(&change.key, 200)) ": " (change.sides().join(" → ")) }

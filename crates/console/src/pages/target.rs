@@ -283,7 +283,7 @@ pub async fn page(visit: &Visit, name: &str) -> Page {
                 (ui::panel("Facts", html! {
                     dl.stacked {
                         dt { (row.kind()) } dd { (name) }
-                        dt { "Connection" } dd { (ui::prose(&ui::sentence(&view.availability(name).1))) }
+                        dt { "Connection" } dd { (ui::dated(&ui::sentence(&view.availability(name).1))) }
                         @if !row.version.is_empty() { dt { "Version" } dd { (ui::short(&row.version, 200)) } }
                         @if let Some(it) = observed.filter(|it| !it.agent_version.is_empty()) {
                             dt { "Agent" } dd { (ui::short(&it.agent_version, 60)) @if it.read_only { ", read-only" } }

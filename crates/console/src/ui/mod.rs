@@ -62,6 +62,16 @@ pub fn time(at: Time) -> Markup {
     html! { time datetime=(at) { (at.to_string().replace('T', " ").replace('Z', " UTC")) } }
 }
 
+/// A sentence, with its times set as the others are.
+pub fn dated(text: &str) -> Markup {
+    html! {
+        @for word in short(text, MAX_TEXT_BYTES).split_inclusive([' ', '.', ',', ';']) {
+            @let bare = word.trim_end_matches([' ', '.', ',', ';']);
+            @match Time::parse(bare) { Some(at) => { (time(at)) (word[bare.len()..]) }, None => (word) }
+        }
+    }
+}
+
 pub fn relative(at: Time, now: Time) -> Markup {
     html! {
         time datetime=(at) title=(at) {
@@ -197,5 +207,6 @@ fn text_stays_text() {
     let text = prose("<b>`x`</b>; `waveguide why <i>` and `waveguide <u>").into_string();
     assert_eq!(text, "&lt;b&gt;`x`&lt;/b&gt;; <code>waveguide why &lt;i&gt;</code> and `waveguide &lt;u&gt;");
     assert_eq!(["it is", "pop-a is", "é a", ""].map(sentence), ["It is.", "pop-a is.", "é a.", "."]);
+    assert!(dated("Since 2026-03-02T23:00:00Z.").into_string().ends_with(">2026-03-02 23:00:00 UTC</time>."));
     assert_eq!([999, 1000, 1_020_003].map(number), ["999", "1,000", "1,020,003"]);
 }

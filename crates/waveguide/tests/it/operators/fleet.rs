@@ -32,6 +32,10 @@ fn an_operator_policy_installs_in_an_upgrade_and_goes_no_further_than_its_versio
     until("the plan is shown", || {
         hub.waveguide("get operators chosen").out.contains(&format!("chosen.v3.0.0: approval of {plan}"))
     });
+    let console = Console::private(hub);
+    let page = console.enter().sees("/targets/edge", "It waits for approval of");
+    assert!(page.contains("<td>2.0.0</td><td>stable</td>") && page.contains("Next: chosen.v3.0.0"), "{page}");
+    drop(console);
 
     // A rollout that brings the catalog and the version together must not trust the status from before.
     let four = [&toys[..], &[toy("chosen", 4)]].concat();
