@@ -34,7 +34,7 @@ pub struct Changed {
     #[serde(skip_serializing_if = "String::is_empty")]
     unreached: String,
     pub effect: Effect,
-    actions: Vec<String>,
+    pub actions: Vec<String>,
     /// How many keys of its file differ from the layers already. They are put right with the edit.
     drifted_keys: usize,
     #[serde(skip_serializing_if = "Vec::is_empty")]
