@@ -253,24 +253,34 @@ async function upload(form, input) {
   fields.set("file", file.name);
   fields.set("size", String(file.size));
   fields.set("signature", (await signature[0]?.slice(0, 8192).text()) ?? "");
-  /** @type {(event: Event) => void} */
-  const stay = (event) => event.preventDefault();
+  let [isSent, isLeaving] = [false, false];
+  /** @type {(event: Event) => void} Once the console has the file, it goes on without this page. */
+  const leave = (event) => {
+    isLeaving = true;
+    if (!isSent) event.preventDefault();
+  };
   const request = new XMLHttpRequest();
   request.upload.onprogress = ({ loaded, total }) => {
+    // Whoever was asked has chosen to stay.
+    isLeaving = false;
     bar.value = total ? loaded / total : 1;
     words.textContent = `${file.name}: ${Math.floor(bar.value * 100)}% sent`;
   };
   request.upload.onload = () => {
+    [isSent, isLeaving] = [true, false];
     bar.removeAttribute("value");
     words.textContent = `${file.name}: 100% sent. The hub is taking it and checking it.`;
   };
   request.onloadend = () => {
-    removeEventListener("beforeunload", stay);
+    removeEventListener("beforeunload", leave);
+    input.disabled = false;
+    // A reload would cancel the way to another page.
+    if (isLeaving) return form.querySelector("#sending")?.setAttribute("hidden", "");
     // The console keeps its verdict for the next page, even where it has hung up early.
     if (request.status === 204 || !document.documentElement.classList.contains("offline")) return location.reload();
-    [input.disabled, bar.value, words.textContent] = [false, 0, `${file.name}: the upload broke off. Try again.`];
+    [bar.value, words.textContent] = [0, `${file.name}: the upload broke off. Try again.`];
   };
-  addEventListener("beforeunload", stay);
+  addEventListener("beforeunload", leave);
   [input.disabled, bar.value] = [true, 0];
   request.open("POST", `${form.getAttribute("action")}?${fields}`);
   request.send(file);
