@@ -41,6 +41,27 @@ shapes! {
         pub torrent_port: u16,
         /// Without this, the agent keeps no config.
         pub config: Option<ConfigSettings>,
+        /// Without this, the agent never touches the node's network.
+        pub network: Option<NetworkSettings>,
+    }
+
+    pub struct NetworkSettings {
+        /// By an interface's name in the config, its name on this machine.
+        pub interfaces: crate::Labels,
+        /// For the daemons' files and sockets.
+        pub run_dir: String,
+        /// The program.
+        pub bird: String,
+        /// Likewise.
+        pub radvd: String,
+        /// The TCP port on which a PoP hears of CPE prefixes.
+        pub port: Option<u16>,
+        /// The kernel's routing table that BIRD has to itself.
+        pub table: Option<u32>,
+        /// How long traffic gets to leave a PoP before its reboot.
+        pub drain: Option<Span>,
+        /// How many addresses and prefixes the relay keeps for each interface.
+        pub max_leases: Option<u32>,
     }
 
     #[schemars(extend("required" = ["file"]))]

@@ -294,10 +294,12 @@ impl Layers {
         }
     }
 
-    /// Changes with every edit that can concern a node, even one that restores what was.
+    /// Changes with every edit that can concern a node, even one that restores what was. The hub's own writes are no
+    /// edits: they must not end a rollout, or start one again that was called off.
     pub fn revision(&self) -> String {
         let edits = self.all.iter().filter(|it| it.layer().is_for_nodes());
-        let text = String::from_iter(edits.map(|it| format!("{} {:?},", it.id(), it.metadata.generation)));
+        let edits = edits.map(|it| (it.id(), it.edited_generation())).filter(|(_, generation)| *generation != Some(0));
+        let text = String::from_iter(edits.map(|(id, generation)| format!("{id} {generation:?},")));
         waveguide_api::digest(text)[..12].into()
     }
 }

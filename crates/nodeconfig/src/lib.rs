@@ -9,6 +9,7 @@ pub mod history;
 pub mod key;
 mod layers;
 pub mod metadata;
+pub mod network;
 mod rules;
 mod secrets;
 pub mod tree;

@@ -16,6 +16,7 @@ pub mod errands;
 pub mod gate;
 pub mod ibgu;
 pub mod limits;
+pub mod mesh;
 pub mod ocm;
 pub mod precache;
 pub mod rollout;

@@ -29,6 +29,8 @@ pub struct Estate {
     pub configs: BTreeMap<String, WantedConfig>,
     /// The state of the layers that gave those. Only a hub knows it.
     pub config_revision: Option<String>,
+    /// Whom nodes talk to. Only a hub knows it, and only once it has read all the layers.
+    pub contacts: Option<crate::mesh::Contacts>,
     /// They are not stored. Without an answer, health is unknown.
     pub probes: BTreeMap<ProbeKey, Probe>,
     /// Some of these objects could not be read. What is missing may be a limit, so nothing is admitted.

@@ -1,6 +1,6 @@
 //! The layers of nodes' configuration, their history, and how an edit of them is rolled out.
 
-use super::{Dependents, HealthCheck, OnFailure, Opaque, RolloutSpec, Stage, WAVEGUIDE_GROUP, Webhook};
+use super::{ALLOCATED, Dependents, HealthCheck, OnFailure, Opaque, RolloutSpec, Stage, WAVEGUIDE_GROUP, Webhook};
 use crate::amount::Amount;
 use crate::selector::Selector;
 use crate::time::Span;
@@ -178,6 +178,13 @@ impl NodeConfig {
             Layer::AggregatorDefault => "the aggregator's default config".into(),
             Layer::AggregatorMetadata => "the aggregator's metadata".into(),
         }
+    }
+
+    /// The generation of the last write that was not the hub's own. 0 if there has been none.
+    pub fn edited_generation(&self) -> Option<i64> {
+        let marked = self.annotation(ALLOCATED).and_then(|it| it.split_once('/'));
+        let own = marked.filter(|(written, _)| written.parse().ok() == self.metadata.generation);
+        own.and_then(|(_, edited)| edited.parse().ok()).or(self.metadata.generation)
     }
 
     /// The name under which a node's own files are kept.

@@ -1,6 +1,6 @@
 //! Nodes: the kind, what a node's agent is told about images, and what it reports of its slots.
 
-use super::{ConfigReport, ImageFile, Transport, WAVEGUIDE_GROUP, WantedConfig};
+use super::{ConfigReport, ImageFile, NetworkOrders, NetworkReport, Transport, WAVEGUIDE_GROUP, WantedConfig};
 use crate::{Object, Time};
 
 /// On a node: the address by which it is recognised when it joins.
@@ -104,6 +104,10 @@ shapes! {
         pub forgives: Option<Time>,
         /// Present if its agent keeps a config.
         pub config: Option<WantedConfig>,
+        /// The hubs' addresses in the fleet's kvstoreParams.
+        pub hubs: Vec<String>,
+        /// Present if its agent keeps its network.
+        pub network: Option<NetworkOrders>,
     }
 
     pub struct PrepareOrder {
@@ -191,6 +195,8 @@ shapes! {
         pub rejected: Vec<Rejection>,
         /// Present if its settings name a config file.
         pub config: Option<ConfigReport>,
+        /// Present if its settings let it keep its network.
+        pub network: Option<Box<NetworkReport>>,
     }
 
     pub struct SlotContent {

@@ -17,6 +17,7 @@ use crate::{bootstrap, crew};
 pub struct Agents {
     pub(super) binder: Binder,
     pub(super) configs: super::configs::Configs,
+    pub(super) meshes: super::meshes::Meshes,
     pub(super) sites: sites::Sites,
     pub(super) publisher: publish::Publisher,
     /// Of the last orders given in this term.
@@ -42,6 +43,8 @@ impl Backend for Agents {
 
     fn follow(engine: &mut Engine<Self>, changes: &mut Changes) -> BTreeSet<String> {
         let configured = engine.follow_configs(changes);
+        let introduced = engine.follow_meshes(changes);
+        changes.nodes.extend(introduced);
         changes.targets.extend(configured.iter().cloned());
         changes.nodes.extend(configured);
         let Engine { back, view, shared, ledger, .. } = engine;
@@ -117,6 +120,7 @@ impl Backend for Agents {
         engine.meet_sites().await?;
         engine.run_image_based().await;
         engine.run_upgrades().await?;
+        engine.write_allocations().await;
         engine.look()?;
         engine.start_config_rollout().await;
         engine.take_answers();

@@ -56,13 +56,20 @@ impl Engine<Agents> {
         moved
     }
 
+    /// How long until an edit counts as whole. `None` while Git is in the middle of one.
+    pub(super) fn until_edits_end(&self) -> Option<Duration> {
+        let wait = self.back.configs.edited_at.map_or(Duration::ZERO, |at| QUIET.saturating_sub(at.elapsed()));
+        Some(wait).filter(|_| !self.view.sources.values().any(|it| self.is_half_applied(it)))
+    }
+
     pub(super) async fn start_config_rollout(&mut self) {
         let (own, shared) = (&self.back.configs, self.shared.clone());
-        let wait = own.edited_at.map_or(Duration::ZERO, |at| QUIET.saturating_sub(at.elapsed()));
-        if own.keeper.due.is_empty() || self.view.sources.values().any(|it| self.is_half_applied(it)) {
+        if own.keeper.due.is_empty() {
             return;
-        } else if !wait.is_zero() {
-            return self.wake_in(wait);
+        }
+        match self.until_edits_end() {
+            Some(wait) if wait.is_zero() => {}
+            wait => return wait.into_iter().for_each(|wait| self.wake_in(wait)),
         }
         let strategy = self.view.strategies.get(&Key::global(ConfigStrategy::NAME)).map(|it| it.spec.clone());
         let scene = self.back.scene(&self.view, &self.ledger);

@@ -5,9 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Labels, Object, clip};
 use waveguide_nodeconfig::check::{self, Finding};
+use waveguide_nodeconfig::network::fleet::Readings;
 use waveguide_nodeconfig::{Layers, Stack, Subject, tree};
 
 use super::doubts::{self, Doubts};
+use super::networks::Networks;
 use crate::rollout::MAX_MESSAGE_BYTES;
 use crate::{Objects, Scene};
 
@@ -16,6 +18,8 @@ struct Computed {
     subject: Subject,
     /// The version of the image that it prepares.
     coming: String,
+    /// Whether its agent keeps its network.
+    has_network: bool,
     wanted: WantedConfig,
 }
 
@@ -27,6 +31,7 @@ pub struct Keeper {
     faults: BTreeMap<String, Finding>,
     /// Those whose errors have changed, for the caller to take.
     pub rejudged: BTreeSet<String>,
+    networks: Networks,
     computed: BTreeMap<String, Computed>,
     outdated: BTreeSet<String>,
     /// By node, the Rollout that has staged its edits.
@@ -41,6 +46,10 @@ pub struct Keeper {
 impl Keeper {
     pub fn layers(&self) -> &Layers {
         &self.layers
+    }
+
+    pub fn networks(&self) -> &Readings {
+        &self.networks.readings
     }
 
     pub fn fault_of(&self, name: &str) -> Option<&Finding> {
@@ -96,12 +105,25 @@ impl Keeper {
             }
             self.faults.extend(new.map(|fault| (object.name().into(), fault)));
         }
+        let is_all = is_shared.then_some(self.labels.keys());
+        self.outdated.extend(self.networks.update(
+            &self.layers,
+            &self.labels,
+            nodes.iter().chain(is_all.into_iter().flatten()),
+        ));
         self.outdated.extend(nodes.into_iter().chain(self.computed.keys().take_while(|_| is_shared).cloned()));
     }
 
-    fn compute(&self, subject: Subject, coming: String, faulty: &[(&NodeConfig, &Finding)]) -> Computed {
+    fn compute(
+        &self,
+        subject: Subject,
+        coming: String,
+        has_network: bool,
+        faulty: &[(&NodeConfig, &Finding)],
+    ) -> Computed {
         let stack = self.layers.stack(&subject);
         let ((text, managed), fault) = (stack.canonical(), fault_in(&stack, faulty));
+        let fault = fault.or_else(|| self.networks.obstacle(&subject.name, has_network));
         let withheld =
             fault.map(|why| (Withheld::Invalid, why)).or(stack.unknown.map(|why| (Withheld::UnknownHardware, why)));
         let mut wanted = WantedConfig {
@@ -123,7 +145,7 @@ impl Keeper {
                 }
             }
         }
-        Computed { subject, coming, wanted }
+        Computed { subject, coming, has_network, wanted }
     }
 
     /// `touched` are the nodes whose object, report, Assignment or grant has changed. Gives what is to change in the
@@ -146,8 +168,9 @@ impl Keeper {
             let subject = Subject::of(node, Some(report));
             let coming = report.next.as_ref().map(|next| next.version.clone()).unwrap_or_default();
             let known = self.computed.get(name).filter(|_| !outdated.contains(name));
-            if known.is_none_or(|known| known.subject != subject || known.coming != coming) {
-                fresh.push((name, Some(self.compute(subject, coming, &faulty))));
+            let has_network = report.network.is_some();
+            if known.is_none_or(|it| it.subject != subject || it.coming != coming || it.has_network != has_network) {
+                fresh.push((name, Some(self.compute(subject, coming, has_network, &faulty))));
             }
         }
         for (name, computed) in fresh {

@@ -6,6 +6,7 @@
 mod doubts;
 mod keeper;
 mod launch;
+mod networks;
 mod standing;
 
 pub use keeper::Keeper;

@@ -64,7 +64,7 @@ impl Doctor<'_> {
         }
         let node = report.observed.node.as_ref();
         if let Some(node) = node.filter(|node| !node.fault.is_empty()) {
-            return Health::Bad(format!("its health command fails: {}", node.fault));
+            return Health::Bad(fault_in_words("its health command fails", &node.fault));
         }
         let mut last_lapse = report.connection.since.max(node.and_then(|node| node.last_lapse));
         for verdict in verdicts {

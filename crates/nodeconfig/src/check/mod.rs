@@ -1,5 +1,7 @@
 //! Holds layers against the metadata. As in Terragraph, each is judged as part of the latest base and the overrides.
 
+mod network;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
@@ -54,7 +56,9 @@ impl std::fmt::Display for Finding {
 /// What is wrong with the layers as they stand.
 pub fn all(layers: &Layers, nodes: Nodes) -> Vec<Finding> {
     let judge = Judge::new(layers, nodes);
-    layers.all().iter().flat_map(|object| judge.layer(object, None)).collect()
+    let mut found = Vec::from_iter(layers.all().iter().flat_map(|object| judge.layer(object, None)));
+    add_unnamed(&mut found, network::of_fleet(layers, nodes));
+    found
 }
 
 /// What is wrong with some of them.
@@ -101,7 +105,16 @@ pub fn edit(before: &Layers, after: &Layers, nodes: Nodes) -> Vec<Finding> {
         }
         found
     };
-    after.all().iter().flat_map(|object| news(object)).collect()
+    let mut found = Vec::from_iter(after.all().iter().flat_map(|object| news(object)));
+    add_unnamed(&mut found, network::of_edit(before, after, nodes));
+    found
+}
+
+/// A key that has an error is not named a second time.
+fn add_unnamed(found: &mut Vec<Finding>, mut more: Vec<Finding>) {
+    let named = BTreeSet::from_iter(found.iter().filter(|it| it.is_error()).map(|it| (&it.object, &it.field)));
+    more.retain(|it| !named.contains(&(&it.object, &it.field)));
+    found.extend(more);
 }
 
 struct Judge<'a> {
@@ -151,6 +164,9 @@ impl<'a> Judge<'a> {
             }
             _ => self.values(object, &layers.description().root, earlier),
         };
+        if object.layer() <= Layer::Node {
+            add_unnamed(&mut found, network::of_layer(layers, object));
+        }
         found.extend(Problems::of(object).0.into_iter().map(|it| finding(object, it.severity, it.path, it.message)));
         if let Some(first) = layers.at(object.slot()).filter(|first| first.name() != object.name()) {
             let message =
