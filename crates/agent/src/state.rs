@@ -29,6 +29,9 @@ pub struct Identity {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub peers: Vec<String>,
     pub ca_fingerprint: String,
+    /// In PEM. Nodes know each other by it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub ca: String,
     /// The token that the agent joined with. A cluster never uses it again, so that it stays deleted.
     pub token_id: String,
     /// In PEM; both empty until the agent has joined.

@@ -57,6 +57,14 @@ impl Dialer {
         })
     }
 
+    /// With further addresses, which it tries last.
+    pub fn or(mut self, more: Vec<String>) -> Self {
+        for hub in more.iter().flat_map(|url| url.parse::<Uri>()) {
+            self.hubs.extend((!self.hubs.contains(&hub)).then_some(hub));
+        }
+        self
+    }
+
     pub async fn post(&self, path: &str, body: &impl Serialize) -> Result<Issued> {
         let request = Request::post(path).header(header::CONTENT_TYPE, "application/json");
         let response = self.send(request.body(serde_json::to_vec(body)?.into())?, |it| it == StatusCode::OK).await?;

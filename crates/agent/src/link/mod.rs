@@ -44,6 +44,17 @@ pub struct NodeLink {
     /// Why the last try failed.
     pub error: parking_lot::Mutex<String>,
     pub bases: session::Bases,
+    /// Gives the hubs' addresses in its own config. A simulated node has none, and takes none from the fleet's either.
+    pub own_hubs: Option<Box<dyn Fn() -> Vec<String> + Send + Sync>>,
+    pub needs_ca: bool,
+}
+
+impl NodeLink {
+    /// The addresses in `kvstoreParams`: the fleet's as its orders name them, and its own.
+    pub fn more_hubs(&self, inbox: &Inbox) -> Vec<String> {
+        let named = inbox.orders.node.iter().flat_map(|it| it.hubs.iter().cloned());
+        self.own_hubs.as_ref().map(|own| named.chain(own()).collect()).unwrap_or_default()
+    }
 }
 
 fn reason(error: &anyhow::Error) -> Option<RefusalReason> {
@@ -84,6 +95,10 @@ impl<'a> Link<'a> {
         &self.identity.name
     }
 
+    fn more_hubs(&self, inbox: &Inbox) -> Vec<String> {
+        self.node.map(|node| node.more_hubs(inbox)).unwrap_or_default()
+    }
+
     pub fn saved_state(&self) -> Result<Progress> {
         let (saved, token_id) = (self.folder.load::<Progress>()?, self.identity.token_id.clone());
         Ok(if saved.token_id == token_id { saved } else { Progress { token_id, ..Progress::default() } })
@@ -104,9 +119,10 @@ impl<'a> Link<'a> {
             mac_addresses: self.node.map(|node| node.mac_addresses.clone()).unwrap_or_default(),
             csr: signing_request(&self.identity.joining_key)?,
         };
-        let (dialer, mut backoff) = (Dialer::new(self.options, &token.hubs, &token.ca, None)?, Backoff::default());
+        let mut backoff = Backoff::default();
         let path = if self.node.is_some() { JOIN_NODE_PATH } else { JOIN_PATH };
         let issued = loop {
+            let dialer = Dialer::new(self.options, &token.hubs, &token.ca, None)?.or(self.more_hubs(&Inbox::default()));
             let error = match Box::pin(dialer.post(path, &request)).await {
                 Ok(issued) => break issued,
                 Err(error) => error,
@@ -123,6 +139,7 @@ impl<'a> Link<'a> {
             hubs: token.hubs.clone(),
             peers: Vec::new(),
             ca_fingerprint: token.ca.clone(),
+            ca: issued.ca,
             token_id: token.id.clone(),
             certificate: issued.certificate,
             key: std::mem::take(&mut self.identity.joining_key),
@@ -143,6 +160,10 @@ impl<'a> Link<'a> {
         let bases = self.node.map(|node| node.bases.clone()).unwrap_or_default();
         let news = session::News { is_connected: self.options.is_connected.clone(), bases, ..Default::default() };
         let (mut backoff, mut peers) = (Backoff::default(), news.peers.subscribe());
+        // An identity from an older agent lacks it, and a renewal brings it.
+        if self.node.is_some_and(|node| node.needs_ca) && self.identity.ca.is_empty() {
+            self.identity.renew_at = Time(0);
+        }
         loop {
             let began = Instant::now();
             let identity = &self.identity;
@@ -155,7 +176,7 @@ impl<'a> Link<'a> {
             .context(
                 "the agent's certificate or key is damaged; empty the state folder and join with a --replace token",
             )?;
-            let dialer = Arc::new(dialer);
+            let dialer = Arc::new(dialer.or(self.more_hubs(&inbox.borrow())));
             self.node.iter().for_each(|node| *node.dialer.lock() = Some(dialer.clone()));
             let ended = match identity.renew_at {
                 Time(0) => Box::pin(self.renew(&dialer)).await,
@@ -207,10 +228,10 @@ impl<'a> Link<'a> {
 
     async fn renew(&mut self, dialer: &Dialer) -> Result<()> {
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?.serialize_pem();
-        let Issued { certificate, renew_at, .. } =
+        let Issued { certificate, ca, renew_at, .. } =
             dialer.post(RENEW_PATH, &RenewRequest { csr: signing_request(&key)? }).await?;
         // The old key stops working once the new one is used, so the new one must be on disk by then.
-        let renewed = Identity { certificate, key, renew_at, ..self.identity.clone() };
+        let renewed = Identity { certificate, ca, key, renew_at, ..self.identity.clone() };
         self.folder.save(&renewed).await?;
         self.identity = renewed;
         tracing::info!("renewed the certificate");

@@ -33,6 +33,9 @@ pub struct Status {
     /// Until the watchdog reverts.
     pub trial_seconds_left: Option<u64>,
     pub node: NodeReport,
+    /// What the DHCPv6 relay's clients hold.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub leases: Vec<super::Holding>,
 }
 
 fn locate(state_dir: &Path) -> Result<PathBuf> {
@@ -74,7 +77,8 @@ pub async fn status(state_dir: &Path) -> Result<Status> {
         error: live.error,
         hold: local::hold(Some(state_dir)),
         trial_seconds_left: trial.filter(|it| it.stage() == Stage::OnTrial).map(|it| it.seconds_left()),
-        node: if live.node.running.slot.is_empty() { stored } else { live.node },
+        node: if live.node.running.slot.is_empty() { NodeReport { network: live.node.network, ..stored } } else { live.node },
+        leases: super::network::holdings(state_dir).unwrap_or_default(),
         agent_runs,
     })
 }

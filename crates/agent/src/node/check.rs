@@ -14,7 +14,7 @@ use super::slots::{BackEnd, Booted};
 use super::{health, shell};
 use crate::Options;
 use crate::link::Dialer;
-use crate::state::{Folder, Identity};
+use crate::state::{Folder, Identity, Progress};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const WATCHDOG_NEEDS: &str = "cut date dirname ln mv readlink rm sh sleep sync tail tr";
@@ -112,7 +112,7 @@ async fn watchdog(state_dir: &Path) -> Result<String> {
     Ok("waveguide-watchdog.service is enabled".into())
 }
 
-async fn hub(options: &Options, state_dir: &Path) -> Result<String> {
+async fn hub(options: &Options, settings: &Settings, state_dir: &Path) -> Result<String> {
     let identity: Identity = Folder::read(state_dir)?;
     let has_joined = !identity.certificate.is_empty();
     let dialer = match &options.token {
@@ -125,6 +125,7 @@ async fn hub(options: &Options, state_dir: &Path) -> Result<String> {
         Some(token) => Dialer::new(options, &token.hubs, &token.ca, None)?,
         None => anyhow::bail!("the node has not joined, and no token is given"),
     };
+    let dialer = dialer.or(super::node_link(settings, Vec::new()).more_hubs(&Folder::read::<Progress>(state_dir)?.inbox));
     match dialer.fetch("none", 0).await {
         Ok(_) if has_joined => Ok(format!("it answers, and knows this node as {}", identity.name)),
         Err(error)
@@ -211,7 +212,12 @@ pub async fn check(options: &Options, settings: &Path, mac_addresses: &[String])
             );
         }
     }
+    if let Some((network, config)) = settings.network.as_ref().zip(settings.config.as_ref()) {
+        for (is_needed, found) in super::network::inspect(network, &config.file).await {
+            all.add("network", if is_needed { Error } else { Warning }, found);
+        }
+    }
     all.add("addresses", Warning, stated(&mac_addresses.join(", "), "it has no MAC address; give it --name"));
-    all.add("hub", Error, hub(options, state_dir).await);
+    all.add("hub", Error, hub(options, settings, state_dir).await);
     Ok(all.0)
 }

@@ -47,7 +47,7 @@ pub fn show_trial(report: &mut NodeReport, trial: &Trial, awaited: Option<&Verdi
     let on_trial = |reason: String| (CommitState::OnTrial, reason);
     let (state, reason) = match (stage, awaited) {
         (Stage::OnTrial, Some(Verdict::Revert(cause, details))) => on_trial(match cause {
-            RevertCause::Unhealthy => format!("its health command does not pass: {details}"),
+            RevertCause::Unhealthy => fault_in_words("its health command does not pass", details),
             RevertCause::NoHub => format!("it has no link to the hub: {details}"),
             _ if details.is_empty() => "it waits for the hub to acknowledge it".into(),
             _ => format!("the hub has not acknowledged it, and last said: {details}"),

@@ -19,7 +19,7 @@ pub struct Configured<'a> {
 impl Runtime<'_> {
     pub(super) fn open_config(&mut self) -> Result<()> {
         let Some(own) = &self.settings.config else { return Ok(()) };
-        let host = Machine { node: self.settings, own, state_dir: self.state_dir, link: self.fetcher.link };
+        let host = Machine { node: self.settings, own, state_dir: self.state_dir, link: self.fetcher.link, network: self.network };
         let patience = Patience {
             trial: own.trial,
             settle: own.settle,
@@ -49,6 +49,15 @@ impl Runtime<'_> {
         let own_bases = own.as_ref().map(|(_, hash)| hash.clone()).unwrap_or_default();
         node.config = Some(ConfigReport { firmware: self.settings.firmware(), own_bases, ..keeper.report(inbox) });
         observed.grant = keeper.grant_report(inbox).or(observed.grant.take());
+    }
+
+    /// Adds the network's part to a report. Outside any trial, that is also what the next one is held to.
+    pub(super) async fn observe_network(&self, node: &mut NodeReport, is_on_trial: bool) {
+        self.network.take_orders(self.progress.inbox.orders.node.as_ref().and_then(|it| it.network.clone()));
+        node.network = self.network.report().map(Box::new);
+        if !is_on_trial && !self.record.is_changing() && !self.is_configuring() {
+            self.network.note_baseline(self.folder).await;
+        }
     }
 
     /// For a trial of the slot `new`. `Err` while that must wait.

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 use waveguide_api::Time;
+use waveguide_api::resources::NETWORK_FAULT;
 
+use super::network;
 use super::settings::{Settings, boot_id};
 use super::shell::{self, Ran};
 use super::trial::Trial;
@@ -25,16 +27,21 @@ pub struct Health {
     pub last_lapse: Option<Time>,
 }
 
-/// Never ends. Without a command the node counts as healthy.
-pub async fn follow(settings: &Settings, state_dir: &Path, clock: &HubClock, health: watch::Sender<Option<Health>>) {
+/// Never ends. Without a command the node counts as healthy. An image on trial answers for the network too.
+pub async fn follow(settings: &Settings, state_dir: &Path, clock: &HubClock, network: &network::Wire, health: watch::Sender<Option<Health>>) {
     let mut last = Health::default();
     loop {
         // The image on trial may name another file than the one by which its trial goes.
-        let boot =
-            Trial::find(state_dir).ok().flatten().map_or_else(|| boot_id(&settings.boot_id_file), |it| it.boot());
-        let ran =
+        let trial = Trial::find(state_dir).ok().flatten();
+        let boot = trial.as_ref().map_or_else(|| boot_id(&settings.boot_id_file), Trial::boot);
+        let mut ran =
             if settings.health.is_empty() { Ran::default() } else { shell::run(&settings.health, "", PATIENCE).await };
-        if ran.fault.is_empty() != last.fault.is_empty() {
+        if ran.fault.is_empty() && trial.is_some_and(|it| it.terms.first_boot != boot) {
+            ran.fault = network.doubt().unwrap_or_default();
+        }
+        if ran.fault.starts_with(NETWORK_FAULT) && !last.fault.is_empty() {
+            last.fault.clone_from(&ran.fault);
+        } else if ran.fault.is_empty() != last.fault.is_empty() {
             tracing::info!(fault = ran.fault, "the health command's verdict changed");
             last.last_lapse = ran.fault.is_empty().then(|| clock.now()).or(last.last_lapse);
             last.fault.clone_from(&ran.fault);

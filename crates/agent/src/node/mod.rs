@@ -9,6 +9,7 @@ mod fetch;
 mod flash;
 mod health;
 mod live;
+mod network;
 mod prepare;
 mod record;
 mod runtime;
@@ -25,12 +26,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use tokio::sync::watch;
 use waveguide_api::names;
+use waveguide_api::resources::NodeReport;
 
 use crate::clock::HubClock;
 use crate::link::{Link, NodeLink};
 use crate::state::Folder;
 use crate::{Options, local};
 use live::{Live, Notice};
+pub use network::Holding;
 use record::Record;
 use runtime::{Runtime, Wires};
 use settings::Settings;
@@ -57,7 +60,30 @@ pub fn mac_addresses() -> Vec<String> {
 pub async fn run(options: Options, settings: &Path, mac_addresses: Vec<String>) -> Result<()> {
     let settings = &Settings::read(settings)?;
     let state_dir = &std::path::absolute(options.state_dir.as_ref().context("a node needs a state folder")?)?;
-    let (folder, shared) = (&Folder::open(Some(state_dir))?, &NodeLink { mac_addresses, ..NodeLink::default() });
+    let (folder, shared) = (&Folder::open(Some(state_dir))?, &node_link(settings, mac_addresses));
+    let network = &network::Wire::new(settings.network.is_some(), folder);
+    let mac = shared.mac_addresses.first().map(String::as_str);
+    // The first PoP needs its network to join.
+    tokio::select! {
+        biased;
+        ended = Box::pin(keep(&options, settings, (folder, state_dir), shared, network)) => ended,
+        () = network::keep(settings, folder, state_dir, mac, network) => Ok(()),
+    }
+}
+
+fn node_link(settings: &Settings, mac_addresses: Vec<String>) -> NodeLink {
+    let file = settings.config.as_ref().map(|it| it.file.clone());
+    let own_hubs = Box::new(move || file.as_deref().map(network::hubs_in).unwrap_or_default());
+    NodeLink { mac_addresses, own_hubs: Some(own_hubs), needs_ca: settings.network.is_some(), ..NodeLink::default() }
+}
+
+async fn keep(
+    options: &Options,
+    settings: &Settings,
+    (folder, state_dir): (&Folder, &Path),
+    shared: &NodeLink,
+    network: &network::Wire,
+) -> Result<()> {
     let notice = &Notice::open(state_dir);
     // A node may wait long for its approval, and neither a trial nor a boot loader waits with it.
     match Trial::find(state_dir)? {
@@ -65,11 +91,12 @@ pub async fn run(options: Options, settings: &Path, mac_addresses: Vec<String>) 
         Some(_) => {}
         None => _ = runtime::settle(settings, state_dir).await?,
     }
-    let mut link = Link::new(&options, folder, Some(shared))?;
+    let mut link = Link::new(options, folder, Some(shared))?;
     loop {
         let tell = async {
             loop {
-                notice.post(Live { error: shared.error.lock().clone(), ..Live::default() });
+                let node = NodeReport { network: network.report().map(Box::new), ..NodeReport::default() };
+                notice.post(Live { error: shared.error.lock().clone(), node, ..Live::default() });
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
         };
@@ -82,7 +109,7 @@ pub async fn run(options: Options, settings: &Path, mac_addresses: Vec<String>) 
         let clock = &HubClock::resume(progress.clock);
         let ((inbox, received), (observed, outbox)) = (watch::channel(progress.inbox.clone()), watch::channel(None));
         let ((sensed, local), (examined, health)) =
-            (watch::channel(local::look(&options, &name).await), watch::channel(None));
+            (watch::channel(local::look(options, &name).await), watch::channel(None));
         let runtime = Runtime {
             fetcher: fetch::Fetcher {
                 folder: state_dir.join("downloads"),
@@ -104,12 +131,13 @@ pub async fn run(options: Options, settings: &Path, mac_addresses: Vec<String>) 
             settings,
             clock,
             health,
+            network,
             progress,
             record,
         };
         tokio::select! {
-            result = local::follow(&options, &name, &sensed) => return result,
-            () = health::follow(settings, state_dir, clock, examined) => {}
+            result = local::follow(options, &name, &sensed) => return result,
+            () = health::follow(settings, state_dir, clock, network, examined) => {}
             result = runtime.run(Wires { received, local, observed, notice }) => return result,
             revoked = link.serve(clock, inbox, outbox) => revoked?,
         }

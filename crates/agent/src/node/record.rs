@@ -83,6 +83,7 @@ pub fn because(cause: RevertCause, details: &str, terms: &Terms) -> String {
         RevertCause::DidNotBoot => format!("{image} did not boot"),
         RevertCause::Restarted => format!("{image} restarted during its trial"),
         RevertCause::NoAgent => format!("no agent was running on {image} after {within}"),
+        RevertCause::Unhealthy if details.starts_with(NETWORK_FAULT) => format!("{image} was not well within {within}"),
         RevertCause::Unhealthy => format!("the health command did not pass on {image} within {within}"),
         RevertCause::NoHub => format!("{image} did not reach the hub within {within}"),
         RevertCause::NotAcknowledged => format!("the hub did not acknowledge {image} within {within}"),

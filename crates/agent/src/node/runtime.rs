@@ -39,6 +39,7 @@ pub struct Runtime<'a> {
     pub clock: &'a HubClock,
     pub fetcher: Fetcher<'a>,
     pub health: watch::Receiver<Option<Health>>,
+    pub network: &'a super::network::Wire,
     pub progress: Progress,
     pub record: Record,
     /// As it is on the disk.
@@ -73,6 +74,7 @@ impl Runtime<'_> {
             (self.record.token_id, self.record.change) = (self.progress.token_id.clone(), Default::default());
         }
         self.open_config()?;
+        let mut network = self.network.news();
         loop {
             has_heard |= wires.received.has_changed().unwrap_or(false);
             let inbox = wires.received.borrow_and_update().clone();
@@ -103,6 +105,7 @@ impl Runtime<'_> {
             };
             self.observe_config(&mut observed);
             let node = observed.node.get_or_insert_default();
+            self.observe_network(node, trial.is_some()).await;
             node.reason += &shown.0;
             node.fault = trouble.map_or(std::mem::take(&mut node.fault), |error| format!("{error:#}"));
             let is_connected = self.fetcher.is_connected.load(Ordering::Relaxed);
@@ -110,7 +113,8 @@ impl Runtime<'_> {
             wires.notice.post(Live { is_connected, error, node: (**node).clone() });
             let message = Arc::from(trim::message(observed));
             // The first report waits a little for the health command, or a restart would read as a lapse.
-            if self.health.borrow().is_some() || started.elapsed() > FIRST_WORD {
+            // Likewise for the network, or it would read as a PoP that is none any more.
+            if self.health.borrow().is_some() && self.network.is_known() || started.elapsed() > FIRST_WORD {
                 wires.observed.send_if_modified(|last| last.replace(Arc::clone(&message)) != Some(message));
             }
 
@@ -127,6 +131,7 @@ impl Runtime<'_> {
                 Ok(()) = wires.received.changed() => has_heard = true,
                 Ok(()) = wires.local.changed() => {}
                 Ok(()) = self.health.changed() => {}
+                Ok(()) = network.changed() => {}
                 Some(result) = OptionFuture::from(self.job.transfer.as_mut()) => self.fetched(result),
                 () = tokio::time::sleep(if is_busy { BUSY_TICK } else { IDLE_TICK }) => {}
             }

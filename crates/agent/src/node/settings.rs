@@ -16,7 +16,7 @@ use waveguide_image::space;
 use super::slots::{Booted, Slots};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
-const KERNEL_BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+pub const KERNEL_BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 const DEFAULT_LOG: &str = "journalctl -b -q -n 200 --no-pager 2>/dev/null || logread 2>/dev/null || dmesg";
 
 /// Which images a node takes.
@@ -45,6 +45,7 @@ pub struct Settings {
     pub reserve: u64,
     pub torrent_port: u16,
     pub config: Option<super::config::Settings>,
+    pub network: Option<super::network::Settings>,
 }
 
 fn read_bytes(path: &Path) -> Result<Vec<u8>> {
@@ -139,6 +140,9 @@ impl Settings {
             key.map_err(|error| problems.error(format!("keys[{index}]"), format!("{error:#}"))).ok()
         });
         let keys = keys.collect();
+        if stated.network.is_some() && stated.config.is_none() {
+            problems.error("network", "needs config.file too, as that says what to set up");
+        }
         Self {
             slots: Slots::new(&stated.slots, |folder| beside(folder, ""), problems),
             trust: Trust {
@@ -156,6 +160,9 @@ impl Settings {
             config: stated
                 .config
                 .map(|it| super::config::Settings::complete(it, trial, |name| beside(name, ""), problems)),
+            network: stated
+                .network
+                .map(|it| super::network::Settings::complete(it, reboot_timeout, |name| beside(name, ""), problems)),
             trial,
             health_interval,
             flash_timeout,
@@ -163,6 +170,11 @@ impl Settings {
             reserve,
             path,
         }
+    }
+
+    /// A command that reboots, after the drain that a PoP needs.
+    pub fn after_drain(&self, reboot: &str) -> String {
+        self.network.as_ref().map_or(reboot.into(), |it| super::network::around_reboot(reboot, it, &self.boot_id_file))
     }
 
     /// What the running image says of itself. Empty if it says nothing.

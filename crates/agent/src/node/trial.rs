@@ -155,7 +155,7 @@ impl Trial {
             ("TRY", &commands.r#try),
             ("KEEP", &commands.keep),
             ("FALL", &settings.slots.fall),
-            ("REBOOT", &settings.reboot),
+            ("REBOOT", &settings.after_drain(&settings.reboot)),
             ("LOG", &settings.log),
             ("HEALTH", &settings.health),
             ("CONFIG", &config.as_ref().map(|(own, _)| own.target().to_string_lossy().into()).unwrap_or_default()),

@@ -83,6 +83,12 @@ impl Kept for Memory {
     const FILE: &str = "config-state.json";
 }
 
+/// The error quotes nothing of the file.
+pub fn parse(text: &str) -> Result<Tree, String> {
+    serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| format!("its config file is no JSON object: see line {}", error.line()))
+}
+
 impl Content {
     pub fn of(text: Option<String>) -> Self {
         let mut content = Self { text, hash: String::new() };
@@ -97,11 +103,8 @@ impl Content {
         Self { text: serde_json::to_string_pretty(config).ok().map(|text| text + "\n"), hash: tree::hash(config) }
     }
 
-    /// The error quotes nothing of the file.
     pub fn parse(&self) -> Result<Tree, String> {
-        let text = self.text.as_deref().unwrap_or("{}").trim_start_matches('\u{feff}');
-        serde_json::from_str(text)
-            .map_err(|error| format!("its config file is no JSON object: see line {}", error.line()))
+        parse(self.text.as_deref().unwrap_or("{}"))
     }
 
     pub fn fault(&self) -> Option<String> {

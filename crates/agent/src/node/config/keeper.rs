@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use waveguide_api::resources::*;
 use waveguide_nodeconfig::actions::{self, DEFAULT, Table};
-use waveguide_nodeconfig::key;
+use waveguide_nodeconfig::{key, network};
 use waveguide_nodeconfig::tree::{self, Tree};
 
 use super::change::{Change, Content, Memory, Phase};
@@ -143,7 +143,10 @@ impl<'a, H: Host> Keeper<'a, H> {
         let (text, table) = inbox.documents.get(hash).zip(inbox.documents.get(&inbox.wanted_config()?.actions))?;
         let (config, table): (Tree, Table) = (serde_json::from_str(text).ok()?, serde_json::from_str(table).ok()?);
         let changed = tree::changes(&self.file.parse().unwrap_or_default(), &config);
-        let all = table.actions(&changed, self.host.has_command(DEFAULT));
+        let mut all = table.actions(&changed, self.host.has_command(DEFAULT));
+        if self.host.keeps_network() {
+            all = network::own_actions(&changed, all, |action| self.host.has_command(action));
+        }
         let (actions, skipped) = all.iter().cloned().partition(|action| self.host.has_command(action));
         let change = Change {
             old: self.file.clone(),

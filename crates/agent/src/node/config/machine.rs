@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 use waveguide_nodeconfig::actions::REBOOT;
+use waveguide_nodeconfig::network::APPLY_NETWORK;
 
 use super::{Doubt, Host, Settings};
 use crate::link::NodeLink;
 use crate::node::shell::{self, quote};
-use crate::node::{health, settings};
+use crate::node::{health, network, settings};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_LOG_BYTES: u64 = 256 << 10;
@@ -23,6 +24,7 @@ pub struct Machine<'a> {
     pub own: &'a Settings,
     pub state_dir: &'a Path,
     pub link: &'a NodeLink,
+    pub network: &'a network::Wire,
 }
 
 /// `None` if there is none.
@@ -58,8 +60,11 @@ impl Settings {
 }
 
 impl Machine<'_> {
-    fn command(&self, action: &str) -> Option<&String> {
-        self.own.actions.get(action).or((action == REBOOT).then_some(&self.node.reboot))
+    fn command(&self, action: &str) -> Option<String> {
+        match self.own.actions.get(action) {
+            own if action == REBOOT => Some(self.node.after_drain(own.unwrap_or(&self.node.reboot))),
+            own => own.cloned(),
+        }
     }
 
     /// Its marks are those of one change. Gives the folder.
@@ -104,11 +109,22 @@ impl Host for Machine<'_> {
     }
 
     fn has_command(&self, action: &str) -> bool {
-        self.command(action).is_some()
+        self.command(action).is_some() || action == APPLY_NETWORK && self.keeps_network()
+    }
+
+    fn keeps_network(&self) -> bool {
+        self.node.network.is_some()
     }
 
     /// What a command prints may be secret, so it stays in a file on the node.
     async fn run(&mut self, action: &str, mark: &str, keys: &[String]) -> Result<(), String> {
+        if action == APPLY_NETWORK && self.keeps_network() {
+            let text = self.read().map_err(|error| error.to_string())?;
+            self.network.apply(text.as_deref(), self.own.action_timeout).await?;
+            if self.command(action).is_none() {
+                return Ok(());
+            }
+        }
         let (stem, log) = (self.prepare(mark, keys), self.state_dir.join("config-actions.log"));
         if fs::metadata(&log).is_ok_and(|it| it.len() > MAX_LOG_BYTES) {
             _ = fs::rename(&log, log.with_extension("log.old"));
@@ -124,7 +140,7 @@ impl Host for Machine<'_> {
             action = quote(action),
             file = word(&self.own.file),
             keys = word(&stem.with_extension("keys")),
-            command = quote(self.command(action).map_or("", String::as_str)),
+            command = quote(&self.command(action).unwrap_or_default()),
         );
         let patience = if action == REBOOT { self.node.reboot_timeout } else { self.own.action_timeout };
         match shell::run(&script, "", patience).await.result() {
@@ -137,6 +153,7 @@ impl Host for Machine<'_> {
     }
 
     async fn examine(&mut self) -> Result<(), Doubt> {
+        self.network.doubt().map_or(Ok(()), |why| Err(Doubt::Network(why)))?;
         let dialer = self.link.dialer.lock().clone().ok_or(Doubt::NoHub("it has not dialled yet".into()))?;
         let answer = tokio::time::timeout(DIAL, dialer.fetch("none", 0)).await;
         let answer = answer.map_err(|_| Doubt::NoHub("a new connection gets no answer".into()))?;

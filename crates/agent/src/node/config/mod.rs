@@ -8,6 +8,7 @@ mod settings;
 
 use std::io;
 
+pub use change::parse;
 pub use keeper::{Keeper, Patience};
 pub use machine::{Machine, read_file};
 pub use own::own_bases;
@@ -17,6 +18,8 @@ pub use settings::Settings;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Doubt {
     Unhealthy(String),
+    /// As a sentence.
+    Network(String),
     NoHub(String),
 }
 
@@ -29,6 +32,11 @@ pub trait Host {
     fn write(&mut self, text: Option<&str>) -> io::Result<()>;
 
     fn has_command(&self, action: &str) -> bool;
+
+    /// Whether the agent itself acts on the keys of PoPs and CPE interfaces.
+    fn keeps_network(&self) -> bool {
+        false
+    }
 
     /// Does nothing if it has been begun under this `mark` before, even by an agent that has died since.
     fn run(&mut self, action: &str, mark: &str, keys: &[String]) -> impl Future<Output = Result<(), String>>;

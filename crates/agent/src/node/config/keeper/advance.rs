@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use waveguide_api::resources::ConfigOrder;
+use waveguide_api::resources::{ConfigOrder, fault_in_words};
 use waveguide_api::time::brief;
 use waveguide_image::crash;
 use waveguide_nodeconfig::actions::REBOOT;
@@ -98,7 +98,7 @@ impl<H: Host> Keeper<'_, H> {
                 if action == REBOOT && result.is_ok() {
                     return self.memory.change = Some(Change { since: Some(self.host.uptime()), ..change });
                 }
-                result.map_err(|why| format!("the command for {action} failed: {why}"))
+                result.map_err(|why| fault_in_words(&format!("the command for {action} failed"), &why))
             }
         };
         (change.done, change.since) = (change.done + 1, None);
@@ -141,6 +141,7 @@ impl<H: Host> Keeper<'_, H> {
                 Err(Doubt::Unhealthy(why)) => {
                     format!("the health command did not pass with the new config within {within}: {why}")
                 }
+                Err(Doubt::Network(why)) => format!("{within} after the new config, {why}"),
                 Err(Doubt::NoHub(why)) => {
                     format!("it did not reach the hub with the new config within {within}: {why}")
                 }

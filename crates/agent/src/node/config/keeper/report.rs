@@ -20,6 +20,7 @@ impl<H: Host> Keeper<'_, H> {
             (Phase::OnTrial, Some(Err(Doubt::Unhealthy(_)))) => {
                 waiting("on trial: its health command does not pass".into())
             }
+            (Phase::OnTrial, Some(Err(Doubt::Network(why)))) => waiting(format!("on trial: {why}")),
             (Phase::OnTrial, _) => {
                 (CommitState::OnTrial, "on trial: it waits for the hub to acknowledge its config".into())
             }
