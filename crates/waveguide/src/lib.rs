@@ -15,6 +15,7 @@ mod files;
 mod forecast;
 mod import;
 mod layers;
+mod network;
 mod preview;
 mod slots;
 

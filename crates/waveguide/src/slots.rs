@@ -20,6 +20,7 @@ pub fn print(node: &NodeReport, with_logs: bool) {
     if !node.fault.is_empty() {
         say!("Health:   {}", node.fault);
     }
+    node.network.iter().for_each(|it| crate::network::print(it));
     node.rejected.iter().for_each(|it| say!("Rejected: {} since {}, because {}", it.version, it.at, it.because));
     let Some(revert) = node.revert.as_ref().filter(|_| with_logs) else { return };
     say!("\nIt {}.", revert.sentence());

@@ -77,7 +77,11 @@ pub async fn status(state_dir: &Path) -> Result<Status> {
         error: live.error,
         hold: local::hold(Some(state_dir)),
         trial_seconds_left: trial.filter(|it| it.stage() == Stage::OnTrial).map(|it| it.seconds_left()),
-        node: if live.node.running.slot.is_empty() { NodeReport { network: live.node.network, ..stored } } else { live.node },
+        node: if live.node.running.slot.is_empty() {
+            NodeReport { network: live.node.network, ..stored }
+        } else {
+            live.node
+        },
         leases: super::network::holdings(state_dir).unwrap_or_default(),
         agent_runs,
     })

@@ -125,7 +125,8 @@ async fn hub(options: &Options, settings: &Settings, state_dir: &Path) -> Result
         Some(token) => Dialer::new(options, &token.hubs, &token.ca, None)?,
         None => anyhow::bail!("the node has not joined, and no token is given"),
     };
-    let dialer = dialer.or(super::node_link(settings, Vec::new()).more_hubs(&Folder::read::<Progress>(state_dir)?.inbox));
+    let dialer =
+        dialer.or(super::node_link(settings, Vec::new()).more_hubs(&Folder::read::<Progress>(state_dir)?.inbox));
     match dialer.fetch("none", 0).await {
         Ok(_) if has_joined => Ok(format!("it answers, and knows this node as {}", identity.name)),
         Err(error)

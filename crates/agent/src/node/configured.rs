@@ -19,7 +19,13 @@ pub struct Configured<'a> {
 impl Runtime<'_> {
     pub(super) fn open_config(&mut self) -> Result<()> {
         let Some(own) = &self.settings.config else { return Ok(()) };
-        let host = Machine { node: self.settings, own, state_dir: self.state_dir, link: self.fetcher.link, network: self.network };
+        let host = Machine {
+            node: self.settings,
+            own,
+            state_dir: self.state_dir,
+            link: self.fetcher.link,
+            network: self.network,
+        };
         let patience = Patience {
             trial: own.trial,
             settle: own.settle,

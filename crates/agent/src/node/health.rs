@@ -28,7 +28,13 @@ pub struct Health {
 }
 
 /// Never ends. Without a command the node counts as healthy. An image on trial answers for the network too.
-pub async fn follow(settings: &Settings, state_dir: &Path, clock: &HubClock, network: &network::Wire, health: watch::Sender<Option<Health>>) {
+pub async fn follow(
+    settings: &Settings,
+    state_dir: &Path,
+    clock: &HubClock,
+    network: &network::Wire,
+    health: watch::Sender<Option<Health>>,
+) {
     let mut last = Health::default();
     loop {
         // The image on trial may name another file than the one by which its trial goes.

@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 use waveguide_api::resources::*;
 use waveguide_api::{Object, clip};
+use waveguide_nodeconfig::network::{self, Reading};
 use waveguide_nodeconfig::tree::{self, Tree};
 use waveguide_nodeconfig::{Secrets, Stack, Subject, actions, check, key};
 
@@ -124,6 +125,10 @@ impl Impact {
             let [old, new] = Some([&was, &will]).filter(|_| !is_same(&was, &will))?.map(Stack::render);
             let paths = Some(tree::changes(&old, &new)).filter(|paths| !paths.is_empty())?;
             let mut actions = will.description.table.actions(&paths, own.is_some_and(|it| it.has_default_action));
+            let keeps_network = report.is_some_and(|it| it.network.is_some());
+            if keeps_network {
+                actions = network::own_actions(&paths, actions, |_| false);
+            }
             let lacks =
                 |it: &&ConfigDrift| own.is_some_and(|own| own.hash != tree::hash(&new)) && it.from == tree::hash(&old);
             let drift = own.and_then(|it| it.drift.as_ref()).filter(lacks);
@@ -134,6 +139,9 @@ impl Impact {
                 (None, _) => "it has not joined",
                 (_, None) => "its agent keeps no config",
                 _ if check::fault_in(&will, &errors).is_some() => "one of its layers is not valid",
+                _ if keeps_network && Reading::of(&new).obstacles().next().is_some() => {
+                    "its network cannot be set up so"
+                }
                 _ if will.unknown.is_some() => "its hardware is unknown",
                 (_, Some(own)) if own.hash == tree::hash(&new) => HAS_IT,
                 (_, Some(own)) if own.rejection_of(&tree::hash(&new)).is_some() => "it has rejected this config",

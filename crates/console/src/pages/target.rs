@@ -149,6 +149,17 @@ fn slots(visit: &Visit, name: &str, node: &NodeReport) -> Markup {
                 @if let Some(it) = standing {
                     dt { "Config" } dd { (ui::badge(it.state)) " " (ui::prose(&it.message)) }
                 }
+                @if let Some(network) = &node.network {
+                    @if !network.node_prefix.is_empty() { dt { "Prefix" } dd { (ui::short(&network.node_prefix, 50)) } }
+                    @for it in network.pop.iter().flat_map(|pop| &pop.sessions).take(MAX_ROWS) {
+                        dt { "BGP" } dd { (ui::badge(&it.state.to_string())) " " (ui::short(&it.neighbour, 50)) }
+                    }
+                    @for it in network.interfaces.iter().take(MAX_ROWS) {
+                        dt { "CPE" }
+                        dd { (ui::short(&it.name, 64)) @if it.is_up { " is up " } @else { " is down " } (ui::short(&it.prefix, 50)) }
+                    }
+                    @for it in network.troubles().iter().take(MAX_ROWS) { dt { "Network" } dd { (ui::prose(it)) } }
+                }
             }
             @if let Some(drift) = drift {
                 details #drift {

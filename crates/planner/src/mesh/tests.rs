@@ -1,1 +1,183 @@
+use std::sync::Arc;
 
+use serde_json::json;
+use waveguide_api::Labels;
+use waveguide_nodeconfig::network::fleet::Reader;
+use waveguide_nodeconfig::network::overlap;
+
+use super::*;
+use crate::{Estate, Objects, World};
+
+#[derive(Default)]
+struct Fleet {
+    estate: Estate,
+    reports: Objects<TargetReport>,
+    layers: BTreeMap<(Layer, String), Value>,
+}
+
+impl Fleet {
+    /// A name's first letter is its site. Links are written `a-b`.
+    fn new(pops: &str, links: &str, seed: &str) -> Self {
+        let mut fleet = Self::default();
+        fleet.link(links);
+        for pop in pops.split(' ') {
+            let own =
+                json!({"POP_IFACE": "up", "POP_ADDR": "2001:db8::1", "POP_STATIC_ROUTING": "1", "GW_ADDR": "fe80::1"});
+            fleet.add(pop);
+            fleet.layers.insert(
+                (Layer::Node, pop.into()),
+                json!({"popParams": own, "kvstoreParams": {"e2e-network-prefix": seed}}),
+            );
+        }
+        fleet
+    }
+
+    fn add(&mut self, name: &str) {
+        let mut node = ManagedNode::at(&Key::global(name));
+        node.metadata.labels = Some(Labels::from([("site".into(), name[..1].into())]));
+        self.estate.nodes.entry(node.key()).or_insert(node.into());
+    }
+
+    fn link(&mut self, links: &str) {
+        links.split([' ', '-']).filter(|it| !it.is_empty()).for_each(|name| self.add(name));
+        let links = links
+            .split(' ')
+            .filter_map(|it| it.split_once('-'))
+            .map(|(a, b)| TopologyLink { a: a.into(), b: b.into() });
+        let spec = TopologySpec { links: links.collect(), ..TopologySpec::default() };
+        self.estate.topologies.insert(Key::global("t"), Topology { spec, ..Topology::default() }.into());
+    }
+
+    /// `None` is an agent that leaves its network alone.
+    fn report(&mut self, name: &str, network: Option<NetworkReport>) {
+        let mut report = TargetReport::at(&Key::global(name));
+        report.observed.node = Some(Box::new(NodeReport { network: network.map(Box::new), ..NodeReport::default() }));
+        self.reports.insert(report.key(), report.into());
+    }
+
+    fn serve(&mut self, name: &str) {
+        let (zone, listens) = (PopReport::zone_hash(&self.written(name, ZONE_KEY)), vec!["[2001:db8::1]:1".into()]);
+        let pop = PopReport { has_default_route: true, zone, listens, ..PopReport::default() };
+        self.report(name, Some(NetworkReport { pop: Some(pop), ..NetworkReport::default() }));
+    }
+
+    fn plan(&self) -> Plan {
+        let layers = Layers::new(self.layers.iter().map(|((layer, node), config)| {
+            let metadata =
+                json!({"name": format!("{layer}-{node}"), "annotations": {ALLOCATED: "1/0"}, "generation": 1});
+            Arc::new(
+                serde_json::from_value(
+                    json!({"metadata": metadata, "spec": {"layer": layer, "node": node, "config": config}}),
+                )
+                .unwrap(),
+            )
+        }));
+        let labels =
+            BTreeMap::from_iter(self.estate.nodes.values().map(|it| (it.name().to_owned(), it.label_map().clone())));
+        let (clusters, policies, upgrades, bound, placed, ledger) = &Default::default();
+        let world = World { clusters, reports: &self.reports, policies, upgrades, bound, placed, ledger };
+        Plan::new(&layers, &Reader::new(&layers).all(&labels), &Scene { world, estate: &self.estate })
+    }
+
+    /// Makes the writes, after which there must be no more.
+    fn settle(&mut self) -> Plan {
+        for (node, values) in self.plan().writes {
+            let place = (Layer::Automatic, node);
+            values.iter().for_each(|(key, value)| {
+                self.layers.entry(place.clone()).or_default()[TOPOLOGY_INFO][*key] = value.clone()
+            });
+            values.is_empty().then(|| self.layers.remove(&place));
+        }
+        let plan = self.plan();
+        assert_eq!(plan.writes, BTreeMap::new());
+        plan
+    }
+
+    fn written(&self, name: &str, key: &str) -> String {
+        self.layers
+            .get(&(Layer::Automatic, name.into()))
+            .and_then(|it| it[TOPOLOGY_INFO][key].as_str())
+            .unwrap_or_default()
+            .into()
+    }
+
+    fn prefixes(&self) -> BTreeMap<String, Ipv6Net> {
+        self.estate
+            .nodes
+            .keys()
+            .filter_map(|it| Some((it.name.clone(), self.written(&it.name, NODE_PREFIX_KEY).parse().ok()?)))
+            .collect()
+    }
+}
+
+#[test]
+fn prefixes_never_overlap_and_never_move() {
+    let (mut random, seed) = (fastrand::Rng::with_seed(11), "2001:db8:1::/58".parse::<Ipv6Net>().unwrap());
+    let reserved =
+        ["2001:db8:1:10::/60", "2001:db8:1:21::/64", "2001:db8:1::1/128"].map(|it| it.parse::<Ipv6Net>().unwrap());
+    let mut fleet = Fleet::new("p", "", &format!("{seed},63"));
+    let own = fleet.layers.get_mut(&(Layer::Node, "p".into())).unwrap();
+    own["popParams"]["POP_BGP_ROUTING"] = json!("1");
+    own["bgpParams"] = json!({"localAsn": 1, "delegatedNetworkPrefixes": reserved[0], "cpeNetworkPrefix": seed});
+    (own["cpeConfig"], own["kvstoreParams"]["e2e-ctrl-url"]) =
+        (json!({"lan": {"prefix": reserved[1]}}), json!("tcp://[2001:db8:1::1]:1"));
+    for _ in 0..300 {
+        let (before, name) = (fleet.prefixes(), format!("n{}", random.u8(..35)));
+        if random.u8(..3) == 0 {
+            _ = fleet.estate.nodes.remove(&Key::global(&name))
+        } else {
+            fleet.add(&name)
+        }
+        let (plan, after) = (fleet.settle(), fleet.prefixes());
+        assert!(before.iter().all(|(node, own)| after.get(node).map_or(*node == name, |it| it == own)));
+        let all = Vec::from_iter(after.values().chain(&reserved));
+        assert!(
+            all.iter().all(|own| seed.contains(*own) && all.iter().filter(|it| overlap(own, it)).count() == 1),
+            "{after:?}"
+        );
+        assert_eq!(
+            (after.len(), plan.notes.len()),
+            (fleet.estate.nodes.len().min(22), fleet.estate.nodes.len().saturating_sub(22))
+        );
+    }
+}
+
+#[test]
+fn a_node_keeps_the_prefix_that_it_has_from_elsewhere() {
+    let mut fleet = Fleet::new("p", "p-a p-b p-c p-d", "2001:db8:1::/48,64");
+    Arc::make_mut(fleet.estate.nodes.get_mut(&Key::global("a")).unwrap()).metadata.annotations =
+        Some(Labels::from([(NODE_PREFIX.into(), "2001:db8:1:a::/64".into())]));
+    fleet.report("b", Some(NetworkReport { node_prefix: "2001:db8:1:b::/64".into(), ..NetworkReport::default() }));
+    fleet.layers.insert((Layer::Node, "c".into()), json!({TOPOLOGY_INFO: {NODE_PREFIX_KEY: "2001:db8:9::/64"}}));
+    fleet.report("d", None);
+    fleet.settle();
+    assert_eq!(
+        ["a", "b", "c", "d"].map(|it| fleet.written(it, NODE_PREFIX_KEY)),
+        ["2001:db8:1:a::/64", "2001:db8:1:b::/64", "", ""]
+    );
+}
+
+#[test]
+fn a_zone_counts_only_hops_between_sites_and_a_tie_stays() {
+    let mut fleet = Fleet::new("w e e2", "w-a1 a1-a2 a2-a3 a3-m m-x x-y y-e e-e2", "2001:db8:1::/48,64");
+    fleet.settle();
+    assert_eq!(["w", "e", "e2"].map(|it| fleet.written(it, ZONE_KEY)), ["a1,a2,a3,m,w", "e,e2,x,y", "e,e2,x,y"]);
+    fleet.link("w-a1 a1-a2 a2-a3 a3-m m-y y-x y-e e-e2");
+    fleet.settle();
+    assert_eq!(fleet.written("w", ZONE_KEY), "a1,a2,a3,m,w");
+}
+
+#[test]
+fn a_node_leaves_a_zone_only_once_the_other_pop_announces_it() {
+    let mut fleet = Fleet::new("w e", "w-a a-b b-c c-d d-e", "2001:db8:1::/48,64");
+    fleet.report("b", Some(NetworkReport::default()));
+    fleet.settle();
+    ["w", "e"].into_iter().for_each(|it| fleet.serve(it));
+    fleet.link("w-a a-b b-c c-d d-e b-e");
+    let told = |plan: Plan| Vec::from_iter(plan.contacts.nodes["b"].pops.iter().map(|it| it.name.clone()));
+    assert_eq!(told(fleet.settle()), ["e", "w"]);
+    assert_eq!(["w", "e"].map(|it| fleet.written(it, ZONE_KEY)), ["a,b,w", "b,c,d,e"]);
+    fleet.serve("e");
+    assert_eq!(told(fleet.settle()), ["e"]);
+    assert_eq!(fleet.written("w", ZONE_KEY), "a,w");
+}

@@ -89,6 +89,14 @@ pub enum Command {
     /// Show and edit the layers of nodes' configuration
     #[command(subcommand)]
     Config(Config),
+    /// Show nodes' prefixes, zones, BGP sessions and CPE interfaces; exit with 1 if one has trouble
+    Network {
+        /// Only these, in full
+        #[arg(value_name = "NODE")]
+        nodes: Vec<String>,
+        #[command(flatten)]
+        output: Output,
+    },
     /// Look into a catalog of operators, with no hub and no cluster
     #[command(subcommand)]
     Operator(Operator),

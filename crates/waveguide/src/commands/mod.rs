@@ -16,6 +16,7 @@ mod get;
 mod hold;
 mod image;
 mod manifest;
+mod network;
 mod node;
 pub mod on_node;
 mod operator;
@@ -70,6 +71,9 @@ pub async fn run(Cli { server, command }: Cli) -> Result<bool> {
         Command::Node(command) => node::run(&with_agents("node").await?, command).await?,
         Command::Tg(cli::tg::Tg::Upgrade(command)) => return tg::run(async || with_agents("tg").await, command).await,
         Command::Tg(cli::tg::Tg::Config(command)) => tg::config::run(&with_agents("tg").await?, command).await?,
+        Command::Network { nodes, output } => {
+            return network::run(&with_agents("network").await?, &nodes, &output).await;
+        }
         Command::Config(command) => return config::run(&server, command).await,
         Command::Build(flags) => build::run(flags)?,
         Command::Agent(cli::Agent::Manifest(flags)) => manifest::run(&server, flags).await?,

@@ -74,6 +74,12 @@ async fn status(state_dir: &Path, format: &Output) -> Result<()> {
     }
     if !status.node.running.slot.is_empty() {
         slots::print(&status.node, true);
+    } else if let Some(network) = &status.node.network {
+        crate::network::print(network);
+    }
+    for it in &status.leases {
+        let left = it.seconds_left.map_or("ever".into(), |it| brief(it as i64));
+        say!("Lease:    {} on {} through {}, for {left}", it.prefix, it.interface, it.via);
     }
     if let Some(config) = &status.node.config {
         let drift =

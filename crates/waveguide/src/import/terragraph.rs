@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
-use waveguide_api::resources::MAC_ADDRESS;
+use waveguide_api::resources::{MAC_ADDRESS, NODE_PREFIX};
 use waveguide_api::validate::Problems;
 
 use super::{Network, Node, flag, items, text};
@@ -33,6 +33,8 @@ pub fn read(file: &Value, network: &mut Network, problems: &mut Problems) {
             Node { is_gateway: flag(item, &path, "pop_node", problems), site: site.clone(), ..Node::default() };
         node.labels.insert(NODE_TYPE.into(), if is_client { "cn" } else { "dn" }.into());
         node.annotations.extend((!mac.is_empty()).then(|| (MAC_ADDRESS.into(), mac.to_ascii_lowercase())));
+        let prefix = item["prefix"].as_str().filter(|it| (1..=60).contains(&it.len()));
+        node.annotations.extend(prefix.map(|it| (NODE_PREFIX.into(), it.into())));
         if network.nodes.insert(name.clone(), node).is_some() || name.is_empty() {
             problems.error(
                 format!("{path}.name"),

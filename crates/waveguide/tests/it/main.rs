@@ -17,6 +17,7 @@ mod first_contact;
 mod git;
 mod kubectl;
 mod limits;
+mod network;
 mod nodes;
 mod ocm;
 mod operators;

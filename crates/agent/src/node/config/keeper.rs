@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use waveguide_api::resources::*;
 use waveguide_nodeconfig::actions::{self, DEFAULT, Table};
-use waveguide_nodeconfig::{key, network};
 use waveguide_nodeconfig::tree::{self, Tree};
+use waveguide_nodeconfig::{key, network};
 
 use super::change::{Change, Content, Memory, Phase};
 use super::{Doubt, Host};

@@ -34,7 +34,8 @@ impl Reach {
 
     /// By the longest route that covers it.
     fn leads_to(&self, prefix: Ipv6Net) -> bool {
-        let mut covering = self.lengths.range(..=prefix.prefix_len()).rev().flat_map(|it| Ipv6Net::new(prefix.addr(), *it));
+        let mut covering =
+            self.lengths.range(..=prefix.prefix_len()).rev().flat_map(|it| Ipv6Net::new(prefix.addr(), *it));
         covering.find_map(|it| self.routes.get(&it.trunc())) == Some(&true)
     }
 

@@ -33,7 +33,8 @@ impl Baseline {
         let is_recent = self.lower_since.is_some_and(|since| now.duration_since(since) < FORGETTING);
         let sessions = if is_recent { self.sessions.min(configured) } else { up };
         let faults = report.map(|it| it.faults.clone()).unwrap_or_default();
-        (std::mem::replace(&mut self.sessions, sessions), std::mem::replace(&mut self.faults, faults.clone())) != (sessions, faults)
+        (std::mem::replace(&mut self.sessions, sessions), std::mem::replace(&mut self.faults, faults.clone()))
+            != (sessions, faults)
     }
 
     pub fn new_fault(&self, report: &NetworkReport) -> Option<String> {

@@ -18,9 +18,10 @@ pub async fn inspect(settings: &Settings, file: &Path) -> Vec<(bool, Result<Stri
     let reading = super::read(&read_file(file).ok().flatten().unwrap_or("{}".into()));
     let Reading { network, faults } = reading.map_err(|why| all.push((true, Err(anyhow!(why))))).unwrap_or_default();
     all.extend(faults.iter().map(|it| (it.flaw != Flaw::Doubtful, Err(anyhow!("{it}")))));
-    for (program, is_needed, purpose) in
-        [(&settings.bird, network.bgp().is_some(), "a PoP with BGP"), (&settings.radvd, !network.cpe.is_empty(), "a CPE interface")]
-    {
+    for (program, is_needed, purpose) in [
+        (&settings.bird, network.bgp().is_some(), "a PoP with BGP"),
+        (&settings.radvd, !network.cpe.is_empty(), "a CPE interface"),
+    ] {
         let found = run("command", &["-v".as_ref(), program.as_ref()]).await;
         let found = found.map_err(|_| anyhow!("there is no program {program}, which {purpose} needs"));
         all.push((is_needed, found.map(|()| format!("{program} is there"))));
@@ -31,7 +32,8 @@ pub async fn inspect(settings: &Settings, file: &Path) -> Vec<(bool, Result<Stri
             let used = Vec::from_iter(network.pop.iter().map(|it| &it.interface).chain(network.cpe.keys()));
             for name in used.iter().copied().chain(settings.interfaces.keys().filter(|it| !used.contains(it))) {
                 let own = local_name(name, settings);
-                let link = state.link(own).with_context(|| format!("there is no interface {own}; see network.interfaces"));
+                let link =
+                    state.link(own).with_context(|| format!("there is no interface {own}; see network.interfaces"));
                 all.push((used.contains(&name), link.map(|it| format!("{name} is the interface {}", it.name))));
             }
         }

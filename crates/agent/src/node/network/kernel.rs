@@ -197,7 +197,8 @@ impl Kernel {
     }
 
     pub async fn remove_address(&self, link: u32, address: Ipv6Net) -> Result<()> {
-        let message = AddressMessageBuilder::<Ipv6Addr>::new().index(link).address(address.addr(), address.prefix_len());
+        let message =
+            AddressMessageBuilder::<Ipv6Addr>::new().index(link).address(address.addr(), address.prefix_len());
         self.handle.address().del(message.build()).execute().await.map_err(plain)
     }
 

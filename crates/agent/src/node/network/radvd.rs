@@ -25,7 +25,7 @@ fn config(ports: &[Port]) -> String {
         let former = numbering.former.map(first).filter(|it| *it != first(numbering.prefix));
         let former = former.map(|it| format!("  prefix {it} {{ AdvPreferredLifetime 0; AdvValidLifetime 0; }};\n"));
         Some(format!(
-            "interface \"{}\" {{
+            "interface {} {{
   AdvSendAdvert on;
   IgnoreIfMissing on;
   MinRtrAdvInterval 3;
@@ -73,7 +73,11 @@ impl<'a> Radvd<'a> {
                     tracing::info!("starting radvd");
                     let [config, id] = ["conf", "pid"].map(|it| self.file(it));
                     _ = std::fs::remove_file(&id);
-                    run(program, &["-C".as_ref(), &config, "-p".as_ref(), &id, "-m".as_ref(), "stderr_syslog".as_ref()]).await?;
+                    run(
+                        program,
+                        &["-C".as_ref(), &config, "-p".as_ref(), &id, "-m".as_ref(), "stderr_syslog".as_ref()],
+                    )
+                    .await?;
                 }
             }
         }

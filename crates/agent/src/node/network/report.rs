@@ -14,7 +14,8 @@ use super::relay;
 /// The node's own address comes first: the way to it does not lead through another PoP.
 pub fn listens(network: &Network, port: u16) -> Vec<String> {
     let pop = network.pop.as_ref().filter(|it| it.bgp.as_ref().is_some_and(|it| it.announces_cpe));
-    let addresses = pop.into_iter().flat_map(|pop| network.node_prefix.map(first_address).into_iter().chain([pop.address.addr()]));
+    let addresses =
+        pop.into_iter().flat_map(|pop| network.node_prefix.map(first_address).into_iter().chain([pop.address.addr()]));
     addresses.map(|it| SocketAddr::new(it.into(), port).to_string()).collect()
 }
 

@@ -56,7 +56,11 @@ impl Settings {
         check("port", settings.port > 0, "must be from 1 to 65535");
         check("table", ![0, 253, 254, 255].contains(&settings.table), "must not be one of the kernel's own tables");
         check("drain", drain.is_some(), "must be from 0s to 2m");
-        check("drain", settings.drain + super::drain::SLACK < reboot_timeout, "must be over 5s shorter than rebootTimeout");
+        check(
+            "drain",
+            settings.drain + super::drain::SLACK < reboot_timeout,
+            "must be over 5s shorter than rebootTimeout",
+        );
         check("maxLeases", (1..=MAX_LEASES as usize).contains(&settings.max_leases), "must be from 1 to 4096");
         for (name, own) in &settings.interfaces {
             check(&format!("interfaces.{name}"), is_interface_name(own), "must be an interface's name");

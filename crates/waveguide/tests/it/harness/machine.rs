@@ -253,12 +253,17 @@ keys: [{}]
         run(command.current_dir(&self.folder).env("MACHINE", &self.folder), "")
     }
 
+    /// The processes of this boot that run the program.
+    pub fn running(&self, program: &str) -> Vec<i32> {
+        let runs =
+            |id: &i32| std::fs::read_to_string(format!("/proc/{id}/comm")).is_ok_and(|it| it.starts_with(program));
+        processes(&self.folder).into_iter().filter(runs).collect()
+    }
+
     /// A field of its agent's `/proc/<id>/status`.
     #[allow(dead_code, reason = "the benchmarks use it")]
     pub fn megabytes(&self, field: &str) -> f64 {
-        let is_agent =
-            |id: &i32| std::fs::read_to_string(format!("/proc/{id}/comm")).is_ok_and(|it| it.starts_with("waveguide"));
-        megabytes(processes(&self.folder).into_iter().find(is_agent).unwrap() as u32, field)
+        megabytes(self.running("waveguide")[0] as u32, field)
     }
 }
 

@@ -33,7 +33,8 @@ async fn ask(socket: &Path, command: &str) -> Result<Vec<String>> {
         lines.next_line().await?;
         loop {
             let line = lines.next_line().await?.context("it hung up")?;
-            match line.strip_prefix(' ').map(|rest| ("    -", rest)).or(line.split_at_checked(5)).unwrap_or((&line, "")) {
+            match line.strip_prefix(' ').map(|rest| ("    -", rest)).or(line.split_at_checked(5)).unwrap_or((&line, ""))
+            {
                 (code, rest) if code.starts_with(['8', '9']) => bail!("{rest}"),
                 (code, rest) if code.ends_with('-') => answer.push(rest.to_owned()),
                 _ => return Ok(answer),
@@ -66,6 +67,10 @@ impl<'a> Bird<'a> {
             return Ok(());
         }
         self.loaded.clear();
+        if peering.is_closed {
+            // By the config alone, neighbours would be told that the session is gone for good.
+            _ = ask(&socket, r#"disable "peer_*" "rebooting""#).await;
+        }
         install(&config, &text, program, &["-p", "-c"]).await?;
         if is_running {
             ask(&socket, "configure").await?;

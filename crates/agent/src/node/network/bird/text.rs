@@ -117,3 +117,41 @@ pub fn sessions(bgp: &Bgp, lines: &[String], is_closed: bool) -> Vec<BgpSession>
 fn the_router_id_is_terragraphs() {
     assert_eq!(router_id(64_675, [2, 0, 0, 0, 0x1a, 0xbc]), Ipv4Addr::new(79, 202, 195, 171));
 }
+
+#[test]
+fn no_text_of_a_config_becomes_a_directive() {
+    use serde_json::json;
+    let settings =
+        Settings::complete(Default::default(), std::time::Duration::MAX, |it| it.into(), &mut Default::default());
+    let (mut random, mut written) = (fastrand::Rng::with_seed(11), 0);
+    for _ in 0..3000 {
+        let parts = ["\"", ";", "\n", "\r", "}", "#", "/*", "\\", "'", " ", "\0", "evil"];
+        let evil = String::from_iter((0..random.u8(1..6)).map(|_| parts[random.usize(..parts.len())])) + "evil";
+        let mut text = |sound: &str| if random.u8(..5) == 0 { format!("{sound}{evil}") } else { sound.into() };
+        let config = json!({
+            "popParams": {"POP_IFACE": text("up"), "POP_ADDR": text("2001:db8::2"), "POP_BGP_ROUTING": "1"},
+            "bgpParams": {
+                "localAsn": text("1"), "keepalive": text("5"), "md5Password": text("p"), "cpeNetworkPrefix": text("2001:db8:1::/48"),
+                "neighbors": {&evil: {"asn": text("2"), "ipv6": text("2001:db8::1"), "hostname": evil, "maximumPrefixes": text("3")}},
+            },
+        });
+        let network = waveguide_nodeconfig::network::Reading::of(config.as_object().unwrap()).network;
+        let Some((pop, bgp)) = network.pop.as_ref().zip(network.bgp()) else { continue };
+        let peering = Peering {
+            bgp,
+            address: pop.address.addr(),
+            mac: [0; 6],
+            prefixes: &network.static_prefixes(),
+            is_closed: false,
+        };
+        for line in self::config(&peering, &settings).lines().filter(|it| it.contains("evil")) {
+            let password = line.strip_prefix("  password \"").and_then(|it| it.strip_suffix("\";"));
+            assert!(
+                password == config["bgpParams"]["md5Password"].as_str() && line.matches('"').count() == 2,
+                "{line}"
+            );
+            written += 1;
+        }
+    }
+    assert!(written > 10);
+}

@@ -148,7 +148,12 @@ async fn accept(listener: TcpListener, shared: &Arc<Shared>) {
     }
 }
 
-async fn hear(stream: TlsStream<TcpStream>, node: &str, from: SocketAddr, shared: &Shared) -> Result<std::convert::Infallible> {
+async fn hear(
+    stream: TlsStream<TcpStream>,
+    node: &str,
+    from: SocketAddr,
+    shared: &Shared,
+) -> Result<std::convert::Infallible> {
     let mut stream = BufReader::with_capacity(512, stream);
     loop {
         let mut line = Vec::new();
@@ -169,7 +174,9 @@ async fn hear(stream: TlsStream<TcpStream>, node: &str, from: SocketAddr, shared
 async fn answers(address: SocketAddr) -> Option<bool> {
     match timeout(HEARTBEAT, TcpStream::connect(address)).await.map(|it| it.map_err(|error| error.kind())) {
         Ok(Ok(_) | Err(ErrorKind::ConnectionRefused)) => Some(true),
-        Err(_) | Ok(Err(ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable | ErrorKind::PermissionDenied)) => Some(false),
+        Err(_) | Ok(Err(ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable | ErrorKind::PermissionDenied)) => {
+            Some(false)
+        }
         Ok(Err(ErrorKind::InvalidInput)) => Some(false),
         Ok(Err(_)) => None,
     }

@@ -60,7 +60,8 @@ async fn keep(contact: Arc<Mutex<(PopContact, Instant)>>, credentials: Credentia
     loop {
         let pop = contact.lock().0.clone();
         for address in pop.addresses.iter().flat_map(|it| it.parse()) {
-            let Err(error) = talk(&pop.name, address, &credentials, &mut word, || contact.lock().1 = Instant::now()).await;
+            let Err(error) =
+                talk(&pop.name, address, &credentials, &mut word, || contact.lock().1 = Instant::now()).await;
             tracing::debug!(pop = pop.name, %address, "no link to a PoP: {error:#}");
         }
         tokio::time::sleep(HEARTBEAT.mul_f64(0.25 + fastrand::f64() / 2.0)).await;

@@ -23,7 +23,9 @@ pub struct Credentials(Arc<Mutex<Option<(SystemTime, TlsAcceptor, TlsConnector)>
 
 impl Credentials {
     pub fn refresh(&self, state_dir: &Path) {
-        let Ok(written) = std::fs::metadata(state_dir.join(Identity::FILE)).and_then(|it| it.modified()) else { return };
+        let Ok(written) = std::fs::metadata(state_dir.join(Identity::FILE)).and_then(|it| it.modified()) else {
+            return;
+        };
         if self.0.lock().as_ref().is_none_or(|(known, ..)| *known != written)
             && let Ok((acceptor, connector)) = Folder::read(state_dir).and_then(|it| ends(&it))
         {
@@ -73,17 +75,32 @@ impl ClientCertVerifier for Fellow {
         &[]
     }
 
-    fn verify_client_cert(&self, leaf: &CertificateDer, _: &[CertificateDer], _: UnixTime) -> Result<ClientCertVerified, Error> {
+    fn verify_client_cert(
+        &self,
+        leaf: &CertificateDer,
+        _: &[CertificateDer],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
         let (_, parsed) = x509_parser::parse_x509_certificate(leaf).map_err(|_| CertificateError::BadEncoding)?;
         let issued = Duration::from_secs(parsed.validity.not_before.timestamp().max(0) as u64);
         self.0.verify_client_cert(leaf, &[], UnixTime::since_unix_epoch(issued))
     }
 
-    fn verify_tls12_signature(&self, message: &[u8], leaf: &CertificateDer, signature: &DigitallySignedStruct) -> Result<HandshakeSignatureValid, Error> {
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
         self.0.verify_tls12_signature(message, leaf, signature)
     }
 
-    fn verify_tls13_signature(&self, message: &[u8], leaf: &CertificateDer, signature: &DigitallySignedStruct) -> Result<HandshakeSignatureValid, Error> {
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
         self.0.verify_tls13_signature(message, leaf, signature)
     }
 
@@ -94,15 +111,32 @@ impl ClientCertVerifier for Fellow {
 
 /// A PoP has only an agent's certificate to serve with.
 impl ServerCertVerifier for Fellow {
-    fn verify_server_cert(&self, leaf: &CertificateDer, _: &[CertificateDer], _: &ServerName, _: &[u8], now: UnixTime) -> Result<ServerCertVerified, Error> {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer,
+        _: &[CertificateDer],
+        _: &ServerName,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
         self.verify_client_cert(leaf, &[], now).map(|_| ServerCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(&self, message: &[u8], leaf: &CertificateDer, signature: &DigitallySignedStruct) -> Result<HandshakeSignatureValid, Error> {
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
         self.0.verify_tls12_signature(message, leaf, signature)
     }
 
-    fn verify_tls13_signature(&self, message: &[u8], leaf: &CertificateDer, signature: &DigitallySignedStruct) -> Result<HandshakeSignatureValid, Error> {
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
         self.0.verify_tls13_signature(message, leaf, signature)
     }
 
@@ -129,7 +163,8 @@ async fn only_the_fleets_own_certificates_pass_even_once_they_have_expired() {
     };
     for (pop, teller, passes) in [(&own, &own, true), (&own, &other, false), (&other, &own, false)] {
         let (near, far) = tokio::io::duplex(1 << 16);
-        let (accepted, _) = tokio::join!(node(pop).0.accept(near), node(teller).1.connect("pop".try_into().unwrap(), far));
+        let (accepted, _) =
+            tokio::join!(node(pop).0.accept(near), node(teller).1.connect("pop".try_into().unwrap(), far));
         assert_eq!(accepted.ok().and_then(|it| peer(it.get_ref().1)), passes.then(|| "n".into()));
     }
 }

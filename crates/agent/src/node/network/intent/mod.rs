@@ -150,7 +150,8 @@ impl Intent {
             let metric = if it.to.prefix_len() == 0 { METRIC } else { LAST_RESORT };
             Route { metric, ..own_route(it.to, link.index, it.via) }
         });
-        let fixed = pop.gateway.map(|via| Route { metric: METRIC + 1, ..own_route(Ipv6Net::default(), link.index, Some(via)) });
+        let fixed =
+            pop.gateway.map(|via| Route { metric: METRIC + 1, ..own_route(Ipv6Net::default(), link.index, Some(via)) });
         let offered = |it: Route| match facts.is_draining {
             true => Route { protocol: DRAINING, metric: it.metric + LAST_RESORT, ..it },
             false => it,
@@ -166,7 +167,13 @@ impl Intent {
                 Some(earlier) if earlier.prefix == prefix => *earlier,
                 earlier => Numbering { prefix, former: earlier.map(|it| it.prefix) },
             });
-            let port = Port { name: name.clone(), link, numbering, is_derived: cpe.prefix.is_none(), relay: cpe.relay.clone() };
+            let port = Port {
+                name: name.clone(),
+                link,
+                numbering,
+                is_derived: cpe.prefix.is_none(),
+                relay: cpe.relay.clone(),
+            };
             if let Some((link, prefix)) = port.live() {
                 let address = Ipv6Net::new(first_address(prefix), prefix.prefix_len()).unwrap_or(prefix);
                 self.addresses.insert((link.index, address), false);

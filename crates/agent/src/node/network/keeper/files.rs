@@ -20,7 +20,8 @@ pub fn write(path: &Path, text: &[u8]) -> io::Result<()> {
 
 pub async fn run(program: &str, arguments: &[&Path]) -> Result<()> {
     let words = String::from_iter(arguments.iter().map(|it| format!(" {}", quote(&it.to_string_lossy()))));
-    let script = format!("command -v {0} >/dev/null || ! echo there is no program {0} || exit\n{0}{words}", quote(program));
+    let script =
+        format!("command -v {0} >/dev/null || ! echo there is no program {0} || exit\n{0}{words}", quote(program));
     let ran = shell::run(&script, "", PATIENCE).await;
     let gist = shell::gist(&ran.output);
     ran.result().map(drop).map_err(|why| anyhow!(if gist.is_empty() { why } else { gist }))

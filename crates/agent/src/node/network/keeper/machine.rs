@@ -26,7 +26,8 @@ impl Keeper<'_> {
         links.extend(vlan.as_ref().and_then(|(name, ..)| self.state.link(name).cloned()));
         links.extend(self.state.links.iter().filter(|it| it.is_loopback && network.node_prefix.is_some()).cloned());
         let mut has_changed = false;
-        let is_wanted = |old: &(String, u32)| vlan.as_ref().is_some_and(|(name, parent, _)| (name, parent) == (&old.0, &old.1));
+        let is_wanted =
+            |old: &(String, u32)| vlan.as_ref().is_some_and(|(name, parent, _)| (name, parent) == (&old.0, &old.1));
         if let Some((name, _)) = self.memory.vlan.take_if(|old| !is_wanted(old))
             && let Some(link) = self.state.link(&name)
         {
@@ -61,8 +62,13 @@ impl Keeper<'_> {
         customers.iter().try_for_each(|link| kernel::set_sysctl(&link.name, "accept_ra", "0"))?;
         if kernel::sysctl("all", "forwarding") == "0" && (intent.uplink.is_some() || !customers.is_empty()) {
             // A router ignores advertisements by default, and one of those may be the node's way to the hub.
-            let is_heeded = |index: u32| self.state.routes.iter().any(|it| it.protocol == BY_ADVERTISEMENT && it.link == index);
-            let heeding = self.state.links.iter().filter(|it| is_heeded(it.index) && kernel::sysctl(&it.name, "accept_ra") == "1");
+            let is_heeded =
+                |index: u32| self.state.routes.iter().any(|it| it.protocol == BY_ADVERTISEMENT && it.link == index);
+            let heeding = self
+                .state
+                .links
+                .iter()
+                .filter(|it| is_heeded(it.index) && kernel::sysctl(&it.name, "accept_ra") == "1");
             heeding.into_iter().try_for_each(|link| kernel::set_sysctl(&link.name, "accept_ra", "2"))?;
             kernel::set_sysctl("all", "forwarding", "1")?;
         }
@@ -98,7 +104,8 @@ impl Keeper<'_> {
     /// Likewise. A route's successor is there before it goes.
     pub(super) async fn set_routes(&self, kernel: &Kernel, intent: &Intent, faults: &mut Vec<String>) -> bool {
         let is_own = |it: &&Route| it.table == MAIN_TABLE && [FOR_MESH, DRAINING].contains(&it.protocol);
-        let own = BTreeSet::from_iter(self.state.routes.iter().filter(is_own).map(|it| Route { is_dead: false, ..*it }));
+        let own =
+            BTreeSet::from_iter(self.state.routes.iter().filter(is_own).map(|it| Route { is_dead: false, ..*it }));
         let places = |all: &BTreeSet<Route>| BTreeSet::from_iter(all.iter().map(|it| (it.to, it.metric)));
         let (held, wanted) = (places(&own), places(&intent.routes));
         let mut missing = Vec::from_iter(intent.routes.difference(&own));

@@ -101,7 +101,12 @@ pub async fn run(site: Site<'_>, wire: &Wire) {
         has_session: true,
         routed_at: BTreeMap::new(),
         radvd: Radvd::new(own),
-        drain: Drain { settings: own, boot_id_file: &site.node.boot_id_file, patience: site.node.reboot_timeout, began: None },
+        drain: Drain {
+            settings: own,
+            boot_id_file: &site.node.boot_id_file,
+            patience: site.node.reboot_timeout,
+            began: None,
+        },
         collector: Collector::new(own, credentials.clone(), bell.clone()),
         teller: Teller::new(credentials.clone()),
         credentials,
@@ -115,7 +120,8 @@ pub async fn run(site: Site<'_>, wire: &Wire) {
         loop {
             let began = Instant::now();
             let passed = async {
-                let own = kernel.take().map_or_else(|| Kernel::open(bell.clone()), Ok).context("cannot reach the kernel")?;
+                let own =
+                    kernel.take().map_or_else(|| Kernel::open(bell.clone()), Ok).context("cannot reach the kernel")?;
                 let status = Box::pin(keeper.pass(&own)).await?;
                 kernel = Some(own);
                 Ok(status)
@@ -225,7 +231,11 @@ impl Keeper<'_> {
         let network = &self.memory.network;
         let report = NetworkReport {
             node_prefix: network.node_prefix.map(|it| it.to_string()).unwrap_or_default(),
-            interfaces: intent.ports.iter().map(|it| report::interface(it, network, &relayed, own.max_leases)).collect(),
+            interfaces: intent
+                .ports
+                .iter()
+                .map(|it| report::interface(it, network, &relayed, own.max_leases))
+                .collect(),
             unreached_pops: self.teller.unreached(),
             faults: faults.iter().take(MAX_FAULTS).map(|it| clip(it, 400).into()).collect(),
             ignored: network.ignored.clone(),
@@ -243,7 +253,11 @@ impl Keeper<'_> {
         });
         if old.as_ref() != Some(&new) {
             let known = old.map(|it| it.report.troubles()).unwrap_or_default();
-            new.report.troubles().iter().filter(|it| !known.contains(it)).for_each(|it| tracing::warn!("network: {it}"));
+            new.report
+                .troubles()
+                .iter()
+                .filter(|it| !known.contains(it))
+                .for_each(|it| tracing::warn!("network: {it}"));
             self.wire.status.send_replace(Some(new));
         }
     }

@@ -21,10 +21,20 @@ impl Keeper<'_> {
         Vec::from_iter(parts).try_into().ok().or(intent.uplink.as_ref().map(|it| it.mac)).unwrap_or_default()
     }
 
-    pub(super) async fn keep_pop(&mut self, intent: &Intent, phase: Phase, faults: &mut Vec<String>) -> Option<PopReport> {
+    pub(super) async fn keep_pop(
+        &mut self,
+        intent: &Intent,
+        phase: Phase,
+        faults: &mut Vec<String>,
+    ) -> Option<PopReport> {
         let (network, own, now) = (&self.memory.network, self.site.own, Instant::now());
         let listens = report::listens(network, own.port);
-        faults.extend(self.collector.listen(!listens.is_empty()).err().map(|why| format!("cannot listen on the port {}: {why}", own.port)));
+        faults.extend(
+            self.collector
+                .listen(!listens.is_empty())
+                .err()
+                .map(|why| format!("cannot listen on the port {}: {why}", own.port)),
+        );
         if network.bgp().is_none() {
             self.bird.stop().await;
         }
@@ -47,7 +57,8 @@ impl Keeper<'_> {
             let (sessions, answered) = self.bird.sessions(&peering).await;
             report.sessions = sessions;
             // A BIRD that is slow to answer has lost no session for that.
-            self.has_session = report.established() > 0 || self.has_session && answered.is_err() && self.bird.is_running().await;
+            self.has_session =
+                report.established() > 0 || self.has_session && answered.is_err() && self.bird.is_running().await;
             faults.extend(loaded.and(answered).err().map(|error| format!("BIRD: {error:#}")));
         }
         Some(report)

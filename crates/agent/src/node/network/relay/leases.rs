@@ -45,7 +45,8 @@ impl Leases {
     /// Takes them into this boot. If the clock cannot tell how long the node was off, they last that much longer.
     pub fn resume(&mut self, now: Moment) {
         if self.at.boot != now.boot {
-            let passed = if self.at.clock > PLAUSIBLE { now.clock.saturating_sub(self.at.clock).max(0) as u64 } else { 0 };
+            let passed =
+                if self.at.clock > PLAUSIBLE { now.clock.saturating_sub(self.at.clock).max(0) as u64 } else { 0 };
             for until in self.all.values_mut().flat_map(|it| &mut it.until) {
                 *until = now.uptime.saturating_add(until.saturating_sub(self.at.uptime).saturating_sub(passed));
             }

@@ -101,7 +101,11 @@ pub async fn run(leases: Leases, max_leases: usize, folder: &Folder, wire: &Wire
         if wanted != relay.ports || sockets.is_none() {
             drop(sockets.take());
             let opened = (!wanted.is_empty()).then(|| Sockets::open(&wanted)).transpose();
-            fault = opened.as_ref().err().map(|error| format!("the DHCPv6 relay cannot listen: {error}")).unwrap_or_default();
+            fault = opened
+                .as_ref()
+                .err()
+                .map(|error| format!("the DHCPv6 relay cannot listen: {error}"))
+                .unwrap_or_default();
             sockets = opened.ok().flatten();
             relay.set_ports(wanted);
         }
@@ -129,7 +133,11 @@ pub async fn run(leases: Leases, max_leases: usize, folder: &Folder, wire: &Wire
             _ = sockets.send(one).inspect_err(|error| tracing::debug!(%error, to = %one.to, "the relay cannot send"));
         }
         let silent = relay.unanswered(now).map(|name| (name.clone(), "its DHCPv6 server does not answer".into()));
-        let unsaved = relay.ports.iter().filter(|_| relay.is_unsaved).map(|it| (it.name.clone(), "its leases cannot be stored".into()));
+        let unsaved = relay
+            .ports
+            .iter()
+            .filter(|_| relay.is_unsaved)
+            .map(|it| (it.name.clone(), "its leases cannot be stored".into()));
         let view = View { troubles: silent.chain(unsaved).collect(), fault: fault.clone(), ..View::of(&relay.leases) };
         wire.view.send_if_modified(|old| std::mem::replace(old, view) != *old);
         // However fast clients send, the rest of the agent gets its turn.

@@ -119,7 +119,8 @@ impl Relay {
     }
 
     fn forward(&mut self, Datagram { from, link, mac, bytes }: &Datagram, now: u64) -> Result<Outgoing, Dropped> {
-        let is_neighbour = |port: &&Port| port.link == *link && (from.is_unicast_link_local() || port.prefix.contains(from));
+        let is_neighbour =
+            |port: &&Port| port.link == *link && (from.is_unicast_link_local() || port.prefix.contains(from));
         let port = self.ports.iter().find(is_neighbour).ok_or(Dropped::Misplaced)?;
         let traffic = self.traffic.entry(port.name.clone()).or_default();
         traffic.rate = (now, if traffic.rate.0 == now { traffic.rate.1.saturating_add(1) } else { 1 });
@@ -175,7 +176,8 @@ impl Relay {
         }
         let message = Message::within(envelope.inner, MessageType::RelayRepl).ok_or(Dropped::Malformed)?;
         let traffic = self.traffic.entry(port.name.clone()).or_default();
-        let asked = traffic.pending.iter().find(|it| (it.0, it.1) == (envelope.peer, message.transaction)).map(|it| it.2);
+        let asked =
+            traffic.pending.iter().find(|it| (it.0, it.1) == (envelope.peer, message.transaction)).map(|it| it.2);
         traffic.unanswered_since = None;
         match (message.kind, asked) {
             (MessageType::Reconfigure, _) => {}
@@ -187,7 +189,12 @@ impl Relay {
             _ => {}
         }
         let number = if wire::is_envelope(envelope.inner) { SERVER_PORT } else { CLIENT_PORT };
-        let to = SocketAddrV6::new(envelope.peer, number, 0, if envelope.peer.is_unicast_link_local() { port.link } else { 0 });
+        let to = SocketAddrV6::new(
+            envelope.peer,
+            number,
+            0,
+            if envelope.peer.is_unicast_link_local() { port.link } else { 0 },
+        );
         Ok(Outgoing { to, source: Ipv6Addr::UNSPECIFIED, link: port.link, bytes: envelope.inner.into() })
     }
 

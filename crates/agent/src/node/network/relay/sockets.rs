@@ -69,7 +69,12 @@ impl Sockets {
     pub fn receive(&self, buffer: &mut [u8]) -> Option<(usize, Ipv6Addr, u32)> {
         let (mut parts, mut control) = ([IoSliceMut::new(buffer)], nix::cmsg_space!(libc::in6_pktinfo));
         let receive = || {
-            let message = socket::recvmsg::<SockaddrIn6>(self.udp.as_raw_fd(), &mut parts, Some(&mut control), MsgFlags::empty())?;
+            let message = socket::recvmsg::<SockaddrIn6>(
+                self.udp.as_raw_fd(),
+                &mut parts,
+                Some(&mut control),
+                MsgFlags::empty(),
+            )?;
             let link = message.cmsgs()?.find_map(|it| match it {
                 ControlMessageOwned::Ipv6PacketInfo(info) => Some(info.ipi6_ifindex),
                 _ => None,
@@ -93,7 +98,8 @@ impl Sockets {
             let mut head = [0; HEAD_BYTES];
             for _ in 0..MAX_NOTED {
                 let Ok((length, source)) = socket::recvfrom::<LinkAddr>(tap.as_raw_fd(), &mut head) else { break };
-                let source = source.filter(|it| length == HEAD_BYTES && it.ifindex() == link as usize && it.halen() == 6);
+                let source =
+                    source.filter(|it| length == HEAD_BYTES && it.ifindex() == link as usize && it.halen() == 6);
                 let own = (*head[8..].first_chunk()?, *head.last_chunk()?);
                 noted.extend(source.and_then(|it| it.addr()).map(|mac| (own, mac)));
             }

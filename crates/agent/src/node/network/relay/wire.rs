@@ -116,6 +116,11 @@ impl<'a> Message<'a> {
             }
         }
         let client = first(&own, OptionCode::ClientId).unwrap_or_default();
-        (client.len() <= MAX_CLIENT_ID_BYTES).then(|| Self { kind: (*kind).into(), transaction: *transaction, client, bindings })
+        (client.len() <= MAX_CLIENT_ID_BYTES).then(|| Self {
+            kind: (*kind).into(),
+            transaction: *transaction,
+            client,
+            bindings,
+        })
     }
 }
