@@ -182,7 +182,8 @@ impl<'a> Reader<'a> {
             let name = Vec::from_iter(parts.into_iter().flatten()).join(".").replace(char::is_control, " ");
             ["asn", "ipv6"].into_iter().filter(|_| is_on).for_each(|field| self.require(&at(field), "a neighbour"));
             let Some((asn, address)) = asn.zip(address) else { continue };
-            if all.contains_key(&address) {
+            let is_repeated = all.contains_key(&address);
+            if is_repeated {
                 self.note(&at("ipv6"), Flaw::Wrong, false, "must differ from that of every other neighbour");
             } else if uplink.filter(|_| is_on).is_none_or(|uplink| self.check_on_link(&at("ipv6"), address, uplink)) {
                 let max_prefixes = max_prefixes.unwrap_or(DEFAULT_MAX_PREFIXES);

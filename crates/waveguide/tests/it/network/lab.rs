@@ -119,7 +119,7 @@ impl Lab {
         let early_boot = format!(
             "rm -rf run; ip address flush dev lo scope global; ip -6 route flush protocol 87; ip -6 route flush protocol 88
              ip -6 route flush protocol bird; ip address add 3001:0:0:ff::a{number}/128 dev lo
-             ip -6 route del blackhole 2001::3 2>/dev/null; [ ! -e slots/current/no-bgp ] || ip -6 route add blackhole 2001::3
+             ip -6 rule del to 2001::3 prohibit; [ ! -e slots/current/no-bgp ] || ip -6 rule add to 2001::3 prohibit
              echo 1 >/proc/sys/net/ipv6/conf/all/forwarding
              for it in {links}; do case $it in mesh*) ip link set $it up ;; esac; done
              bird -c mesh.conf -s mesh.ctl"

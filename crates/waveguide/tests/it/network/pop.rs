@@ -51,7 +51,7 @@ fn the_runbooks_pop_peers_and_announces_what_it_can_reach() {
         "network/pop/sessions/1/message",
         "it sends more than maximumPrefixes, and the rest are left out",
     );
-    assert_eq!(lab.network("pop")["pop"]["sessions"][1]["learned"], 2);
+    lab.hub.node_shows("pop", "network/pop/sessions/1/learned", 2);
 }
 
 #[test]
