@@ -73,6 +73,21 @@ fn main() -> ExitCode {
         "targets: 1 computed and 1 sent; {MOST_MILLISECONDS} ms. The hub's memory peaked at {:.0} MB",
         hub.process.peak_megabytes()
     );
+
+    let began = Instant::now();
+    hub.waveguide("config set --node sim-1 kvstoreParams.e2e-network-prefix=2001:db8:100::/48,62").ok();
+    // They are written in the order of their names.
+    until("each node has a prefix", || !hub.get(&format!("{LAYERS}/automatic-sim-{}", FLEET_SIZE - 1)).is_null());
+    let seconds = began.elapsed().as_secs_f64();
+    while hub.waveguide("config status").code != 0 {
+        assert!(began.elapsed() < Duration::from_secs(900), "the fleet did not take its prefixes");
+        std::thread::sleep(Duration::from_secs(5));
+    }
+    println!(
+        "prefixes: allocated after {seconds:.1} s, rolled out after {:.0} s. The hub's memory peaked at {:.0} MB",
+        began.elapsed().as_secs_f64(),
+        hub.process.peak_megabytes()
+    );
     ExitCode::from(u8::from(
         writes > 0 || (renders, sent, all) != (1, 1, FLEET_SIZE) || milliseconds >= MOST_MILLISECONDS,
     ))

@@ -57,13 +57,11 @@ impl Runtime<'_> {
         observed.grant = keeper.grant_report(inbox).or(observed.grant.take());
     }
 
-    /// Adds the network's part to a report. Outside any trial, that is also what the next one is held to.
+    /// Adds the network's part to a report.
     pub(super) async fn observe_network(&self, node: &mut NodeReport, is_on_trial: bool) {
         self.network.take_orders(self.progress.inbox.orders.node.as_ref().and_then(|it| it.network.clone()));
         node.network = self.network.report().map(Box::new);
-        if !is_on_trial && !self.record.is_changing() && !self.is_configuring() {
-            self.network.note_baseline(self.folder).await;
-        }
+        self.network.note_calm(!is_on_trial && !self.record.is_changing() && !self.is_configuring(), self.folder).await;
     }
 
     /// For a trial of the slot `new`. `Err` while that must wait.

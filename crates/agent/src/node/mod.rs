@@ -26,9 +26,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use tokio::sync::watch;
 use waveguide_api::names;
+use waveguide_api::protocol::Refusal;
 use waveguide_api::resources::NodeReport;
 
 use crate::clock::HubClock;
+use crate::link::tls::Stranger;
 use crate::link::{Link, NodeLink};
 use crate::state::Folder;
 use crate::{Options, local};
@@ -38,6 +40,8 @@ use record::Record;
 use runtime::{Runtime, Wires};
 use settings::Settings;
 use trial::Trial;
+
+const REFUSED_PAUSE: Duration = Duration::from_secs(30);
 
 /// Those that the hardware came with, and only if there are none, those that were made up for it.
 pub fn mac_addresses() -> Vec<String> {
@@ -56,18 +60,41 @@ pub fn mac_addresses() -> Vec<String> {
     all.into_iter().filter(|(is_virtual, ..)| !is_virtual || !has_hardware).map(|(.., address)| address).collect()
 }
 
-/// Runs until the hub refuses the agent for good. Dropping it at any point is safe.
+/// Runs until the hub refuses the agent for good, or for ever if it keeps the network. Dropping it at any point is
+/// safe.
 pub async fn run(options: Options, settings: &Path, mac_addresses: Vec<String>) -> Result<()> {
     let settings = &Settings::read(settings)?;
     let state_dir = &std::path::absolute(options.state_dir.as_ref().context("a node needs a state folder")?)?;
     let (folder, shared) = (&Folder::open(Some(state_dir))?, &node_link(settings, mac_addresses));
     let network = &network::Wire::new(settings.network.is_some(), folder);
     let mac = shared.mac_addresses.first().map(String::as_str);
+    let notice = &Notice::open(state_dir);
+    let persist = async {
+        loop {
+            let error = match Box::pin(keep(&options, settings, (folder, state_dir), shared, network, notice)).await {
+                // The relay runs in this process, and customers must not depend on the hub.
+                Err(error) if settings.network.is_some() && (error.is::<Refusal>() || error.is::<Stranger>()) => error,
+                ended => return ended,
+            };
+            tracing::error!("{error:#}; the network is kept meanwhile");
+            *shared.error.lock() = format!("{error:#}");
+            _ = tokio::time::timeout(REFUSED_PAUSE, post_waiting(notice, shared, network)).await;
+        }
+    };
     // The first PoP needs its network to join.
     tokio::select! {
         biased;
-        ended = Box::pin(keep(&options, settings, (folder, state_dir), shared, network)) => ended,
+        ended = persist => ended,
         () = network::keep(settings, folder, state_dir, mac, network) => Ok(()),
+    }
+}
+
+/// For `agent status`, while no runtime does that. Never ends.
+async fn post_waiting(notice: &Notice, shared: &NodeLink, network: &network::Wire) {
+    loop {
+        let node = NodeReport { network: network.report().map(Box::new), ..NodeReport::default() };
+        notice.post(Live { error: shared.error.lock().clone(), node, ..Live::default() });
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }
 
@@ -83,8 +110,8 @@ async fn keep(
     (folder, state_dir): (&Folder, &Path),
     shared: &NodeLink,
     network: &network::Wire,
+    notice: &Notice,
 ) -> Result<()> {
-    let notice = &Notice::open(state_dir);
     // A node may wait long for its approval, and neither a trial nor a boot loader waits with it.
     match Trial::find(state_dir)? {
         Some(trial) if trial.has_asked_to_reboot() => trial.ensure_watchdog()?,
@@ -93,17 +120,10 @@ async fn keep(
     }
     let mut link = Link::new(options, folder, Some(shared))?;
     loop {
-        let tell = async {
-            loop {
-                let node = NodeReport { network: network.report().map(Box::new), ..NodeReport::default() };
-                notice.post(Live { error: shared.error.lock().clone(), node, ..Live::default() });
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
-        };
         tokio::select! {
             biased;
             joined = link.enrol() => joined?,
-            () = tell => {}
+            () = post_waiting(notice, shared, network) => {}
         }
         let (progress, record, name) = (link.saved_state()?, folder.load::<Record>()?, link.name().to_owned());
         let clock = &HubClock::resume(progress.clock);

@@ -42,7 +42,9 @@ shapes! {
         pub pop: Option<PopReport>,
         /// Its CPE interfaces.
         pub interfaces: Vec<CpeReport>,
-        /// The PoPs that it cannot tell of its prefixes.
+        /// The PoPs that know of its prefixes.
+        pub told_pops: Vec<String>,
+        /// Those that it cannot tell.
         pub unreached_pops: Vec<String>,
         /// What it could not set up.
         pub faults: Vec<String>,

@@ -67,7 +67,7 @@ pub fn of_fleet(layers: &Layers, nodes: Nodes) -> Vec<Finding> {
 pub fn of_edit(before: &Layers, after: &Layers, nodes: Nodes) -> Vec<Finding> {
     let mut found = of_fleet(after, nodes);
     if found.is_empty() {
-        return found;
+        return renumbering(before, after);
     }
     let value = |layers: &Layers, it: &Finding| {
         tree::get(&layers.named(&it.object)?.spec.config, &key::parse(it.key()?)).cloned()
@@ -79,5 +79,24 @@ pub fn of_edit(before: &Layers, after: &Layers, nodes: Nodes) -> Vec<Finding> {
     if found.iter().any(|it| it.is_error() && is_edited(it)) {
         found.retain(|it| !it.is_error() || is_edited(it));
     }
+    found.extend(renumbering(before, after));
     found
+}
+
+/// A PoP stops announcing the old prefix at once, and the nodes leave it one after the other.
+fn renumbering(before: &Layers, after: &Layers) -> Vec<Finding> {
+    let path = ["kvstoreParams", "e2e-network-prefix"];
+    let seed = |object: &NodeConfig| {
+        tree::get(&object.spec.config, &path).and_then(|_| Reading::of(&object.spec.config).network.seed)
+    };
+    let changed = after.all().iter().filter(|new| {
+        let old = || seed(before.at(new.slot())?);
+        seed(new)
+            .is_some_and(|new| old().is_some_and(|old| !new.prefix.contains(&old.prefix) || new.length != old.length))
+    });
+    let message = "nodes whose prefixes no longer fit get new ones, and so do their derived CPE prefixes. If the network's \
+                   prefix is another, list the old one in each PoP's specificNetworkPrefixes until all have moved";
+    changed
+        .map(|it| finding(it, Severity::Warning, format!("spec.config.{}", key::format(&path)), message.into()))
+        .collect()
 }

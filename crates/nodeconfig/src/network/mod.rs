@@ -210,6 +210,10 @@ pub fn zone_id(name: &str, mac_address: Option<&str>) -> String {
     mac_address.map_or(name.into(), |address| format!("node-{}", address.replace(':', ".")))
 }
 
+pub fn zone_members(zone: &str) -> BTreeSet<&str> {
+    zone.split(',').map(str::trim).filter(|it| !it.is_empty()).collect()
+}
+
 /// The metadata's actions, for an agent that keeps its node's network: it needs no command for those it does itself.
 pub fn own_actions(changed: &[Path], mut actions: Vec<String>, has_command: impl Fn(&str) -> bool) -> Vec<String> {
     let interrupts = |path: &Path| match (path[0].as_str(), path.get(1).map_or("", String::as_str)) {

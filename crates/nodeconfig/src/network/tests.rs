@@ -97,3 +97,15 @@ fn clashes_are_exactly_the_pairs_that_overlap() {
         assert_eq!(Vec::from_iter(found.keys()), Vec::from_iter(clashing.map(|(name, _)| name)), "{all:?}");
     }
 }
+
+#[test]
+fn the_hubs_own_writes_are_no_edits() {
+    let revision = |generation: i64, mark: &str| {
+        let metadata =
+            json!({"name": "a", "generation": generation, "annotations": {waveguide_api::resources::ALLOCATED: mark}});
+        let layer = serde_json::from_value(json!({"metadata": metadata, "spec": {"layer": "Automatic", "node": "a"}}));
+        crate::Layers::new([std::sync::Arc::new(layer.unwrap())]).revision()
+    };
+    assert_eq!([revision(2, "2/0"), revision(5, "5/3")], [crate::Layers::default().revision(), revision(3, "")]);
+    assert_ne!(revision(6, "5/3"), revision(5, "5/3"));
+}

@@ -4,26 +4,23 @@
 //! the orders, as they change nothing on a machine.
 
 mod pool;
+mod prefixes;
 mod zones;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ipnet::Ipv6Net;
 use serde_json::Value;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object};
 use waveguide_nodeconfig::network::fleet::Readings;
-use waveguide_nodeconfig::network::{
-    self, NETWORK_PREFIX_KEY, NODE_PREFIX_KEY, Network, Seed, TOPOLOGY_INFO, ZONE_KEY,
-};
+use waveguide_nodeconfig::network::{self, Network, TOPOLOGY_INFO};
 use waveguide_nodeconfig::{Layers, tree};
 
 use crate::Scene;
-use pool::Pool;
 use zones::Graph;
 
 const MAX_HUBS: usize = 8;
-const MAX_POPS_TOLD: usize = 16;
+const MAX_POPS_TOLD: usize = 64;
 /// It must fit a layer.
 const MAX_ZONE_BYTES: usize = 480 << 10;
 const ZONES_FLAG: [&str; 2] = ["flags", "enable_deterministic_prefix_alloc"];
@@ -46,7 +43,7 @@ pub struct Plan {
     pub zones: BTreeMap<String, Vec<String>>,
     /// By node, what an operator should know.
     pub notes: BTreeMap<String, String>,
-    /// The PoPs for which a handover waits.
+    /// The PoPs and nodes for whose reports a handover waits.
     pub awaited: BTreeSet<String>,
 }
 
@@ -56,7 +53,7 @@ struct Member<'a> {
     network: &'a Network,
     automatic: Option<&'a NodeConfig>,
     report: Option<&'a NetworkReport>,
-    /// Its agent leaves its network to other software, which may rely on what was imported.
+    /// Its agent leaves its network to other software.
     is_foreign: bool,
 }
 
@@ -101,8 +98,8 @@ impl Plan {
         let nodes = scene.nodes.values().filter(|it| it.is_approved() && !it.is_deleting());
         let members = Members::from_iter(nodes.map(|it| member(&**it)));
         let graph = Graph::new(scene, &members);
-        let seeds = seeds(&members, &graph);
-        plan.allocate(&members, &seeds);
+        let seeds = prefixes::seeds(&members, &graph);
+        prefixes::allocate(&mut plan, &members, &seeds);
         let has_zones =
             tree::get(layers.values(Layer::Controller), &ZONES_FLAG).is_none_or(|it| it != "false" && it != false);
         zones::divide(&mut plan, &members, &graph, &seeds, has_zones);
@@ -117,54 +114,8 @@ impl Plan {
 
     fn write(&mut self, member: &Member, key: &'static str, value: Option<String>) {
         let is_own = value.is_some() || member.automatic.is_some_and(|it| it.annotation(ALLOCATED).is_some());
-        if is_own && member.written(key) != value.as_deref() && !member.is_foreign && !member.is_set_by_git(key) {
+        if is_own && member.written(key) != value.as_deref() && !member.is_set_by_git(key) {
             self.writes.entry(member.node.name().into()).or_default().insert(key, value.into());
-        }
-    }
-
-    /// A node keeps its prefix for as long as that is a part of its network's.
-    fn allocate(&mut self, members: &Members, seeds: &BTreeMap<&str, Seed>) {
-        let (mut held, mut open) = (Pool::default(), Vec::new());
-        let fits = |name: &str, it: &Ipv6Net| {
-            seeds.get(name).is_none_or(|seed| seed.prefix.contains(it) && it.prefix_len() == seed.length)
-        };
-        let in_use = |member: &Member| member.report.and_then(|it| it.node_prefix.parse::<Ipv6Net>().ok());
-        let imported = |member: &Member| member.node.annotation(NODE_PREFIX)?.parse::<Ipv6Net>().ok();
-        let is_pinned = |member: &Member| {
-            let written = member.written(NODE_PREFIX_KEY).and_then(|it| it.parse().ok());
-            member.is_foreign || member.network.node_prefix != written || member.is_set_by_git(NODE_PREFIX_KEY)
-        };
-        // Of two with the same prefix, the one that uses it keeps it.
-        let mut ranked = Vec::from_iter(members);
-        ranked.sort_by_cached_key(|(_, it)| (!is_pinned(it), in_use(it) != it.network.node_prefix));
-        for (name, member) in ranked {
-            match member.network.node_prefix {
-                own if is_pinned(member) => own.or(imported(member)).into_iter().for_each(|it| held.take(it)),
-                Some(own) if fits(name, &own) && held.is_free(own) => held.take(own),
-                _ => open.extend(seeds.get(name).map(|seed| (member, *seed))),
-            }
-        }
-        let networks = members.values().map(|it| it.network).take_while(|_| !open.is_empty());
-        let mut reserved = held.clone();
-        networks.flat_map(|it| reservations(it, seeds)).for_each(|it| reserved.take(it));
-        members.values().flat_map(|it| it.network.cpe.values().flat_map(|cpe| cpe.prefix)).for_each(|it| held.take(it));
-        open.retain(|(member, _)| {
-            let mut earlier = in_use(member).into_iter().chain(imported(member).map(|it| it.trunc()));
-            let Some(own) = earlier.find(|it| fits(member.node.name(), it) && held.is_free(*it)) else { return true };
-            [&mut held, &mut reserved].into_iter().for_each(|pool| pool.take(own));
-            self.write(member, NODE_PREFIX_KEY, Some(own.to_string()));
-            false
-        });
-        // A node that moves to another prefix has the old one until its rollout.
-        members.values().filter_map(in_use).for_each(|it| reserved.take(it));
-        for (member, seed) in open {
-            match reserved.allocate(seed, member.node.name()) {
-                Some(own) => self.write(member, NODE_PREFIX_KEY, Some(own.to_string())),
-                None => {
-                    let note = format!("no /{} is left in e2e-network-prefix; make that wider", seed.length);
-                    self.notes.insert(member.node.name().into(), note);
-                }
-            }
         }
     }
 
@@ -178,7 +129,7 @@ impl Plan {
             let contact = PopContact { name: (*name).into(), addresses: addresses.cloned().collect() };
             // It may not have its zone yet, or not be managed.
             let takes_all = it.pop_report()?.zone == PopReport::zone_hash("");
-            Some((contact, if takes_all { BTreeSet::new() } else { zones::listed(&it.network.zone) }))
+            Some((contact, if takes_all { BTreeSet::new() } else { network::zone_members(&it.network.zone) }))
         });
         let listening = Vec::from_iter(listening);
         for (name, member) in members.iter().filter(|(_, it)| it.report.is_some()) {
@@ -186,49 +137,24 @@ impl Plan {
             let is_near = |pop: &str| graph.mesh_of(pop).zip(graph.mesh_of(name)).is_none_or(|(a, b)| a == b);
             let own = listening.iter().filter(|(_, zone)| is_listed(zone));
             let open = listening.iter().filter(|(pop, zone)| zone.is_empty() && is_near(&pop.name));
-            let pops = own.chain(open).map(|(pop, _)| pop).filter(|pop| pop.name != *name).take(MAX_POPS_TOLD);
-            let orders = NetworkOrders { id: member.id.clone(), pops: pops.cloned().collect() };
+            let pops = own.chain(open).map(|(pop, _)| pop).filter(|pop| pop.name != *name);
+            if pops.clone().count() > MAX_POPS_TOLD {
+                let note = format!(
+                    "it tells only {MAX_POPS_TOLD} of its PoPs of its prefixes; declare a Topology, with zones"
+                );
+                self.notes.entry((*name).into()).or_insert(note);
+            }
+            let orders = NetworkOrders { id: member.id.clone(), pops: pops.take(MAX_POPS_TOLD).cloned().collect() };
             self.contacts.nodes.insert((*name).into(), orders);
         }
     }
-}
-
-/// What no node is given.
-fn reservations<'a>(network: &'a Network, seeds: &'a BTreeMap<&str, Seed>) -> impl Iterator<Item = Ipv6Net> + 'a {
-    // The runbook's PoP has the whole network's prefix as its range for customers.
-    let is_part = |range: &Ipv6Net| seeds.values().all(|seed| !range.contains(&seed.prefix));
-    let ranges = network.bgp().into_iter().flat_map(|it| it.delegated.iter().chain(&it.cpe_range)).copied();
-    let relays = network.cpe.values().filter_map(|it| Some(it.relay.as_ref()?.server));
-    ranges
-        .filter(is_part)
-        .chain(network.cpe.values().flat_map(|it| it.prefix))
-        .chain(network.pop.as_ref().map(|it| it.address.trunc()))
-        .chain(network.servers.iter().copied().chain(relays).map(Ipv6Net::from))
-}
-
-/// Terragraph floods `e2e-network-prefix` through a mesh. So a node takes its own, or else its mesh's, or else the one
-/// that the fleet agrees on.
-fn seeds<'a>(members: &Members<'a>, graph: &Graph) -> BTreeMap<&'a str, Seed> {
-    let mut stated = BTreeMap::<_, Vec<Seed>>::new();
-    for (name, seed) in members.iter().filter_map(|(name, it)| Some((name, it.network.seed?))) {
-        let own = stated.entry(graph.mesh_of(name)).or_default();
-        own.extend((!own.contains(&seed)).then_some(seed));
-    }
-    let distinct = BTreeSet::from_iter(stated.values().flatten());
-    let agreed = distinct.first().filter(|_| distinct.len() == 1).map(|it| **it);
-    let seed_of = |(name, member): (&&'a str, &Member)| {
-        let near = stated.get(&graph.mesh_of(name)).map_or(&[][..], Vec::as_slice);
-        let current = near.iter().find(|seed| member.network.node_prefix.is_some_and(|it| seed.prefix.contains(&it)));
-        Some((*name, member.network.seed.or(current.or(near.first()).copied()).or(agreed)?))
-    };
-    members.iter().filter_map(seed_of).collect()
 }
 
 /// All that a plan reads of a node's report.
 pub type Basis = (String, Option<(Vec<String>, String, bool, bool)>);
 
 pub fn basis(report: &NetworkReport) -> Basis {
-    let pop = |it: &PopReport| (it.listens.clone(), it.zone.clone(), it.sessions.is_empty(), zones::is_serving(it));
+    let pop = |it: &PopReport| (it.listens.clone(), it.zone.clone(), it.sessions.is_empty(), it.established() > 0);
     (report.node_prefix.clone(), report.pop.as_ref().map(pop))
 }
 

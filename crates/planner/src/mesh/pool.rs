@@ -6,7 +6,7 @@ use ipnet::Ipv6Net;
 use waveguide_nodeconfig::network::Seed;
 
 /// From the first address of a range to its last. No two touch.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Pool(BTreeMap<u128, u128>);
 
 fn ends(prefix: Ipv6Net) -> (u128, u128) {

@@ -1,9 +1,10 @@
 use std::sync::Arc;
 
+use ipnet::Ipv6Net;
 use serde_json::json;
 use waveguide_api::Labels;
 use waveguide_nodeconfig::network::fleet::Reader;
-use waveguide_nodeconfig::network::overlap;
+use waveguide_nodeconfig::network::{NODE_PREFIX_KEY, ZONE_KEY, overlap};
 
 use super::*;
 use crate::{Estate, Objects, World};
@@ -57,7 +58,8 @@ impl Fleet {
 
     fn serve(&mut self, name: &str) {
         let (zone, listens) = (PopReport::zone_hash(&self.written(name, ZONE_KEY)), vec!["[2001:db8::1]:1".into()]);
-        let pop = PopReport { has_default_route: true, zone, listens, ..PopReport::default() };
+        let sessions = vec![BgpSession { state: SessionState::Established, ..BgpSession::default() }];
+        let pop = PopReport { sessions, zone, listens, ..PopReport::default() };
         self.report(name, Some(NetworkReport { pop: Some(pop), ..NetworkReport::default() }));
     }
 
@@ -144,17 +146,40 @@ fn prefixes_never_overlap_and_never_move() {
 
 #[test]
 fn a_node_keeps_the_prefix_that_it_has_from_elsewhere() {
-    let mut fleet = Fleet::new("p", "p-a p-b p-c p-d", "2001:db8:1::/48,64");
+    let mut fleet = Fleet::new("p", "p-a p-b p-c", "2001:db8:1::/48,64");
+    fleet.settle();
     Arc::make_mut(fleet.estate.nodes.get_mut(&Key::global("a")).unwrap()).metadata.annotations =
         Some(Labels::from([(NODE_PREFIX.into(), "2001:db8:1:a::/64".into())]));
+    fleet.layers.insert((Layer::Node, "a".into()), json!({"cpeConfig": {"lan": {"prefix": "2001:db8:1:a::/64"}}}));
     fleet.report("b", Some(NetworkReport { node_prefix: "2001:db8:1:b::/64".into(), ..NetworkReport::default() }));
-    fleet.layers.insert((Layer::Node, "c".into()), json!({TOPOLOGY_INFO: {NODE_PREFIX_KEY: "2001:db8:9::/64"}}));
-    fleet.report("d", None);
+    fleet.add("d");
+    fleet.layers.insert((Layer::Node, "d".into()), json!({TOPOLOGY_INFO: {NODE_PREFIX_KEY: "2001:db8:9::/64"}}));
     fleet.settle();
     assert_eq!(
-        ["a", "b", "c", "d"].map(|it| fleet.written(it, NODE_PREFIX_KEY)),
-        ["2001:db8:1:a::/64", "2001:db8:1:b::/64", "", ""]
+        ["a", "b", "d"].map(|it| fleet.written(it, NODE_PREFIX_KEY)),
+        ["2001:db8:1:a::/64", "2001:db8:1:b::/64", ""]
     );
+}
+
+#[test]
+fn a_mesh_that_loses_its_pop_is_not_numbered_from_anothers_prefix() {
+    let mut fleet = Fleet::new("p q", "p-a q-b b-c", "2001:db8:1::/48,64");
+    fleet.layers.get_mut(&(Layer::Node, "q".into())).unwrap()["kvstoreParams"]["e2e-network-prefix"] =
+        json!("2001:db8:2::/48,64");
+    fleet.settle();
+    let before = fleet.prefixes();
+    fleet.layers.remove(&(Layer::Node, "q".into()));
+    fleet.settle();
+    assert!(fleet.prefixes() == before && before["b"].to_string().starts_with("2001:db8:2:"));
+}
+
+#[test]
+fn other_software_is_given_no_zone_that_it_did_not_have() {
+    let mut fleet = Fleet::new("w e", "w-a a-b b-e", "2001:db8:1::/48,64");
+    ["w", "e"].into_iter().for_each(|it| fleet.report(it, None));
+    fleet.layers.insert((Layer::Automatic, "e".into()), json!({TOPOLOGY_INFO: {ZONE_KEY: "e"}}));
+    fleet.settle();
+    assert_eq!(["w", "e"].map(|it| fleet.written(it, ZONE_KEY)), ["", "b,e"]);
 }
 
 #[test]
@@ -178,6 +203,8 @@ fn a_node_leaves_a_zone_only_once_the_other_pop_announces_it() {
     assert_eq!(told(fleet.settle()), ["e", "w"]);
     assert_eq!(["w", "e"].map(|it| fleet.written(it, ZONE_KEY)), ["a,b,w", "b,c,d,e"]);
     fleet.serve("e");
+    assert_eq!(told(fleet.settle()), ["e", "w"]);
+    fleet.report("b", Some(NetworkReport { told_pops: vec!["e".into()], ..NetworkReport::default() }));
     assert_eq!(told(fleet.settle()), ["e"]);
     assert_eq!(fleet.written("w", ZONE_KEY), "a,w");
 }

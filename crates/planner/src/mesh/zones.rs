@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use waveguide_api::Object;
 use waveguide_api::resources::PopReport;
-use waveguide_nodeconfig::network::Seed;
+use waveguide_nodeconfig::network::{NETWORK_PREFIX_KEY, Seed, ZONE_KEY, zone_members};
 
-use super::{MAX_ZONE_BYTES, Member, Members, NETWORK_PREFIX_KEY, Plan, ZONE_KEY};
+use super::{MAX_ZONE_BYTES, Member, Members, Plan};
 use crate::Scene;
 
 const SITE: &str = "site";
@@ -47,14 +47,6 @@ impl<'a> Graph<'a> {
     pub fn mesh_of(&self, name: &str) -> Option<&'a str> {
         self.meshes.get(name).copied()
     }
-}
-
-pub fn listed(zone: &str) -> BTreeSet<&str> {
-    zone.split(',').map(str::trim).filter(|it| !it.is_empty()).collect()
-}
-
-pub fn is_serving(pop: &PopReport) -> bool {
-    pop.established() > 0 || pop.sessions.is_empty() && pop.has_default_route
 }
 
 /// A node without the label is a site of its own.
@@ -98,7 +90,7 @@ pub(super) fn divide<'a>(
     let all = BTreeSet::from_iter(pops.iter().copied());
     pops.retain(|it| has_zones && graph.mesh_of(it).is_some());
 
-    let written = |pop: &&'a str| (*pop, listed(members[pop].written(ZONE_KEY).unwrap_or_default()));
+    let written = |pop: &&'a str| (*pop, zone_members(members[pop].written(ZONE_KEY).unwrap_or_default()));
     let written = BTreeMap::from_iter(pops.iter().map(written));
     let mut sites = BTreeMap::<_, Vec<&str>>::new();
     pops.iter().for_each(|pop| sites.entry(site(pop, members)).or_default().push(pop));
@@ -110,8 +102,8 @@ pub(super) fn divide<'a>(
     let nearest = nearest(&pops, members, graph, had);
     let is_ready = |pop: &&&str| {
         let own = &members[**pop];
-        let is_in_effect = |it: &PopReport| it.zone == PopReport::zone_hash(&own.network.zone) && is_serving(it);
-        own.is_foreign || own.pop_report().is_some_and(is_in_effect)
+        let is_in_effect = |it: &PopReport| it.zone == PopReport::zone_hash(&own.network.zone) && it.established() > 0;
+        own.pop_report().is_some_and(|it| is_in_effect(it) && !it.listens.is_empty())
     };
     let ready = BTreeSet::from_iter(pops.iter().filter(is_ready).copied());
     let announcing =
@@ -127,7 +119,9 @@ pub(super) fn divide<'a>(
         };
         plan.zones.extend((!own.is_empty()).then(|| ((*name).into(), own.iter().map(|it| (*it).into()).collect())));
         // A PoP that is declared may be weeks from its installation, and its customers have one now.
-        let is_taken_over = own.iter().any(|pop| ready.contains(pop) && (members[pop].is_foreign || has(pop, member)));
+        let has_told =
+            |pop: &str| pop == *name || member.report.is_some_and(|it| it.told_pops.iter().any(|it| it == pop));
+        let is_taken_over = own.iter().any(|pop| ready.contains(pop) && has(pop, member) && has_told(pop));
         let announces =
             |pop: &str| has(pop, member) || written[pop].is_empty() && graph.mesh_of(pop) == graph.mesh_of(name);
         let is_left = |pop: &&&str| member.report.is_some() && !is_taken_over && !own.contains(pop) && announces(pop);
@@ -136,8 +130,8 @@ pub(super) fn divide<'a>(
             let (old, new) = (left.join(", "), own.join(" or "));
             plan.notes
                 .entry((*name).into())
-                .or_insert(format!("it stays in the zone of {old} until {new} has taken over"));
-            plan.awaited.extend(own.iter().map(|it| (*it).to_owned()));
+                .or_insert(format!("it stays in the zone of {old} until {new} can announce it"));
+            plan.awaited.extend(own.iter().chain([name]).map(|it| (*it).to_owned()));
         }
         own.extend(left);
         own.into_iter().for_each(|pop| _ = zones.entry(pop).or_default().insert(&member.id));
@@ -153,7 +147,9 @@ pub(super) fn divide<'a>(
                 plan.notes.insert((*name).into(), "its zone is too large for a layer, and is not updated".into());
             }
             // An imported list may be the same in another order.
-            Some(zone) if listed(&zone) == written[name] => {}
+            Some(zone) if zone_members(&zone) == written[name] => {}
+            // Terragraph's own software would act on it, and its network may be meant to have no zones.
+            Some(_) if member.is_foreign && written[name].is_empty() => {}
             zone => plan.write(member, ZONE_KEY, zone),
         }
     }

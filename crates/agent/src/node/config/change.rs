@@ -83,9 +83,9 @@ impl Kept for Memory {
     const FILE: &str = "config-state.json";
 }
 
-/// The error quotes nothing of the file.
+/// It may have comments, as a first PoP's is written by hand. The error quotes nothing of the file.
 pub fn parse(text: &str) -> Result<Tree, String> {
-    serde_json::from_str(text.trim_start_matches('\u{feff}'))
+    serde_json::from_reader(json_comments::StripComments::new(text.trim_start_matches('\u{feff}').as_bytes()))
         .map_err(|error| format!("its config file is no JSON object: see line {}", error.line()))
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::Ipv6Net;
-use waveguide_nodeconfig::network::Network;
+use waveguide_nodeconfig::network::{Network, zone_members};
 
 use super::claims::Claims;
 use super::intent::{DRAINING, FOR_MESH};
@@ -63,10 +63,10 @@ pub fn announce(network: &Network, own: &BTreeSet<Ipv6Net>, claims: &Claims, rea
         add(prefix, bgp.skips_prefix_check || reach.leads_into(prefix), "");
     }
     if bgp.announces_cpe {
-        let zone = BTreeSet::from_iter(network.zone.split(',').map(str::trim).filter(|it| !it.is_empty()));
+        let zone = zone_members(&network.zone);
         own.iter().for_each(|prefix| add(*prefix, true, ""));
         for (node, claim) in claims {
-            if zone.is_empty() || claim.word.ids.iter().chain([node]).any(|id| zone.contains(&**id)) {
+            if claim.is_in(node, &zone) {
                 claim.word.prefixes.iter().for_each(|prefix| add(*prefix, reach.leads_to(*prefix), node));
             }
         }

@@ -168,8 +168,9 @@ impl Kernel {
     }
 
     pub async fn read(&self) -> Result<State> {
-        let (links, addresses) = (self.handle.link().get().execute(), self.handle.address().get().execute());
-        let links = links.map_ok(link).try_collect().await.map_err(plain)?;
+        // A socket takes one dump at a time, and `execute` asks at once.
+        let links = self.handle.link().get().execute().map_ok(link).try_collect().await.map_err(plain)?;
+        let addresses = self.handle.address().get().execute();
         let addresses = addresses.try_filter_map(async |it| Ok(address(it))).try_collect().await.map_err(plain)?;
         let routes = self.handle.route().get(RouteMessageBuilder::<Ipv6Addr>::new().build()).execute();
         let routes = routes.try_filter_map(async |it| Ok(route(it))).try_collect().await.map_err(plain)?;

@@ -49,8 +49,8 @@ pub struct Wire {
     status: watch::Sender<Option<Status>>,
     orders: watch::Sender<NetworkOrders>,
     baseline: Mutex<guard::Baseline>,
-    /// The agent itself has removed the config file, on the way back from a first config.
-    is_cleared: AtomicBool,
+    /// It is known that no image and no config is on trial.
+    is_calm: AtomicBool,
     bell: Notify,
 }
 
@@ -76,8 +76,12 @@ impl Wire {
         self.orders.send_if_modified(|old| std::mem::replace(old, orders.unwrap_or_default()) != *old);
     }
 
-    pub async fn note_baseline(&self, folder: &Folder) {
-        if self.is_known() && self.baseline.lock().note(self.report().as_ref(), Instant::now()) {
+    /// The network outside any trial is what the next one is held to.
+    pub async fn note_calm(&self, is_calm: bool, folder: &Folder) {
+        if self.is_calm.swap(is_calm, Ordering::Relaxed) != is_calm {
+            self.bell.notify_one();
+        }
+        if is_calm && self.is_known() && self.baseline.lock().note(self.report().as_ref(), Instant::now()) {
             let baseline = self.baseline.lock().clone();
             _ = folder.save(&baseline).await;
         }
@@ -93,7 +97,6 @@ impl Wire {
 
     /// Waits until the network is as this config says. Fails with what the config has made worse.
     pub async fn apply(&self, text: Option<&str>, patience: Duration) -> Result<(), String> {
-        self.is_cleared.store(text.is_none(), Ordering::Relaxed);
         self.bell.notify_one();
         let mut status = self.status.subscribe();
         let applied = status.wait_for(|it| it.as_ref().is_some_and(|it| it.text.as_deref() == text));

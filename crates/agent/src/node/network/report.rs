@@ -8,7 +8,8 @@ use waveguide_api::resources::*;
 use waveguide_nodeconfig::network::{Network, Pop, first_address};
 
 use super::announce::Announcement;
-use super::intent::{FOR_MESH, Intent, Port};
+use super::intent::{FOR_MESH, Port};
+use super::kernel::State;
 use super::relay;
 
 /// The node's own address comes first: the way to it does not lead through another PoP.
@@ -19,7 +20,7 @@ pub fn listens(network: &Network, port: u16) -> Vec<String> {
     addresses.map(|it| SocketAddr::new(it.into(), port).to_string()).collect()
 }
 
-pub fn pop(pop: &Pop, intent: &Intent, announced: &BTreeSet<Ipv6Net>, announcement: &Announcement) -> PopReport {
+pub fn pop(pop: &Pop, kernel: &State, announced: &BTreeSet<Ipv6Net>, announcement: &Announcement) -> PopReport {
     let held_back = announcement.unrouted.iter().filter(|(prefix, _)| !announced.contains(prefix));
     let held_back = held_back.map(|(prefix, node)| match node.as_str() {
         "" => format!("{prefix}: no route of the mesh lies inside it"),
@@ -27,7 +28,7 @@ pub fn pop(pop: &Pop, intent: &Intent, announced: &BTreeSet<Ipv6Net>, announceme
     });
     PopReport {
         address: pop.address.to_string(),
-        has_default_route: intent.routes.iter().any(|it| it.to.prefix_len() == 0 && it.protocol == FOR_MESH),
+        has_default_route: kernel.routes.iter().any(|it| it.to.prefix_len() == 0 && it.protocol == FOR_MESH),
         announced: announced.iter().take(MAX_REPORTED_PREFIXES).map(ToString::to_string).collect(),
         announced_count: announced.len(),
         held_back: held_back.take(MAX_REPORTED_PREFIXES).collect(),

@@ -140,7 +140,7 @@ fn a_pop_announces_only_its_zone_and_only_what_is_up() {
     lab.hub.apply(&mesh("pop, far", "pop-a pop-b"));
     lab.learns(&[SEED, HOME, SHOP]);
     lab.hub.apply(&mesh("pop, far", "pop-a a-b b-far"));
-    lab.hub.waveguide("network").says(1, "it stays in the zone of pop until far has taken over");
+    lab.hub.waveguide("network").says(1, "it stays in the zone of pop until far can announce it");
 
     // With no process left, the machine still forwards. It is the PoP's knock that tells it from one that is off.
     drop(a);

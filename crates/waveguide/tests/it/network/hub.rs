@@ -98,6 +98,34 @@ fn a_config_that_cannot_be_set_up_is_not_pushed() {
 }
 
 #[test]
+fn the_way_back_restores_a_network_that_was_only_partly_sound() {
+    if !is_isolated(crate::nodes::VETH) {
+        return;
+    }
+    sh("ip link add up0 type veth peer name far && ip link set far up");
+    let (hub, uplink) = (Hub::start(Store::Embedded), json!({"POP_IFACE": "up0", "POP_ADDR": "2001:db8::2"}));
+    let mut wrong = json!({"popParams": uplink, "cpeConfig": {"far": {}, "absent": {}}});
+    wrong["popParams"]["POP_ADDR"] = json!("2001:db8:bad::2");
+    hub.apply(&(nodes("mast") + &managed_fleet() + &layer_of("mast", &wrong)));
+    let by_hand = json!({"popParams": uplink, "bgpParams": {"localAsn": 0}});
+    let setup = format!(r"printf '\357\273\277// by hand\r\n%s\r\n' '{by_hand}' >config.json");
+    let build = Build { setup, ..Build::with(&(keeps_config("") + "network: {runDir: run}")) };
+    let [node] = Machine::join(&hub, ["mast"], &build);
+    hub.config_is("mast", "Rejected");
+    let addresses = sh("ip address");
+    assert!(addresses.contains("2001:db8::2/64") && !addresses.contains("bad::2"), "{addresses}");
+    assert_ne!(sh("cat /proc/sys/net/ipv6/conf/far/accept_ra").trim(), "0");
+
+    // Its agent keeps the network even when the hub will have no more of it.
+    let agent = node.running("waveguide");
+    hub.waveguide("delete node mast").ok();
+    until("it is refused", || node.agent("status").out.contains("the hub refuses this agent"));
+    sh("ip address flush dev up0 scope global");
+    until("its address is back", || sh("ip address").contains("2001:db8::2/64"));
+    assert_eq!(node.running("waveguide"), agent);
+}
+
+#[test]
 fn the_hubs_own_writes_start_no_rollout_that_was_called_off() {
     let hub = Hub::start(Store::Embedded);
     hub.apply(&layer(

@@ -38,6 +38,8 @@ const KNOCKS: u32 = 3;
 #[derive(Default)]
 struct Table {
     claims: Claims,
+    /// Of their prefixes.
+    count: usize,
     /// By node, when it last spoke, and how many knocks it has missed since. These count and time does not, as it may
     /// be this PoP that has stalled.
     lives: BTreeMap<String, (Instant, u32)>,
@@ -49,17 +51,30 @@ impl Table {
         let word = &mut claim.word;
         word.prefixes.retain(|it| *it == it.trunc() && it.prefix_len() >= 16 && is_routable(it.addr()));
         ensure!(word.ids.len() <= MAX_IDS && word.ids.iter().all(|it| it.len() <= 64), "it has too many names");
-        let others = self.claims.iter().filter(|(name, _)| *name != node).map(|(_, it)| it.word.prefixes.len());
-        let room = MAX_PREFIXES.saturating_sub(others.sum());
+        let others = self.count - self.claims.get(node).map_or(0, |it| it.word.prefixes.len());
+        let room = MAX_PREFIXES.saturating_sub(others);
         if word.prefixes.len() > room {
             tracing::warn!(node, "the PoP holds {MAX_PREFIXES} prefixes, and takes no new ones");
             word.prefixes.retain(|it| self.claims.get(node).is_some_and(|old| old.word.prefixes.contains(it)));
         }
+        self.count = others + word.prefixes.len();
         match word.prefixes.is_empty() {
             true => self.is_unsaved |= self.claims.remove(node).is_some(),
             false => self.is_unsaved |= self.claims.insert(node.into(), claim.clone()) != Some(claim),
         }
         Ok(())
+    }
+
+    fn remove(&mut self, node: &str) {
+        if let Some(claim) = self.claims.remove(node) {
+            (self.count, self.is_unsaved) = (self.count - claim.word.prefixes.len(), true);
+        }
+    }
+
+    fn silent(&self) -> impl Iterator<Item = (&String, &Claim)> {
+        self.claims
+            .iter()
+            .filter(|(node, _)| self.lives.get(*node).is_none_or(|(spoke, _)| spoke.elapsed() > 2 * HEARTBEAT))
     }
 }
 
@@ -80,8 +95,13 @@ pub struct Collector {
 impl Collector {
     pub fn new(settings: &Settings, credentials: Credentials, bell: Arc<Notify>) -> Self {
         let file = settings.run_dir.join("claims.json");
-        let claims = std::fs::read(&file).ok().and_then(|it| serde_json::from_slice(&it).ok()).unwrap_or_default();
-        let table = Mutex::new(Table { claims, ..Table::default() });
+        let claims: Claims =
+            std::fs::read(&file).ok().and_then(|it| serde_json::from_slice(&it).ok()).unwrap_or_default();
+        let table = Mutex::new(Table {
+            count: claims.values().map(|it| it.word.prefixes.len()).sum(),
+            claims,
+            ..Table::default()
+        });
         Self { shared: Arc::new(Shared { table, credentials, bell, port: settings.port }), file, task: None }
     }
 
@@ -101,6 +121,13 @@ impl Collector {
             self.task = Some(AbortOnDropHandle::new(tokio::spawn(task)));
         }
         Ok(())
+    }
+
+    /// A node that has moved to another zone only falls silent, and its machine goes on answering.
+    pub fn forget_silent(&self, is_other: impl Fn(&str, &Claim) -> bool) {
+        let mut table = self.shared.table.lock();
+        let gone = Vec::from_iter(table.silent().filter(|(node, it)| is_other(node, it)).map(|(node, _)| node.clone()));
+        gone.iter().for_each(|node| table.remove(node));
     }
 
     /// Stores them first.
@@ -186,10 +213,9 @@ async fn knock(shared: &Shared) {
     loop {
         let next = tokio::time::Instant::now() + HEARTBEAT;
         let silent = {
-            let Table { claims, lives, .. } = &mut *shared.table.lock();
-            lives.retain(|node, _| claims.contains_key(node));
-            let is_silent = |node: &String| lives.get(node).is_none_or(|(spoke, _)| spoke.elapsed() > 2 * HEARTBEAT);
-            Vec::from_iter(claims.iter().filter(|(node, _)| is_silent(node)).map(|(node, it)| (node.clone(), it.from)))
+            let table = &mut *shared.table.lock();
+            table.lives.retain(|node, _| table.claims.contains_key(node));
+            Vec::from_iter(table.silent().map(|(node, it)| (node.clone(), it.from)))
         };
         let knocks = stream::iter(silent).for_each_concurrent(256, async |(node, mut address)| {
             let began = Instant::now();
@@ -200,7 +226,7 @@ async fn knock(shared: &Shared) {
             *missed = if is_alive || *spoke > began { 0 } else { *missed + 1 };
             if *missed >= KNOCKS {
                 tracing::info!(node, "a node does not answer, so its prefixes are withdrawn");
-                table.is_unsaved |= table.claims.remove(&node).is_some();
+                table.remove(&node);
                 shared.bell.notify_one();
             }
         });

@@ -38,5 +38,12 @@ pub struct Claim {
     pub from: SocketAddr,
 }
 
+impl Claim {
+    /// An empty zone has all nodes.
+    pub fn is_in(&self, node: &str, zone: &BTreeSet<&str>) -> bool {
+        zone.is_empty() || zone.contains(node) || self.word.ids.iter().any(|id| zone.contains(&**id))
+    }
+}
+
 /// By node.
 pub type Claims = BTreeMap<String, Claim>;

@@ -20,15 +20,22 @@ const DIAL: Duration = Duration::from_secs(3);
 /// A PoP is reported once it has not answered for this long.
 const COMPLAINT: Duration = Duration::from_secs(20);
 
+struct Contact {
+    pop: PopContact,
+    /// Its last answer, or else the first try.
+    since: Instant,
+    has_answered: bool,
+}
+
 struct Line {
-    contact: Arc<Mutex<(PopContact, Instant)>>,
+    contact: Arc<Mutex<Contact>>,
     _task: AbortOnDropHandle<()>,
 }
 
 pub struct Teller {
     credentials: Credentials,
     word: watch::Sender<Word>,
-    /// By PoP. Each has the time of its last answer.
+    /// By PoP.
     lines: BTreeMap<String, Line>,
 }
 
@@ -42,26 +49,37 @@ impl Teller {
         self.lines.retain(|name, _| pops.iter().any(|it| it.name == *name));
         for pop in pops {
             let line = self.lines.entry(pop.name.clone()).or_insert_with(|| {
-                let contact = Arc::new(Mutex::new((pop.clone(), Instant::now())));
+                let contact =
+                    Arc::new(Mutex::new(Contact { pop: pop.clone(), since: Instant::now(), has_answered: false }));
                 let task = tokio::spawn(keep(contact.clone(), self.credentials.clone(), self.word.subscribe()));
                 Line { contact, _task: AbortOnDropHandle::new(task) }
             });
-            line.contact.lock().0.clone_from(pop);
+            line.contact.lock().pop.clone_from(pop);
         }
     }
 
+    fn those(&self, holds: impl Fn(&Contact) -> bool) -> Vec<String> {
+        self.lines.iter().filter(|(_, line)| holds(&line.contact.lock())).map(|(name, _)| name.clone()).collect()
+    }
+
+    pub fn told(&self) -> Vec<String> {
+        self.those(|it| it.has_answered && it.since.elapsed() <= COMPLAINT)
+    }
+
     pub fn unreached(&self) -> Vec<String> {
-        let is_silent = |line: &Line| line.contact.lock().1.elapsed() > COMPLAINT;
-        self.lines.iter().filter(|(_, line)| is_silent(line)).map(|(name, _)| name.clone()).collect()
+        self.those(|it| it.since.elapsed() > COMPLAINT)
     }
 }
 
-async fn keep(contact: Arc<Mutex<(PopContact, Instant)>>, credentials: Credentials, mut word: watch::Receiver<Word>) {
+async fn keep(contact: Arc<Mutex<Contact>>, credentials: Credentials, mut word: watch::Receiver<Word>) {
     loop {
-        let pop = contact.lock().0.clone();
+        let pop = contact.lock().pop.clone();
         for address in pop.addresses.iter().flat_map(|it| it.parse()) {
-            let Err(error) =
-                talk(&pop.name, address, &credentials, &mut word, || contact.lock().1 = Instant::now()).await;
+            let Err(error) = talk(&pop.name, address, &credentials, &mut word, || {
+                let mut contact = contact.lock();
+                (contact.since, contact.has_answered) = (Instant::now(), true);
+            })
+            .await;
             tracing::debug!(pop = pop.name, %address, "no link to a PoP: {error:#}");
         }
         tokio::time::sleep(HEARTBEAT.mul_f64(0.25 + fastrand::f64() / 2.0)).await;

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::Keeper;
 use crate::node::network::intent::{DRAINING, FOR_MESH, Intent, local_name, vlan_name};
-use crate::node::network::kernel::{self, BY_ADVERTISEMENT, Kernel, MAIN_TABLE, Route};
+use crate::node::network::kernel::{self, Kernel, MAIN_TABLE, Route};
 use crate::node::settings::boot_id;
 
 /// Gives the kernel's words with what was tried.
@@ -57,27 +57,32 @@ impl Keeper<'_> {
     }
 
     /// It never turns forwarding off: the mesh may have come to rely on it.
-    fn forward(&self, intent: &Intent) -> Result<()> {
-        let customers = Vec::from_iter(intent.ports.iter().flat_map(|it| &it.link));
-        customers.iter().try_for_each(|link| kernel::set_sysctl(&link.name, "accept_ra", "0"))?;
+    async fn forward(&mut self, intent: &Intent) -> Result<()> {
+        let customers = Vec::from_iter(intent.ports.iter().flat_map(|it| &it.link).map(|it| &it.name));
         if kernel::sysctl("all", "forwarding") == "0" && (intent.uplink.is_some() || !customers.is_empty()) {
-            // A router ignores advertisements by default, and one of those may be the node's way to the hub.
-            let is_heeded =
-                |index: u32| self.state.routes.iter().any(|it| it.protocol == BY_ADVERTISEMENT && it.link == index);
-            let heeding = self
-                .state
-                .links
-                .iter()
-                .filter(|it| is_heeded(it.index) && kernel::sysctl(&it.name, "accept_ra") == "1");
-            heeding.into_iter().try_for_each(|link| kernel::set_sysctl(&link.name, "accept_ra", "2"))?;
+            // At 1 a router ignores advertisements, and one that has yet to come may be the node's way to the hub.
+            let names = self.state.links.iter().map(|it| &*it.name).chain(["default"]);
+            let mut heeding = names.filter(|it| kernel::sysctl(it, "accept_ra") == "1");
+            heeding.try_for_each(|name| kernel::set_sysctl(name, "accept_ra", "2"))?;
             kernel::set_sysctl("all", "forwarding", "1")?;
+        }
+        for (name, earlier) in self.memory.accept_ra.extract_if(.., |name, _| !customers.contains(&name)) {
+            _ = kernel::set_sysctl(&name, "accept_ra", &earlier);
+        }
+        for name in customers {
+            let earlier = kernel::sysctl(name, "accept_ra");
+            if earlier != "0" {
+                self.memory.accept_ra.insert(name.clone(), earlier);
+                self.save().await;
+                kernel::set_sysctl(name, "accept_ra", "0")?;
+            }
         }
         Ok(())
     }
 
     /// Says whether it has tried to change anything.
     pub(super) async fn set_addresses(&mut self, kernel: &Kernel, intent: &Intent, faults: &mut Vec<String>) -> bool {
-        noted(faults, self.forward(intent), || "turn forwarding on".into());
+        noted(faults, self.forward(intent).await, || "turn forwarding on".into());
         let links = self.state.links.clone();
         let name = |index: u32| links.iter().find(|it| it.index == index).map(|it| it.name.clone()).unwrap_or_default();
         let present = BTreeSet::from_iter(self.state.addresses.iter().map(|(link, it)| (name(*link), *it)));

@@ -50,7 +50,11 @@ pub struct Site<'a> {
 struct Memory {
     /// What it goes by. A config that cannot be read leaves this as it is.
     network: Network,
+    /// The hash of the config file outside any trial, and what it went by then.
+    confirmed: (String, Network),
     numberings: BTreeMap<String, Numbering>,
+    /// By CPE interface, the `accept_ra` that it had before.
+    accept_ra: BTreeMap<String, String>,
     /// Those that it has added, with their interfaces.
     addresses: BTreeSet<(String, Ipv6Net)>,
     /// The interface that it has added, and that one's parent.
@@ -151,28 +155,32 @@ impl Keeper<'_> {
 
     /// Gives the file, and what is wrong with it.
     fn read_config(&mut self) -> (Option<String>, Vec<String>) {
-        match read_file(self.site.file) {
-            Err(error) => (Some(String::new()), vec![format!("its config file cannot be read: {error}")]),
-            Ok(None) => {
-                self.config = None;
-                if self.wire.is_cleared.swap(false, Ordering::Relaxed) {
-                    self.memory.network = Network::default();
+        let text = match read_file(self.site.file) {
+            Ok(text) => text,
+            Err(error) => return (Some(String::new()), vec![format!("its config file cannot be read: {error}")]),
+        };
+        let Memory { network, confirmed, .. } = &mut self.memory;
+        let hash = || text.as_ref().map(waveguide_api::digest).unwrap_or_default();
+        let (_, faults) = self.config.take().filter(|(known, _)| *known == text).unwrap_or_else(|| {
+            // The way back must not borrow from the config that has failed.
+            if confirmed.0 == hash() {
+                network.clone_from(&confirmed.1);
+            }
+            let is_in_use = network.pop.is_some() || !network.cpe.is_empty();
+            let faults = match text.as_deref().map(super::read) {
+                None => Vec::from_iter(is_in_use.then(|| "its config file is missing, so it keeps what it had".into())),
+                Some(Err(why)) => vec![why],
+                Some(Ok(reading)) => {
+                    *network = reading.mended(network);
+                    reading.obstacles().map(ToString::to_string).collect()
                 }
-                let is_in_use = self.memory.network.pop.is_some() || !self.memory.network.cpe.is_empty();
-                (None, Vec::from_iter(is_in_use.then(|| "its config file is missing, so it keeps what it had".into())))
-            }
-            Ok(text) if let Some(known) = self.config.as_ref().filter(|(known, _)| *known == text) => known.clone(),
-            Ok(text) => {
-                let faults = super::read(text.as_deref().unwrap_or_default()).map_or_else(
-                    |why| vec![why],
-                    |reading| {
-                        self.memory.network = reading.mended(&self.memory.network);
-                        reading.obstacles().map(ToString::to_string).collect()
-                    },
-                );
-                self.config.insert((text, faults)).clone()
-            }
+            };
+            (None, faults)
+        });
+        if self.wire.is_calm.load(Ordering::Relaxed) {
+            *confirmed = (hash(), network.clone());
         }
+        self.config.insert((text, faults)).clone()
     }
 
     async fn look(&mut self, kernel: &Kernel) -> Result<()> {
@@ -218,7 +226,9 @@ impl Keeper<'_> {
         self.save().await;
 
         faults.extend(self.radvd.load(&intent.ports).await.err().map(|error| format!("radvd: {error:#}")));
-        let ports = Vec::from_iter(intent.ports.iter().filter_map(relay::Port::of));
+        let links = intent.ports.iter().filter_map(|it| it.live().map(|(link, prefix)| (link.index, prefix)));
+        let ports =
+            relay::Ports { relayed: intent.ports.iter().filter_map(relay::Port::of).collect(), all: links.collect() };
         self.relay.ports.send_if_modified(|old| std::mem::replace(old, ports) != *old);
         faults.extend(Some(relayed.fault.clone()).filter(|it| !it.is_empty()));
         self.credentials.refresh(self.site.state_dir);
@@ -236,6 +246,7 @@ impl Keeper<'_> {
                 .iter()
                 .map(|it| report::interface(it, network, &relayed, own.max_leases))
                 .collect(),
+            told_pops: self.teller.told(),
             unreached_pops: self.teller.unreached(),
             faults: faults.iter().take(MAX_FAULTS).map(|it| clip(it, 400).into()).collect(),
             ignored: network.ignored.clone(),

@@ -1,9 +1,11 @@
 //! A PoP's part of a pass: what it announces, and how its sessions stand.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use waveguide_api::resources::PopReport;
+use waveguide_nodeconfig::network::zone_members;
 
 use super::Keeper;
 use crate::node::network::announce::{Reach, announce};
@@ -39,6 +41,11 @@ impl Keeper<'_> {
             self.bird.stop().await;
         }
         let pop = network.pop.as_deref()?;
+        let zone = zone_members(&network.zone);
+        // A zone that is on trial may yet be taken back.
+        if self.wire.is_calm.load(Ordering::Relaxed) {
+            self.collector.forget_silent(|node, claim| !claim.is_in(node, &zone));
+        }
         let reach = Reach::new(&self.state, intent.uplink.as_ref().map(|it| it.index), own.table);
         let announcement = self.collector.with_claims(|claims| announce(network, &intent.published, claims, &reach));
         self.routed_at.retain(|prefix, at| announcement.unrouted.contains_key(prefix) && now - *at < DAMPING);
@@ -48,7 +55,7 @@ impl Keeper<'_> {
             is_draining: phase != Phase::Serving,
             zone: PopReport::zone_hash(&network.zone),
             listens,
-            ..report::pop(pop, intent, &announced, &announcement)
+            ..report::pop(pop, &self.state, &announced, &announcement)
         };
         if let Some(bgp) = &pop.bgp {
             let (address, mac, is_closed) = (pop.address.addr(), self.mac(intent), phase == Phase::Closed);

@@ -20,8 +20,8 @@ use waveguide_api::Time;
 use crate::node::settings::{KERNEL_BOOT_ID, boot_id};
 use crate::state::Folder;
 use leases::{Leases, Moment};
-pub use rules::Port;
 use rules::{Datagram, Dropped, MAX_MESSAGE_BYTES, Relay};
+pub use rules::{Port, Ports};
 use sockets::Sockets;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -45,7 +45,7 @@ impl View {
 }
 
 pub struct Wire {
-    pub ports: watch::Sender<Vec<Port>>,
+    pub ports: watch::Sender<Ports>,
     pub view: watch::Sender<View>,
 }
 
@@ -97,7 +97,8 @@ pub async fn run(leases: Leases, max_leases: usize, folder: &Folder, wire: &Wire
     // In a new boot they count from another start, which the next agent must find.
     relay.is_unsaved = !relay.leases.all.is_empty();
     loop {
-        let wanted = ports.borrow_and_update().clone();
+        let Ports { relayed: wanted, all } = ports.borrow_and_update().clone();
+        relay.customers = all;
         if wanted != relay.ports || sockets.is_none() {
             drop(sockets.take());
             let opened = (!wanted.is_empty()).then(|| Sockets::open(&wanted)).transpose();

@@ -36,6 +36,13 @@ impl Port {
     }
 }
 
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Ports {
+    pub relayed: Vec<Port>,
+    /// Every link to customers, with its prefix.
+    pub all: Vec<(u32, Ipv6Net)>,
+}
+
 pub struct Datagram<'a> {
     pub from: Ipv6Addr,
     /// Where it came in.
@@ -78,6 +85,8 @@ struct Traffic {
 #[derive(Default)]
 pub struct Relay {
     pub ports: Vec<Port>,
+    /// As in [`Ports`].
+    pub customers: Vec<(u32, Ipv6Net)>,
     pub leases: Leases,
     pub max_leases: usize,
     /// The leases have changed.
@@ -169,7 +178,8 @@ impl Relay {
         };
         let port = self.ports.iter().find(is_meant).ok_or(Dropped::Misplaced)?.clone();
         // A customer could take the server's address.
-        let is_forged = self.ports.iter().any(|it| it.link == datagram.link && !it.prefix.contains(&datagram.from));
+        let is_forged =
+            self.customers.iter().any(|(link, prefix)| *link == datagram.link && !prefix.contains(&datagram.from));
         let is_neighbour = envelope.peer.is_unicast_link_local() || port.prefix.contains(&envelope.peer);
         if datagram.from != port.relay.server || is_forged || !is_neighbour {
             return Err(Dropped::Misplaced);

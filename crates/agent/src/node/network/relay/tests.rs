@@ -15,6 +15,7 @@ const MAX_LEASES: usize = 8;
 fn relay(enterprise: Option<u32>, remote_id: Option<[u8; 6]>, subscriber_id: bool) -> Relay {
     let own = network::Relay { server: SERVER, enterprise, remote_id, subscriber_id };
     let mut relay = Relay::new(Leases::default(), MAX_LEASES);
+    relay.customers = vec![(LAN, net("2001:db8:1::/64")), (7, net("2001:db8:7::/64"))];
     relay.set_ports(vec![Port {
         name: "lan".into(),
         link: LAN,
@@ -132,7 +133,7 @@ fn only_the_servers_answer_to_a_question_teaches_it() {
     let reply = message(MessageType::Reply, 1, prefix, 100);
     assert_eq!(from_server(&mut relay, &reply, 0), Err(Dropped::Unasked));
     from_client(&mut relay, &message(MessageType::Request, 1, prefix, 100), 0).unwrap();
-    for (from, link) in [(SERVER, LAN), (CLIENT, MESH)] {
+    for (from, link) in [(SERVER, LAN), (SERVER, 7), (CLIENT, MESH)] {
         let bytes = &wrapped(MessageType::RelayRepl, 0, &reply);
         assert_eq!(relay.receive(&Datagram { from, link, mac: None, bytes }, 0), Err(Dropped::Misplaced));
     }
