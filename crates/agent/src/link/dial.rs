@@ -42,6 +42,8 @@ struct Lasting;
 
 pub struct Dialer {
     hubs: Vec<Uri>,
+    /// How many of those are not from a config.
+    own: usize,
     tls: Arc<rustls::ClientConfig>,
     direct: bool,
 }
@@ -51,6 +53,7 @@ impl Dialer {
         let hubs = if options.hubs.is_empty() { known } else { &options.hubs };
         let hubs = hubs.iter().map(|url| url.parse().with_context(|| format!("{url:?} is not a URL")));
         Ok(Self {
+            own: hubs.len(),
             hubs: hubs.collect::<Result<_>>()?,
             tls: tls::config(fingerprint, identity)?,
             direct: options.direct,
@@ -131,6 +134,8 @@ impl Dialer {
                 }
                 // One address that leads elsewhere is not final while another may yet answer.
                 Err(error) if error.is::<tls::Stranger>() => _ = failure.get_or_insert(error),
+                // Its config may name a controller that is long gone, and that must not hide why the hub is not there.
+                Err(_) if failure.is_some() && !self.hubs[..self.own].contains(hub) => {}
                 Err(error) => failure = Some(error.context(format!("cannot reach {hub}"))),
             }
         }

@@ -67,6 +67,8 @@ shapes! {
         pub announced_count: usize,
         /// The first 50 that it does not, each with the reason.
         pub held_back: Vec<String>,
+        /// That of the e2e-network-prefix that it goes by.
+        pub network_prefix: String,
         /// The hash of the zone that it goes by.
         pub zone: String,
         /// Where nodes tell it of their prefixes. Empty unless it announces those.

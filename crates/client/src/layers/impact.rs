@@ -1,6 +1,6 @@
 //! Which nodes an edit changes, and what that makes them do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -45,6 +45,9 @@ pub struct Changed {
 #[derive(Default, Serialize)]
 pub struct Impact {
     nodes: Vec<Changed>,
+    /// The edit gives the hub another prefix to allocate from.
+    #[serde(skip)]
+    has_new_seed: bool,
 }
 
 /// A value that either side calls secret is hidden in both.
@@ -157,7 +160,16 @@ impl Impact {
                 actions,
             })
         };
-        Ok(Self { nodes: nodes.into_iter().filter_map(change).collect() })
+        let seeds = |fleet: &Fleet| {
+            let stated = |it: &NodeConfig| {
+                tree::get(&it.spec.config, &["kvstoreParams", "e2e-network-prefix"]).map(Value::to_string)
+            };
+            BTreeSet::from_iter(fleet.layers.all().iter().filter_map(|it| stated(it)))
+        };
+        Ok(Self {
+            nodes: nodes.into_iter().filter_map(change).collect(),
+            has_new_seed: !seeds(after).is_subset(&seeds(before)),
+        })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -197,6 +209,8 @@ impl Impact {
         let parts = Vec::from_iter(
             parts.into_iter().filter(|(number, ..)| *number > 0).map(|(number, one, many)| count(number, one, many)),
         );
-        format!("The config of {} changes: {}.", count(self.nodes.len(), "node", "nodes"), parts.join(", "))
+        let more = " The hub then gives each node of that network a prefix unless its own fits, which restarts a service there.";
+        let (nodes, more) = (count(self.nodes.len(), "node", "nodes"), if self.has_new_seed { more } else { "" });
+        format!("The config of {nodes} changes: {}.{more}", parts.join(", "))
     }
 }

@@ -68,6 +68,7 @@ impl Engine<Agents> {
             return;
         }
         match self.until_edits_end() {
+            Some(wait) if wait.is_zero() && self.awaits_allocations() => return self.wake_in(RETRY / 10),
             Some(wait) if wait.is_zero() => {}
             wait => return wait.into_iter().for_each(|wait| self.wake_in(wait)),
         }

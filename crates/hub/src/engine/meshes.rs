@@ -27,6 +27,8 @@ pub struct Meshes {
     bases: BTreeMap<String, Basis>,
     is_current: bool,
     next: Option<Instant>,
+    /// The revision of the layers for which it has made its writes, or tried to.
+    written_for: Option<String>,
 }
 
 /// No values stand for the deletion of a layer that only the hub has written.
@@ -60,8 +62,7 @@ impl Engine<Agents> {
             own.is_current &= own.bases.remove(name) == basis && !own.awaited.contains(name);
             own.bases.extend(basis.map(|it| (name.clone(), it)));
         }
-        // What is missing may be a node, and its prefix would go to another.
-        let is_whole = !scene.is_partial && self.shared.tables.nodes.is_whole();
+        let is_whole = self.can_plan();
         let wait = own.next.map_or(Duration::ZERO, |next| next.saturating_duration_since(began));
         let mut moved = Vec::new();
         if !own.is_current && is_whole && wait.is_zero() {
@@ -76,6 +77,9 @@ impl Engine<Agents> {
                     .extend(names.filter(|name| scene.contacts.as_ref().is_none_or(|old| differs(old, name))).cloned());
             }
             self.view.estate.contacts = Some(plan.contacts);
+            if self.back.configs.keeper.hold(plan.holds) {
+                self.wake_in(Duration::ZERO);
+            }
             (own.writes, own.awaited, own.is_current) = (plan.writes, plan.awaited, true);
             own.next = Some(Instant::now() + began.elapsed() * REST);
         } else if !own.is_current {
@@ -85,9 +89,21 @@ impl Engine<Agents> {
         moved
     }
 
+    /// Whether the latest edit has yet to get its prefixes and zones, which its rollout is to carry too.
+    pub(super) fn awaits_allocations(&self) -> bool {
+        self.back.meshes.written_for != self.view.estate.config_revision && self.can_plan()
+    }
+
+    /// What is missing may be a node, and its prefix would go to another.
+    fn can_plan(&self) -> bool {
+        !self.view.estate.is_partial && self.shared.tables.nodes.is_whole()
+    }
+
     pub(super) async fn write_allocations(&mut self) {
-        if self.back.meshes.writes.is_empty() || !self.back.meshes.is_current {
+        if !self.back.meshes.is_current {
             return;
+        } else if self.back.meshes.writes.is_empty() {
+            return self.back.meshes.written_for.clone_from(&self.view.estate.config_revision);
         }
         // The rest of an edit may say which prefixes are taken.
         match self.until_edits_end() {
@@ -100,15 +116,16 @@ impl Engine<Agents> {
             // The keeper's copy lacks the writes of its status.
             let stored = layers.at((Layer::Automatic, node, "")).and_then(|it| self.view.configs.get(&it.key()));
             written(shared, "an automatic layer", write(shared, node, values, stored.map(|it| &**it)).await)?;
-            let (verb, name) = (if values.is_empty() { "delete" } else { "allocate" }, node);
+            let verb = if values.is_empty() { "delete" } else { "allocate" };
             shared.audit.record(
                 "hub",
-                json!({"verb": verb, "resource": NodeConfig::PLURAL, "name": format!("automatic-{name}")}),
+                json!({"verb": verb, "resource": NodeConfig::PLURAL, "name": format!("automatic-{node}")}),
             );
             Some(())
         });
         if results.await.contains(&None) {
             (self.back.meshes.is_current, self.back.meshes.next) = (false, Some(Instant::now() + RETRY));
+            self.back.meshes.written_for.clone_from(&self.view.estate.config_revision);
         }
         self.wake_in(Duration::ZERO);
     }

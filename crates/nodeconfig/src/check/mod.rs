@@ -11,6 +11,7 @@ use waveguide_api::{Labels, Object, clip, names};
 
 use crate::key::{self, Path};
 use crate::metadata::{Entry, Type};
+use crate::network::{NODE_PREFIX_KEY, TOPOLOGY_INFO, overrules_metadata};
 use crate::tree::{self, Tree};
 use crate::{Description, Layers, Secrets, Stack};
 
@@ -265,7 +266,8 @@ impl Walk<'_> {
         for (name, value) in values {
             self.path.push(name.clone());
             let inner = entry.and_then(|it| it.child(name));
-            if let Some(entry) = entry.filter(|it| inner.is_none() && !it.fields.is_empty() && self.is_override()) {
+            let is_known = inner.is_some() || self.path == [TOPOLOGY_INFO, NODE_PREFIX_KEY];
+            if let Some(entry) = entry.filter(|it| !is_known && !it.fields.is_empty() && self.is_override()) {
                 let near = names::closest(name, entry.fields.keys().map(String::as_str));
                 let guess = near.map(|near| format!("; did you mean {near}?")).unwrap_or_default();
                 self.note(Severity::Warning, format!("the metadata does not know this key{guess}"));
@@ -298,6 +300,7 @@ impl Walk<'_> {
                     Some("is deprecated, and may only be left as it is or removed".into())
                 }
                 Some(kind) if !kind.admits(value) => Some(format!("must be {}, not {}", kind.in_words(), shown())),
+                _ if overrules_metadata(&self.path, value) => None,
                 _ if !entry.rule.admits(value) => Some(format!("must be {}, not {}", entry.rule.in_words(), shown())),
                 _ => None,
             };

@@ -67,7 +67,7 @@ pub fn of_fleet(layers: &Layers, nodes: Nodes) -> Vec<Finding> {
 pub fn of_edit(before: &Layers, after: &Layers, nodes: Nodes) -> Vec<Finding> {
     let mut found = of_fleet(after, nodes);
     if found.is_empty() {
-        return renumbering(before, after);
+        return renumbering(before, after, nodes);
     }
     let value = |layers: &Layers, it: &Finding| {
         tree::get(&layers.named(&it.object)?.spec.config, &key::parse(it.key()?)).cloned()
@@ -79,24 +79,27 @@ pub fn of_edit(before: &Layers, after: &Layers, nodes: Nodes) -> Vec<Finding> {
     if found.iter().any(|it| it.is_error() && is_edited(it)) {
         found.retain(|it| !it.is_error() || is_edited(it));
     }
-    found.extend(renumbering(before, after));
+    found.extend(renumbering(before, after, nodes));
     found
 }
 
-/// A PoP stops announcing the old prefix at once, and the nodes leave it one after the other.
-fn renumbering(before: &Layers, after: &Layers) -> Vec<Finding> {
+/// A small edit that concerns every node.
+fn renumbering(before: &Layers, after: &Layers, nodes: Nodes) -> Vec<Finding> {
     let path = ["kvstoreParams", "e2e-network-prefix"];
-    let seed = |object: &NodeConfig| {
-        tree::get(&object.spec.config, &path).and_then(|_| Reading::of(&object.spec.config).network.seed)
+    let seed =
+        |it: &NodeConfig| tree::get(&it.spec.config, &path).and_then(|_| Reading::of(&it.spec.config).network.seed);
+    let warn = |object: &NodeConfig| {
+        let (new, old) = (seed(object)?, before.at(object.slot()).and_then(seed));
+        let (room, count) = (1usize << (new.length - new.prefix.prefix_len()).min(30), nodes.map_or(0, BTreeMap::len));
+        let message = match old {
+            Some(old) if old == new => return None,
+            _ if room < count => format!("has room for {room} nodes, and the fleet has {count}"),
+            Some(old) if !new.prefix.contains(&old.prefix) || new.length != old.length => {
+                "the nodes whose prefixes no longer fit get new ones, and so do their derived CPE prefixes".into()
+            }
+            _ => return None,
+        };
+        Some(finding(object, Severity::Warning, format!("spec.config.{}", key::format(&path)), message))
     };
-    let changed = after.all().iter().filter(|new| {
-        let old = || seed(before.at(new.slot())?);
-        seed(new)
-            .is_some_and(|new| old().is_some_and(|old| !new.prefix.contains(&old.prefix) || new.length != old.length))
-    });
-    let message = "nodes whose prefixes no longer fit get new ones, and so do their derived CPE prefixes. If the network's \
-                   prefix is another, list the old one in each PoP's specificNetworkPrefixes until all have moved";
-    changed
-        .map(|it| finding(it, Severity::Warning, format!("spec.config.{}", key::format(&path)), message.into()))
-        .collect()
+    after.all().iter().filter_map(|it| warn(it)).collect()
 }

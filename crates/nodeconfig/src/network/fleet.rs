@@ -7,7 +7,7 @@ use waveguide_api::resources::{Layer, NodeConfig};
 use waveguide_api::{Labels, Object};
 
 use super::read::{LEGACY_KEYS, merge_relevant};
-use super::{Fault, Flaw, NODE_PREFIX_KEY, Network, Reading, TOPOLOGY_INFO};
+use super::{Fault, Flaw, NODE_PREFIX_KEY, Network, Reading, TOPOLOGY_INFO, first_address};
 use crate::Layers;
 use crate::key::{self, Path};
 use crate::tree::{self, Tree};
@@ -75,6 +75,8 @@ enum Use<'a> {
     /// With whether it is the one in `envParams`.
     Cpe(&'a str, bool),
     PopAddress,
+    /// A hub, an aggregator or a DHCPv6 server.
+    Server,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -91,6 +93,7 @@ impl Claim<'_> {
             Use::Delegated => &["bgpParams", "delegatedNetworkPrefixes"],
             Use::Node => &[TOPOLOGY_INFO, NODE_PREFIX_KEY],
             Use::Uplink | Use::PopAddress => &["popParams", "POP_ADDR"],
+            Use::Server => &[],
             Use::Cpe(_, true) => &["envParams", LEGACY_KEYS[1]],
             Use::Cpe(name, _) => &["cpeConfig", name, "prefix"],
         };
@@ -110,6 +113,10 @@ impl Claim<'_> {
             }
             (Use::PopAddress, Use::PopAddress) => Some((Flaw::Doubtful, "two PoPs on one link need two addresses")),
             (Use::Delegated, Use::Node) => Some((Flaw::Doubtful, "let no DHCPv6 server delegate that part")),
+            (Use::Cpe(..), Use::Delegated) => Some((Flaw::Doubtful, "let no DHCPv6 server delegate that part")),
+            (Use::Cpe(..) | Use::Node, Use::Server) if first_address(self.prefix) == other.prefix.addr() => {
+                Some((Flaw::Doubtful, "the node would take that very address"))
+            }
             _ => None,
         }
     }
@@ -121,7 +128,9 @@ fn claims<'a>(node: &'a str, network: &'a Network) -> impl Iterator<Item = Claim
         .pop
         .iter()
         .flat_map(|it| [(it.address.trunc(), Use::Uplink), (it.address.addr().into(), Use::PopAddress)]);
+    let relays = network.cpe.values().filter_map(|it| Some(it.relay.as_ref()?.server));
     cpe.chain(pop)
+        .chain(network.servers.iter().copied().chain(relays).map(|it| (it.into(), Use::Server)))
         .chain(network.bgp().into_iter().flat_map(|it| &it.delegated).map(|it| (*it, Use::Delegated)))
         .chain(network.node_prefix.map(|it| (it, Use::Node)))
         .chain(network.seed.map(|it| (it.prefix, Use::Seed(it.length))))
@@ -136,8 +145,15 @@ pub fn clashes(readings: &Readings) -> BTreeMap<String, Vec<Fault>> {
     for claim in all {
         around.retain(|outer| outer.prefix.contains(&claim.prefix));
         for (own, other) in around.iter().flat_map(|outer| [(claim, *outer), (*outer, claim)]) {
-            if let Some((flaw, advice)) = own.clash(&other).filter(|_| named.insert((own.node, own.purpose))) {
-                let message = format!("overlaps {} of {}; {advice}", key::format(&other.path()), other.node);
+            if let Some((flaw, advice)) =
+                own.clash(&other).filter(|(flaw, _)| named.insert((own.node, own.purpose, *flaw)))
+            {
+                let what = if other.purpose == Use::Server {
+                    "a server in the config".into()
+                } else {
+                    key::format(&other.path())
+                };
+                let message = format!("overlaps {what} of {}; {advice}", other.node);
                 let fault = Fault { path: own.path(), flaw, message, is_in_value: false };
                 found.entry(own.node.to_owned()).or_default().push(fault);
             }

@@ -24,7 +24,9 @@ pub const MAX_LISTED_PREFIXES: usize = 1024;
 pub const TOPOLOGY_INFO: &str = "topologyInfo";
 pub const NODE_PREFIX_KEY: &str = "nodePrefix";
 pub const NETWORK_PREFIX_KEY: &str = "networkPrefix";
+pub const FORMER_PREFIXES_KEY: &str = "formerPrefixes";
 pub const ZONE_KEY: &str = "zoneNodes";
+pub const HUB_KEYS: [&str; 4] = [NODE_PREFIX_KEY, NETWORK_PREFIX_KEY, FORMER_PREFIXES_KEY, ZONE_KEY];
 
 /// The agent's own action, which ends once a change is in effect.
 pub const APPLY_NETWORK: &str = "APPLY_NETWORK";
@@ -36,6 +38,8 @@ pub struct Network {
     pub seed: Option<Seed>,
     /// The seed's prefix, for a PoP whose own config has no seed.
     pub network_prefix: Option<Ipv6Net>,
+    /// Earlier seeds that nodes have yet to leave.
+    pub former_prefixes: BTreeSet<Ipv6Net>,
     /// As URLs, the backup last.
     pub hubs: Vec<String>,
     /// The addresses of the hubs and the aggregators.
@@ -170,6 +174,7 @@ impl Reading {
         }
         if is_faulty(&[TOPOLOGY_INFO]) {
             (network.node_prefix, network.network_prefix) = (earlier.node_prefix, earlier.network_prefix);
+            network.former_prefixes.clone_from(&earlier.former_prefixes);
             network.zone.clone_from(&earlier.zone);
         }
         if is_faulty(&["kvstoreParams", "e2e-network-prefix"]) {
@@ -192,7 +197,11 @@ impl Network {
     /// What a PoP announces whichever nodes are up.
     pub fn static_prefixes(&self) -> BTreeSet<Ipv6Net> {
         let own = self.bgp().into_iter().flat_map(|it| it.specific.iter().chain(&it.delegated).chain(&it.cpe_range));
-        own.copied().chain(self.seed.map(|it| it.prefix).or(self.network_prefix)).collect()
+        own.chain(&self.former_prefixes).copied().chain(self.seed_prefix()).collect()
+    }
+
+    pub fn seed_prefix(&self) -> Option<Ipv6Net> {
+        self.seed.map(|it| it.prefix).or(self.network_prefix)
     }
 }
 
@@ -208,6 +217,12 @@ pub fn overlap(a: &Ipv6Net, b: &Ipv6Net) -> bool {
 /// What zones call a node: Open/R's name for it, or its own if its MAC address is not known.
 pub fn zone_id(name: &str, mac_address: Option<&str>) -> String {
     mac_address.map_or(name.into(), |address| format!("node-{}", address.replace(':', ".")))
+}
+
+/// Whether a value is sound though Terragraph's metadata says otherwise. Its pattern for delegated prefixes takes none or
+/// several, but not one.
+pub fn overrules_metadata(path: &[String], value: &serde_json::Value) -> bool {
+    path == ["bgpParams", "delegatedNetworkPrefixes"] && values::prefix(value).is_ok()
 }
 
 pub fn zone_members(zone: &str) -> BTreeSet<&str> {

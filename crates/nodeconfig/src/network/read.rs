@@ -21,7 +21,7 @@ pub(super) fn merge_relevant(into: &mut Tree, from: &Tree) {
         ("bgpParams", &[]),
         ("cpeConfig", &[]),
         ("kvstoreParams", &[]),
-        (TOPOLOGY_INFO, &[NODE_PREFIX_KEY, NETWORK_PREFIX_KEY, ZONE_KEY]),
+        (TOPOLOGY_INFO, &HUB_KEYS),
         ("envParams", &LEGACY_KEYS),
     ];
     for (name, only) in parts {
@@ -47,6 +47,7 @@ pub(super) fn read(config: &Tree) -> Reading {
     let mut network = Network {
         node_prefix: reader.value(&[TOPOLOGY_INFO, NODE_PREFIX_KEY], values::prefix),
         network_prefix: reader.value(&[TOPOLOGY_INFO, NETWORK_PREFIX_KEY], values::prefix),
+        former_prefixes: reader.value(&[TOPOLOGY_INFO, FORMER_PREFIXES_KEY], values::prefixes).unwrap_or_default(),
         zone: reader.value(&[TOPOLOGY_INFO, ZONE_KEY], values::text).unwrap_or_default().into(),
         seed: reader.value(&["kvstoreParams", "e2e-network-prefix"], values::seed),
         pop: reader.pop().map(Box::new),

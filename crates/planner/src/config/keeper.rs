@@ -32,6 +32,8 @@ pub struct Keeper {
     /// Those whose errors have changed, for the caller to take.
     pub rejudged: BTreeSet<String>,
     networks: Networks,
+    /// By node, why its config waits for that of another.
+    holds: BTreeMap<String, String>,
     computed: BTreeMap<String, Computed>,
     outdated: BTreeSet<String>,
     /// By node, the Rollout that has staged its edits.
@@ -50,6 +52,16 @@ impl Keeper {
 
     pub fn networks(&self) -> &Readings {
         &self.networks.readings
+    }
+
+    /// Says whether they are others than before.
+    pub fn hold(&mut self, holds: BTreeMap<String, String>) -> bool {
+        let has_changed = holds != self.holds;
+        if has_changed {
+            self.outdated
+                .extend(std::mem::replace(&mut self.holds, holds).into_keys().chain(self.holds.keys().cloned()));
+        }
+        has_changed
     }
 
     pub fn fault_of(&self, name: &str) -> Option<&Finding> {
@@ -221,7 +233,7 @@ impl Keeper {
             let rejected = doubts::failure(name, &wanted, report, scene).map(|why| (Withheld::Rejected, why));
             let is_fellow = |other: &str| self.staged.get(other) == Some(&wanted.staged_in);
             let doubt = || self.doubts.against((&self.layers, subject), report.drift_from(&wanted), is_fellow);
-            let suspect = || Some((Withheld::Suspect, doubt()?));
+            let suspect = || Some((Withheld::Suspect, doubt().or_else(|| self.holds.get(name).cloned())?));
             if let Some((reason, why)) = rejected.or_else(suspect) {
                 (wanted.withheld, wanted.message) = (Some(reason), clip(&why, MAX_MESSAGE_BYTES).into());
             }

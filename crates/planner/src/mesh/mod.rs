@@ -41,8 +41,12 @@ pub struct Plan {
     pub contacts: Contacts,
     /// By node, the PoPs that are to announce it.
     pub zones: BTreeMap<String, Vec<String>>,
-    /// By node, what an operator should know.
+    /// By node, what it waits for.
     pub notes: BTreeMap<String, String>,
+    /// By node, what it does not get unless an operator acts.
+    pub lacks: BTreeMap<String, String>,
+    /// By PoP, why it is not sent its config yet.
+    pub holds: BTreeMap<String, String>,
     /// The PoPs and nodes for whose reports a handover waits.
     pub awaited: BTreeSet<String>,
 }
@@ -55,6 +59,9 @@ struct Member<'a> {
     report: Option<&'a NetworkReport>,
     /// Its agent leaves its network to other software.
     is_foreign: bool,
+    is_managed: bool,
+    /// What it reports may yet be taken back.
+    is_on_trial: bool,
 }
 
 impl Member<'_> {
@@ -68,7 +75,15 @@ impl Member<'_> {
 
     fn is_pop(&self) -> bool {
         self.network.pop.as_ref().is_some_and(|it| it.bgp.is_some() || it.gateway.is_some())
-            || self.pop_report().is_some_and(|it| !it.sessions.is_empty())
+            || !self.is_managed && self.has_bgp()
+    }
+
+    fn has_bgp(&self) -> bool {
+        self.pop_report().is_some_and(|it| !it.sessions.is_empty())
+    }
+
+    fn listens(&self) -> bool {
+        self.pop_report().is_some_and(|it| !it.listens.is_empty())
     }
 
     /// Git would put its own value back.
@@ -91,6 +106,8 @@ impl Plan {
                 network: readings.get(name).map_or(&none, |it| &it.network),
                 automatic: layers.at((Layer::Automatic, name, "")),
                 report: report.and_then(|it| it.network.as_deref()),
+                is_managed: scene.configs.get(name).is_some_and(|it| it.managed),
+                is_on_trial: report.and_then(|it| it.config.as_ref()).is_some_and(|it| !it.doing.is_empty()),
                 is_foreign: report.is_some_and(|it| it.network.is_none()),
             };
             (name, member)
@@ -99,10 +116,12 @@ impl Plan {
         let members = Members::from_iter(nodes.map(|it| member(&**it)));
         let graph = Graph::new(scene, &members);
         let seeds = prefixes::seeds(&members, &graph);
-        prefixes::allocate(&mut plan, &members, &seeds);
+        prefixes::allocate(&mut plan, &members, &graph, &seeds);
+        prefixes::keep_former(&mut plan, &members, &seeds);
         let has_zones =
             tree::get(layers.values(Layer::Controller), &ZONES_FLAG).is_none_or(|it| it != "false" && it != false);
         zones::divide(&mut plan, &members, &graph, &seeds, has_zones);
+        zones::hold_retiring(&mut plan, &members, &graph);
         plan.introduce(&members, &graph);
         let gone =
             layers.of(Layer::Automatic).iter().filter(|it| !scene.nodes.contains_key(&Key::global(&it.spec.node)));
@@ -134,15 +153,14 @@ impl Plan {
         let listening = Vec::from_iter(listening);
         for (name, member) in members.iter().filter(|(_, it)| it.report.is_some()) {
             let is_listed = |zone: &BTreeSet<&str>| zone.contains(&*member.id) || zone.contains(name);
-            let is_near = |pop: &str| graph.mesh_of(pop).zip(graph.mesh_of(name)).is_none_or(|(a, b)| a == b);
             let own = listening.iter().filter(|(_, zone)| is_listed(zone));
-            let open = listening.iter().filter(|(pop, zone)| zone.is_empty() && is_near(&pop.name));
+            let open = listening.iter().filter(|(pop, zone)| zone.is_empty() && graph.may_reach(&pop.name, name));
             let pops = own.chain(open).map(|(pop, _)| pop).filter(|pop| pop.name != *name);
             if pops.clone().count() > MAX_POPS_TOLD {
                 let note = format!(
                     "it tells only {MAX_POPS_TOLD} of its PoPs of its prefixes; declare a Topology, with zones"
                 );
-                self.notes.entry((*name).into()).or_insert(note);
+                self.lacks.entry((*name).into()).or_insert(note);
             }
             let orders = NetworkOrders { id: member.id.clone(), pops: pops.take(MAX_POPS_TOLD).cloned().collect() };
             self.contacts.nodes.insert((*name).into(), orders);

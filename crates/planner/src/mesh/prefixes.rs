@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ipnet::Ipv6Net;
 use waveguide_api::Object;
 use waveguide_api::resources::NODE_PREFIX;
-use waveguide_nodeconfig::network::{NODE_PREFIX_KEY, Network, Seed};
+use waveguide_nodeconfig::network::{FORMER_PREFIXES_KEY, NODE_PREFIX_KEY, Network, Seed};
 
 use super::pool::Pool;
 use super::zones::Graph;
@@ -80,12 +80,17 @@ impl Member<'_> {
         self.written_prefix().filter(|it| is_edited || self.prefix_in_use() == Some(*it))
     }
 
+    fn announces(&self, prefix: Ipv6Net) -> bool {
+        let all = self.pop_report().into_iter().flat_map(|it| it.announced.iter().chain([&it.network_prefix]));
+        !self.is_on_trial && all.flat_map(|it| it.parse::<Ipv6Net>()).any(|it| it.contains(&prefix))
+    }
+
     fn imported_prefix(&self) -> Option<Ipv6Net> {
         Some(self.node.annotation(NODE_PREFIX)?.parse::<Ipv6Net>().ok()?.trunc())
     }
 }
 
-pub(super) fn allocate<'a>(plan: &mut Plan, members: &Members<'a>, seeds: &BTreeMap<&str, Seed>) {
+pub(super) fn allocate<'a>(plan: &mut Plan, members: &Members<'a>, graph: &Graph, seeds: &BTreeMap<&str, Seed>) {
     let (mut held, mut open, subnets) = (Pool::default(), Vec::new(), Subnets::of(members));
     for (name, member) in members {
         let is_pinned = member.network.node_prefix != member.written_prefix() || member.is_set_by_git(NODE_PREFIX_KEY);
@@ -116,13 +121,43 @@ pub(super) fn allocate<'a>(plan: &mut Plan, members: &Members<'a>, seeds: &BTree
     // A node that moves to another prefix has the old one until its rollout.
     let taken = members.values().flat_map(|it| reservations(it.network, &distinct).chain(it.prefix_in_use()));
     taken.chain(subnets.0.into_keys()).for_each(|it| held.take(it));
+    let pops = Vec::from_iter(members.iter().filter(|(_, it)| it.has_bgp()));
     for (name, member, seed) in open {
+        // A node that runs would give its customers addresses that nobody announces.
+        let near = Vec::from_iter(pops.iter().filter(|(pop, _)| member.report.is_some() && graph.may_reach(pop, name)));
+        if !near.is_empty() && !member.is_pop() && !near.iter().any(|(_, pop)| pop.announces(seed.prefix)) {
+            plan.notes.insert(name.into(), "it gets its prefix once a PoP has the new e2e-network-prefix".into());
+            plan.awaited.extend(near.iter().map(|(pop, _)| (**pop).to_owned()));
+            continue;
+        }
         match held.allocate(seed, name) {
             Some(own) => plan.write(member, NODE_PREFIX_KEY, Some(own.to_string())),
             None => {
                 let note = format!("no /{} is left in e2e-network-prefix; make that wider", seed.length);
-                plan.notes.insert(name.into(), note);
+                plan.lacks.insert(name.into(), note);
             }
         }
+    }
+}
+
+/// A PoP goes on announcing the network's prefix of before until the last node has left it.
+pub(super) fn keep_former(plan: &mut Plan, members: &Members, seeds: &BTreeMap<&str, Seed>) {
+    let on_trial = Vec::from_iter(members.iter().filter(|(_, it)| it.is_on_trial).map(|(name, _)| (*name).to_owned()));
+    for (name, pop) in members.iter().filter(|(_, it)| it.has_bgp() || !it.network.former_prefixes.is_empty()) {
+        let (Some(seed), written) = (seeds.get(name).map(|it| it.prefix), &pop.network.former_prefixes) else {
+            continue;
+        };
+        let reported = pop.pop_report().and_then(|it| it.network_prefix.parse::<Ipv6Net>().ok()).map(|it| it.trunc());
+        let mut former = BTreeSet::from_iter(written.iter().copied().chain(reported).filter(|it| !seed.contains(it)));
+        former.retain(|old| {
+            let is_used =
+                members.values().filter_map(Member::prefix_in_use).any(|it| old.contains(&it) && !seed.contains(&it));
+            is_used || written.contains(old) && !on_trial.is_empty()
+        });
+        if !former.is_empty() {
+            plan.awaited.extend(on_trial.iter().cloned());
+        }
+        let list = Vec::from_iter(former.iter().map(ToString::to_string)).join(",");
+        plan.write(pop, FORMER_PREFIXES_KEY, Some(list).filter(|it| !it.is_empty()));
     }
 }

@@ -4,7 +4,7 @@ use ipnet::Ipv6Net;
 use serde_json::json;
 use waveguide_api::Labels;
 use waveguide_nodeconfig::network::fleet::Reader;
-use waveguide_nodeconfig::network::{NODE_PREFIX_KEY, ZONE_KEY, overlap};
+use waveguide_nodeconfig::network::{FORMER_PREFIXES_KEY, NODE_PREFIX_KEY, ZONE_KEY, overlap};
 
 use super::*;
 use crate::{Estate, Objects, World};
@@ -138,7 +138,7 @@ fn prefixes_never_overlap_and_never_move() {
             "{after:?}"
         );
         assert_eq!(
-            (after.len(), plan.notes.len()),
+            (after.len(), plan.lacks.len()),
             (fleet.estate.nodes.len().min(22), fleet.estate.nodes.len().saturating_sub(22))
         );
     }
@@ -207,4 +207,48 @@ fn a_node_leaves_a_zone_only_once_the_other_pop_announces_it() {
     fleet.report("b", Some(NetworkReport { told_pops: vec!["e".into()], ..NetworkReport::default() }));
     assert_eq!(told(fleet.settle()), ["e"]);
     assert_eq!(fleet.written("w", ZONE_KEY), "a,w");
+}
+
+#[test]
+fn a_pop_that_retires_waits_for_the_other() {
+    let mut fleet = Fleet::new("w e", "w-a a-b b-e", "2001:db8:1::/48,64");
+    fleet.settle();
+    for name in ["w", "e"] {
+        fleet.serve(name);
+        fleet.estate.configs.insert(name.into(), WantedConfig { managed: true, ..WantedConfig::default() });
+    }
+    fleet.layers.remove(&(Layer::Node, "e".into()));
+    assert_eq!([fleet.plan().holds.len(), fleet.settle().holds.len()], [1, 1]);
+    assert_eq!(fleet.written("w", ZONE_KEY), "a,b,e,w");
+    fleet.serve("w");
+    assert_eq!(fleet.settle().holds.len(), 0);
+}
+
+#[test]
+fn a_pop_has_a_new_network_prefix_first_and_the_old_one_last() {
+    let mut fleet = Fleet::new("p", "p-a", "2001:db8:1::/48,64");
+    let take = |fleet: &mut Fleet, name: &str, network_prefix: &str| {
+        let pop = PopReport {
+            network_prefix: network_prefix.into(),
+            sessions: vec![Default::default()],
+            ..Default::default()
+        };
+        let (node_prefix, pop) = (fleet.written(name, NODE_PREFIX_KEY), Some(pop).filter(|_| name == "p"));
+        fleet.report(name, Some(NetworkReport { node_prefix, pop, ..NetworkReport::default() }));
+        fleet.settle();
+    };
+    let state = |fleet: &Fleet| {
+        [("p", NODE_PREFIX_KEY), ("a", NODE_PREFIX_KEY), ("p", FORMER_PREFIXES_KEY)]
+            .map(|(node, key)| fleet.written(node, key).chars().nth(9))
+    };
+    fleet.settle();
+    ["p", "a"].into_iter().for_each(|it| take(&mut fleet, it, "2001:db8:1::/48"));
+    fleet.layers.get_mut(&(Layer::Node, "p".into())).unwrap()["kvstoreParams"]["e2e-network-prefix"] =
+        json!("2001:db8:2::/48,64");
+    fleet.settle();
+    assert_eq!(state(&fleet), [Some('2'), Some('1'), Some('1')]);
+    take(&mut fleet, "p", "2001:db8:2::/48");
+    assert_eq!(state(&fleet), [Some('2'), Some('2'), Some('1')]);
+    take(&mut fleet, "a", "");
+    assert_eq!(state(&fleet), [Some('2'), Some('2'), None]);
 }

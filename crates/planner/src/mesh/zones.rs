@@ -47,6 +47,10 @@ impl<'a> Graph<'a> {
     pub fn mesh_of(&self, name: &str) -> Option<&'a str> {
         self.meshes.get(name).copied()
     }
+
+    pub fn may_reach(&self, a: &str, b: &str) -> bool {
+        self.mesh_of(a).zip(self.mesh_of(b)).is_none_or(|(a, b)| a == b)
+    }
 }
 
 /// A node without the label is a site of its own.
@@ -106,8 +110,7 @@ pub(super) fn divide<'a>(
         own.pop_report().is_some_and(|it| is_in_effect(it) && !it.listens.is_empty())
     };
     let ready = BTreeSet::from_iter(pops.iter().filter(is_ready).copied());
-    let announcing =
-        Vec::from_iter(pops.iter().filter(|it| members[*it].pop_report().is_some_and(|it| !it.listens.is_empty())));
+    let announcing = Vec::from_iter(pops.iter().filter(|it| members[*it].listens()));
 
     let mut zones = BTreeMap::<&str, BTreeSet<&str>>::new();
     for (name, member) in members {
@@ -144,13 +147,30 @@ pub(super) fn divide<'a>(
         }
         match zones.remove(name).map(|zone| Vec::from_iter(zone).join(",")) {
             Some(zone) if zone.len() > MAX_ZONE_BYTES => {
-                plan.notes.insert((*name).into(), "its zone is too large for a layer, and is not updated".into());
+                plan.lacks.insert((*name).into(), "its zone is too large for a layer, and is not updated".into());
             }
             // An imported list may be the same in another order.
             Some(zone) if zone_members(&zone) == written[name] => {}
             // Terragraph's own software would act on it, and its network may be meant to have no zones.
             Some(_) if member.is_foreign && written[name].is_empty() => {}
             zone => plan.write(member, ZONE_KEY, zone),
+        }
+    }
+}
+
+/// A node that is to be no PoP any more stays one until the others have its zone.
+pub(super) fn hold_retiring(plan: &mut Plan, members: &Members, graph: &Graph) {
+    let (staying, retiring): (Vec<_>, Vec<_>) =
+        members.iter().filter(|(_, it)| it.listens()).partition(|(_, it)| it.is_pop());
+    for (name, _) in retiring {
+        let is_behind = |(other, it): &&(&&str, &Member)| {
+            let is_due = plan.writes.get(**other).is_some_and(|it| it.contains_key(ZONE_KEY));
+            let is_old = it.pop_report().is_some_and(|own| own.zone != PopReport::zone_hash(&it.network.zone));
+            it.is_managed && graph.may_reach(name, other) && (is_due || is_old || it.is_on_trial)
+        };
+        if let Some((other, _)) = staying.iter().find(is_behind) {
+            plan.holds.insert((*name).into(), format!("it stays a PoP until {other} has its new zone"));
+            plan.awaited.insert((**other).into());
         }
     }
 }

@@ -9,7 +9,7 @@ use waveguide_api::resources::*;
 use waveguide_api::{Labels, Object, names};
 use waveguide_client::nodes;
 use waveguide_nodeconfig::check::Finding;
-use waveguide_nodeconfig::network::{NETWORK_PREFIX_KEY, NODE_PREFIX_KEY, TOPOLOGY_INFO, ZONE_KEY};
+use waveguide_nodeconfig::network::{HUB_KEYS, TOPOLOGY_INFO};
 use waveguide_nodeconfig::{key, tree};
 
 use super::Fleet;
@@ -233,9 +233,7 @@ pub fn replacing(fleet: &Fleet, object: &NodeConfig) -> NodeConfig {
     let mut new = NodeConfig { spec: object.spec.clone(), ..stored.clone() };
     new.spec.secret.extend(stored.spec.secret.iter().filter(|it| !object.spec.secret.contains(it)).cloned());
     // Without what the hub has allocated, nodes could be given other prefixes.
-    for name in
-        [NODE_PREFIX_KEY, NETWORK_PREFIX_KEY, ZONE_KEY].into_iter().filter(|_| stored.annotation(ALLOCATED).is_some())
-    {
+    for name in HUB_KEYS.into_iter().filter(|_| stored.annotation(ALLOCATED).is_some()) {
         let path = [TOPOLOGY_INFO, name].map(String::from);
         if let Some(own) =
             tree::get(&stored.spec.config, &path).filter(|_| tree::get(&object.spec.config, &path).is_none())

@@ -29,12 +29,11 @@ pub async fn inspect(settings: &Settings, file: &Path) -> Vec<(bool, Result<Stri
     match async { Kernel::open(Arc::default())?.read().await }.await {
         Err(error) => all.push((true, Err(error.context("cannot read the kernel's routes")))),
         Ok(state) => {
-            let used = Vec::from_iter(network.pop.iter().map(|it| &it.interface).chain(network.cpe.keys()));
-            for name in used.iter().copied().chain(settings.interfaces.keys().filter(|it| !used.contains(it))) {
+            for name in network.pop.iter().map(|it| &it.interface).chain(network.cpe.keys()) {
                 let own = local_name(name, settings);
                 let link =
                     state.link(own).with_context(|| format!("there is no interface {own}; see network.interfaces"));
-                all.push((used.contains(&name), link.map(|it| format!("{name} is the interface {}", it.name))));
+                all.push((true, link.map(|it| format!("{name} is the interface {}", it.name))));
             }
         }
     }

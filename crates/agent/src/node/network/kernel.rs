@@ -8,10 +8,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Result, anyhow};
 use futures::{StreamExt, TryStreamExt};
 use ipnet::Ipv6Net;
-use rtnetlink::packet_route::address::{AddressAttribute, AddressFlags, AddressMessage};
+use rtnetlink::packet_route::address::{AddressAttribute, AddressFlags, AddressMessage, CacheInfo};
 use rtnetlink::packet_route::link::{LinkAttribute, LinkFlags, LinkMessage, Prop};
 use rtnetlink::packet_route::route::{RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteType};
-use rtnetlink::{AddressMessageBuilder, Handle, LinkUnspec, LinkVlan, MulticastGroup, RouteMessageBuilder};
+use rtnetlink::packet_route::rule::{RuleAction, RuleAttribute, RuleMessage};
+use rtnetlink::{AddressMessageBuilder, Handle, IpVersion, LinkUnspec, LinkVlan, MulticastGroup, RouteMessageBuilder};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
@@ -19,6 +20,7 @@ pub const MAIN_TABLE: u32 = 254;
 pub const LOCAL_TABLE: u32 = 255;
 pub const BY_KERNEL: u8 = 2;
 pub const BY_ADVERTISEMENT: u8 = 9;
+pub const BY_AGENT: u8 = 87;
 const SYSCTLS: &str = "/proc/sys/net/ipv6/conf";
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -48,12 +50,22 @@ pub struct Route {
     pub is_dead: bool,
 }
 
+/// It looks up what comes in by a link in a table. In the main one, it passes over the default route.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rule {
+    pub priority: u32,
+    pub link: String,
+    pub table: u32,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct State {
     pub links: Vec<Link>,
     /// With their links.
     pub addresses: BTreeSet<(u32, Ipv6Net)>,
     pub routes: Vec<Route>,
+    /// Only the agent's own.
+    pub rules: BTreeSet<Rule>,
 }
 
 impl State {
@@ -123,6 +135,20 @@ fn route(RouteMessage { header, attributes, .. }: RouteMessage) -> Option<Route>
     Some(route).filter(|it| it.table != LOCAL_TABLE && !header.flags.contains(RouteFlags::Cloned))
 }
 
+fn rule(message: RuleMessage) -> Option<Rule> {
+    let (mut rule, mut is_own) = (Rule::default(), false);
+    for attribute in message.attributes {
+        match attribute {
+            RuleAttribute::Priority(priority) => rule.priority = priority,
+            RuleAttribute::Iifname(name) => rule.link = name,
+            RuleAttribute::Table(table) => rule.table = table,
+            RuleAttribute::Protocol(protocol) => is_own = u8::from(protocol) == BY_AGENT,
+            _ => {}
+        }
+    }
+    is_own.then_some(rule)
+}
+
 fn route_message(route: &Route) -> RouteMessage {
     let mut message = RouteMessageBuilder::<Ipv6Addr>::new()
         .destination_prefix(route.to.addr(), route.to.prefix_len())
@@ -146,7 +172,8 @@ fn plain(error: rtnetlink::Error) -> anyhow::Error {
 impl Kernel {
     /// Rings the bell at each change.
     pub fn open(bell: Arc<Notify>) -> Result<Self> {
-        let groups = [MulticastGroup::Link, MulticastGroup::Ipv6Ifaddr, MulticastGroup::Ipv6Route];
+        let groups =
+            [MulticastGroup::Link, MulticastGroup::Ipv6Ifaddr, MulticastGroup::Ipv6Route, MulticastGroup::Ipv6Rule];
         // A burst of news overruns its socket, and must not take an answer with it.
         let ((asking, handle, _), (listening, _, mut news)) =
             (rtnetlink::new_connection()?, rtnetlink::new_multicast_connection(&groups)?);
@@ -174,7 +201,10 @@ impl Kernel {
         let addresses = addresses.try_filter_map(async |it| Ok(address(it))).try_collect().await.map_err(plain)?;
         let routes = self.handle.route().get(RouteMessageBuilder::<Ipv6Addr>::new().build()).execute();
         let routes = routes.try_filter_map(async |it| Ok(route(it))).try_collect().await.map_err(plain)?;
-        Ok(State { links, addresses, routes })
+        // A kernel without policy routing has none, and serves for all but a PoP.
+        let rules =
+            self.handle.rule().get(IpVersion::V6).execute().filter_map(async |it| rule(it.ok()?)).collect().await;
+        Ok(State { links, addresses, routes, rules })
     }
 
     pub async fn raise(&self, link: u32) -> Result<()> {
@@ -189,12 +219,26 @@ impl Kernel {
         self.handle.link().del(link).execute().await.map_err(plain)
     }
 
-    /// It can be used at once. `has_route` lets the kernel route its subnet.
-    pub async fn add_address(&self, link: u32, address: Ipv6Net, has_route: bool) -> Result<()> {
+    /// It can be used at once. Any but an uplink's gets no route from the kernel, and is deprecated: the node must not
+    /// call the hub from an address that may not be announced, or that goes when a customer pulls a plug.
+    pub async fn add_address(&self, link: u32, address: Ipv6Net, is_uplinks: bool) -> Result<()> {
         let mut request = self.handle.address().add(link, address.addr().into(), address.prefix_len());
-        let flags = if has_route { AddressFlags::Nodad } else { AddressFlags::Nodad | AddressFlags::Noprefixroute };
-        request.message_mut().attributes.push(AddressAttribute::Flags(flags));
+        let (attributes, mut lifetimes) = (&mut request.message_mut().attributes, CacheInfo::default());
+        lifetimes.ifa_valid = u32::MAX;
+        let flags = if is_uplinks { AddressFlags::Nodad } else { AddressFlags::Nodad | AddressFlags::Noprefixroute };
+        attributes.push(AddressAttribute::Flags(flags));
+        attributes.extend((!is_uplinks).then_some(AddressAttribute::CacheInfo(lifetimes)));
         request.execute().await.map_err(plain)
+    }
+
+    pub async fn set_rule(&self, rule: &Rule, is_wanted: bool) -> Result<()> {
+        let request = self.handle.rule().add().v6().action(RuleAction::ToTable).priority(rule.priority);
+        let mut request = request.input_interface(&rule.link).table_id(rule.table);
+        let message = request.message_mut();
+        message.attributes.push(RuleAttribute::Protocol(BY_AGENT.into()));
+        message.attributes.extend((rule.table == MAIN_TABLE).then_some(RuleAttribute::SuppressPrefixLen(0)));
+        let removal = self.handle.rule().del(message.clone());
+        if is_wanted { request.execute().await } else { removal.execute().await }.map_err(plain)
     }
 
     pub async fn remove_address(&self, link: u32, address: Ipv6Net) -> Result<()> {

@@ -1,6 +1,8 @@
 //! A radvd of the agent's own.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ipnet::Ipv6Net;
@@ -14,37 +16,38 @@ pub struct Radvd<'a> {
     settings: &'a Settings,
     /// The config that it is known to have.
     loaded: String,
+    /// By interface, its prefix, and when it was last a CPE interface.
+    served: BTreeMap<String, (Ipv6Net, Instant)>,
 }
 
-/// Empty if there is nothing to advertise. An interface's name is the only text, and has no character that means
-/// anything here. Hosts number themselves only in a /64, so they get the first of a wider prefix.
-fn config(ports: &[Port]) -> String {
-    let interface = |port: &Port| {
-        let (link, numbering) = port.link.as_ref().zip(port.numbering)?;
-        let first = |prefix: Ipv6Net| Ipv6Net::new(prefix.addr(), 64).unwrap_or(prefix);
-        let former = numbering.former.map(first).filter(|it| *it != first(numbering.prefix));
-        let former = former.map(|it| format!("  prefix {it} {{ AdvPreferredLifetime 0; AdvValidLifetime 0; }};\n"));
-        Some(format!(
-            "interface {} {{
+/// How long the hosts on a former CPE interface are told that it is none.
+const FAREWELL: Duration = Duration::from_secs(20);
+
+/// The interface's name is the only text, and has no character that means anything here. Hosts number themselves only
+/// in a /64, so they get the first of a wider prefix.
+fn block(name: &str, prefix: Option<Ipv6Net>, former: Option<Ipv6Net>) -> String {
+    let [prefix, former] = [prefix, former].map(|it| Ipv6Net::new(it?.addr(), 64).ok());
+    let former = former.filter(|it| Some(*it) != prefix);
+    format!(
+        "interface {name} {{
   AdvSendAdvert on;
   IgnoreIfMissing on;
   MinRtrAdvInterval 3;
   MaxRtrAdvInterval 10;
-  AdvDefaultLifetime 1800;
-  prefix {} {{ AdvOnLink on; AdvAutonomous on; }};
-{}}};
+  AdvDefaultLifetime {};
+{}{}}};
 ",
-            link.name,
-            first(numbering.prefix),
-            former.unwrap_or_default()
-        ))
-    };
-    ports.iter().filter_map(interface).collect()
+        if prefix.is_some() { 1800 } else { 0 },
+        prefix.map(|it| format!("  prefix {it} {{ AdvOnLink on; AdvAutonomous on; }};\n")).unwrap_or_default(),
+        former
+            .map(|it| format!("  prefix {it} {{ AdvPreferredLifetime 0; AdvValidLifetime 0; }};\n"))
+            .unwrap_or_default(),
+    )
 }
 
 impl<'a> Radvd<'a> {
     pub fn new(settings: &'a Settings) -> Self {
-        Self { settings, loaded: String::new() }
+        Self { settings, loaded: String::new(), served: BTreeMap::new() }
     }
 
     fn file(&self, extension: &str) -> PathBuf {
@@ -59,9 +62,22 @@ impl<'a> Radvd<'a> {
         Pid::from_raw(id).filter(|_| is_own)
     }
 
+    /// Empty if there is nothing to advertise.
+    fn config(&mut self, ports: &[Port], now: Instant) -> String {
+        let current = ports.iter().filter_map(|it| Some((&it.link.as_ref()?.name, it.numbering?)));
+        self.served.retain(|_, (_, last)| now - *last < FAREWELL);
+        self.served.extend(current.clone().map(|(name, it)| (name.clone(), (it.prefix, now))));
+        let gone = self
+            .served
+            .iter()
+            .filter(|(_, (_, last))| *last != now)
+            .map(|(name, (it, _))| block(name, None, Some(*it)));
+        current.map(|(name, it)| block(name, Some(it.prefix), it.former)).chain(gone).collect()
+    }
+
     /// A config that radvd does not take leaves the one before in effect.
     pub async fn load(&mut self, ports: &[Port]) -> Result<()> {
-        let (text, process, program) = (config(ports), self.process(), &self.settings.radvd);
+        let (text, process, program) = (self.config(ports, Instant::now()), self.process(), &self.settings.radvd);
         if text.is_empty() {
             process.into_iter().try_for_each(|it| kill_process(it, Signal::TERM))?;
         } else if text != self.loaded || process.is_none() {

@@ -39,7 +39,7 @@ pub fn pop(pop: &Pop, kernel: &State, announced: &BTreeSet<Ipv6Net>, announcemen
 pub fn interface(port: &Port, network: &Network, relayed: &relay::View, max_leases: usize) -> CpeReport {
     let leases = port.relay.as_ref().map(|_| relayed.leases.iter().filter(|it| it.0 == port.name).count());
     let message = match (port.numbering, network.node_prefix) {
-        (None, None) => "it has no prefix, as the node has none; set e2e-network-prefix, or give it one",
+        (None, None) => "it has no prefix, as the node has none from e2e-network-prefix yet",
         (None, Some(_)) => "it has no prefix, as no /64 of the node's is left; give it one",
         _ if leases >= Some(max_leases) => "its table of leases is full, so new clients get no answer; raise maxLeases",
         _ => relayed.troubles.get(&port.name).map_or("", String::as_str),

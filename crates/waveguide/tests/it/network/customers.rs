@@ -115,6 +115,19 @@ fn clients_get_addresses_and_prefixes_with_or_without_the_hub() {
     lab.learns(&[SEED, HOME, "2001:0:0:c000::/64"]);
     slaac("shop", "eth0", "2001:0:0:c000::/64");
     assert!(!inside("b", "ip address").ok().contains("b000"));
+
+    // The network gets another prefix, and has the old one until the last node has left it.
+    let (calm, seed) = (lab.router_log().len(), "3002::/56");
+    let edit = format!("kvstoreParams.e2e-network-prefix={seed},62 bgpParams.specificNetworkPrefixes=3001:0:0:ff::/64");
+    lab.hub.waveguide(&format!("config set --node pop {edit}")).says(0, "gives each node of that network a prefix");
+    lab.learns(&[seed, "3001:0:0:ff::/64", HOME, "2001:0:0:c000::/64"]);
+    assert!(["pop", "a", "b"].iter().all(|it| lab.network(it)["nodePrefix"].as_str().unwrap().starts_with("3002:")));
+    let log = lab.router_log().split_off(calm);
+    assert!(log.lines().filter(|it| it.contains("removed")).all(|it| it.contains(SEED)), "{log}");
+    slaac("shop", "eth1", seed);
+    lab.hub.waveguide("config unset --node b cpeConfig.nic1").ok();
+    let query = "ip -6 address show dev eth0 dynamic -deprecated; ip -6 route show default dev eth0";
+    until("its hosts give it up", || inside("shop", query).ok().is_empty());
 }
 
 #[test]
@@ -140,7 +153,7 @@ fn a_pop_announces_only_its_zone_and_only_what_is_up() {
     lab.hub.apply(&mesh("pop, far", "pop-a pop-b"));
     lab.learns(&[SEED, HOME, SHOP]);
     lab.hub.apply(&mesh("pop, far", "pop-a a-b b-far"));
-    lab.hub.waveguide("network").says(1, "it stays in the zone of pop until far can announce it");
+    lab.hub.waveguide("network").says(0, "it stays in the zone of pop until far can announce it");
 
     // With no process left, the machine still forwards. It is the PoP's knock that tells it from one that is off.
     drop(a);

@@ -27,6 +27,8 @@ fn the_runbooks_pop_peers_and_announces_what_it_can_reach() {
     inside("pop", &format!("cd {}; {check}", pop.file("").display())).says(0, "nic2 is the interface nic2");
     let learned = routes("pop", "protocol 87");
     assert!(learned.contains("default via 2001::") && !learned.contains("2001:db8"), "{learned}");
+    let way = |more: &str| inside("pop", &format!("ip -6 route get 3001:0:0:99::5 {more}")).code;
+    assert_eq!([way("") == 0, way("from 2001:db8::1 iif nic2") == 0], [true, false], "unused addresses do not loop");
     let peer = run(command("birdc").args(["-s", "/run/up2.ctl", "show protocols all pop"]), "").ok();
     assert!(peer.lines().any(|it| it.contains("Hold timer") && it.ends_with("/30")), "{peer}");
 

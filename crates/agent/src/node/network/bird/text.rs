@@ -39,7 +39,7 @@ router id {id};
 protocol device {{ }}
 protocol kernel {{
   kernel table {table};
-  ipv6 {{ import none; export where source = RTS_BGP; }};
+  ipv6 {{ import none; export all; }};
 }}
 protocol static announced {{
   ipv6;

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use waveguide_nodeconfig::network::{Network, Pop, Relay, first_address, is_interface_name, overlap};
 
 use super::Settings;
-use super::kernel::{Link, MAIN_TABLE, Route, State};
+use super::kernel::{BY_AGENT, Link, MAIN_TABLE, Route, Rule, State};
 
 /// The routes that the mesh's protocol is to carry.
-pub const FOR_MESH: u8 = 87;
+pub const FOR_MESH: u8 = BY_AGENT;
 /// Those that a draining PoP still forwards by, and no longer offers.
 pub const DRAINING: u8 = 88;
 
@@ -47,9 +47,10 @@ impl Port {
 pub struct Intent {
     pub uplink: Option<Link>,
     pub ports: Vec<Port>,
-    /// By link and address, whether the kernel is to route its subnet.
+    /// By link and address, whether it is the uplink's.
     pub addresses: BTreeMap<(u32, Ipv6Net), bool>,
     pub routes: BTreeSet<Route>,
+    pub rules: BTreeSet<Rule>,
     /// The CPE prefixes that PoPs are told of.
     pub published: BTreeSet<Ipv6Net>,
     pub faults: Vec<String>,
@@ -144,6 +145,10 @@ impl Intent {
         self.uplink = self.find("popParams.POP_IFACE", &name, facts);
         let Some(link) = self.uplink.as_ref().filter(|it| it.is_up) else { return };
         self.addresses.insert((link.index, pop.address), true);
+        // What arrives for an unused part of an announced prefix ends in BIRD's table, and is not sent back. A route in
+        // the main table would also stop what the mesh sends, and the hub itself may be in that prefix.
+        let rules = [(32_764, MAIN_TABLE), (32_765, facts.settings.table)].into_iter().filter(|_| pop.bgp.is_some());
+        self.rules.extend(rules.map(|(priority, table)| Rule { priority, link: link.name.clone(), table }));
         let is_learned = |it: &&Route| it.table == facts.settings.table && it.link == link.index && it.via.is_some();
         let learned = facts.kernel.routes.iter().filter(is_learned).filter(|_| facts.has_session && pop.bgp.is_some());
         let learned = learned.map(|it| {

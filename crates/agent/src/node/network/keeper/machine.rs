@@ -99,8 +99,8 @@ impl Keeper<'_> {
             // Its link may have gone down just now, and taken it along.
             _ = kernel.remove_address(*link, *address).await;
         }
-        for ((link, address), has_route) in &missing {
-            let added = kernel.add_address(*link, *address, **has_route).await;
+        for ((link, address), is_uplinks) in &missing {
+            let added = kernel.add_address(*link, *address, **is_uplinks).await;
             noted(faults, added, || format!("give {} the address {address}", name(*link)));
         }
         !stale.is_empty() || !missing.is_empty()
@@ -122,6 +122,15 @@ impl Keeper<'_> {
         for route in own.iter().filter(|it| !wanted.contains(&(it.to, it.metric))) {
             _ = kernel.remove_route(route).await;
         }
-        own != intent.routes
+        // The later rule must never stand without the earlier.
+        let stale =
+            self.state.rules.difference(&intent.rules).collect::<Vec<_>>().into_iter().rev().map(|it| (it, false));
+        for (rule, is_wanted) in stale.chain(intent.rules.difference(&self.state.rules).map(|it| (it, true))) {
+            if let Err(error) = kernel.set_rule(rule, is_wanted).await {
+                faults.push(format!("cannot change the routing rule {}: {error:#}", rule.priority));
+                break;
+            }
+        }
+        own != intent.routes || self.state.rules != intent.rules
     }
 }

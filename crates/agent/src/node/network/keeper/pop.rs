@@ -54,6 +54,7 @@ impl Keeper<'_> {
         let mut report = PopReport {
             is_draining: phase != Phase::Serving,
             zone: PopReport::zone_hash(&network.zone),
+            network_prefix: network.seed_prefix().map(|it| it.to_string()).unwrap_or_default(),
             listens,
             ..report::pop(pop, &self.state, &announced, &announcement)
         };
