@@ -55,6 +55,8 @@ shapes! {
     pub struct PopReport {
         /// The uplink's address.
         pub address: String,
+        /// The uplink is down, or has no carrier.
+        pub is_down: bool,
         /// Whether it gives the mesh a default route.
         pub has_default_route: bool,
         /// It is about to reboot.
@@ -125,7 +127,9 @@ impl NetworkReport {
             _ => (!it.message.is_empty()).then(|| format!("BGP with {}: {}", it.neighbour, it.message)),
         });
         let interfaces = self.interfaces.iter().filter(|it| !it.message.is_empty());
-        let all = self.faults.iter().cloned().chain(sessions.map(|it| it.trim_end_matches([':', ' ']).into()));
+        let uplink = self.pop.iter().filter(|it| it.is_down).map(|_| "its uplink is down".into());
+        let all =
+            self.faults.iter().cloned().chain(uplink).chain(sessions.map(|it| it.trim_end_matches([':', ' ']).into()));
         all.chain(interfaces.map(|it| format!("{}: {}", it.name, it.message)))
             .chain(self.unreached_pops.iter().map(|pop| format!("it cannot tell the PoP {pop} of its prefixes")))
             .collect()

@@ -45,9 +45,9 @@ pub struct Changed {
 #[derive(Default, Serialize)]
 pub struct Impact {
     nodes: Vec<Changed>,
-    /// The edit gives the hub another prefix to allocate from.
+    /// What the hub writes to the automatic layers after the edit, as sentences that each start with a space.
     #[serde(skip)]
-    has_new_seed: bool,
+    sequel: String,
 }
 
 /// A value that either side calls secret is hidden in both.
@@ -98,6 +98,24 @@ impl Changed {
         (self.drifted_keys > 0)
             .then(|| format!("with {} in which it differs already", count(self.drifted_keys, "key", "keys")))
     }
+}
+
+fn sequel(before: &Fleet, after: &Fleet) -> String {
+    let seeds = |fleet: &Fleet| {
+        let stated = fleet
+            .layers
+            .all()
+            .iter()
+            .filter_map(|it| tree::get(&it.spec.config, &["kvstoreParams", "e2e-network-prefix"]));
+        BTreeSet::from_iter(stated.map(Value::to_string))
+    };
+    let prefixes = " The hub then gives each node of that network a prefix, unless its own fits.";
+    let zones = match [before, after].map(|it| network::has_zones(&it.layers)) {
+        [true, false] => " The hub then takes the PoPs' zones away, and each announces every node.",
+        [false, true] => " The hub then gives each PoP a zone, and it announces only that.",
+        _ => "",
+    };
+    [if seeds(after).is_subset(&seeds(before)) { "" } else { prefixes }, zones].concat()
 }
 
 impl Impact {
@@ -160,16 +178,7 @@ impl Impact {
                 actions,
             })
         };
-        let seeds = |fleet: &Fleet| {
-            let stated = |it: &NodeConfig| {
-                tree::get(&it.spec.config, &["kvstoreParams", "e2e-network-prefix"]).map(Value::to_string)
-            };
-            BTreeSet::from_iter(fleet.layers.all().iter().filter_map(|it| stated(it)))
-        };
-        Ok(Self {
-            nodes: nodes.into_iter().filter_map(change).collect(),
-            has_new_seed: !seeds(after).is_subset(&seeds(before)),
-        })
+        Ok(Self { nodes: nodes.into_iter().filter_map(change).collect(), sequel: sequel(before, after) })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -190,7 +199,11 @@ impl Impact {
 
     pub fn sentence(&self) -> String {
         if self.is_empty() {
-            return "No node's config changes.".into();
+            return format!(
+                "No node's config changes{}.{}",
+                if self.sequel.is_empty() { "" } else { " yet" },
+                self.sequel
+            );
         }
         let having = |holds: &dyn Fn(&Changed) -> bool| self.nodes.iter().filter(|it| holds(it)).count();
         let sent = |effect| having(&|it| it.managed && it.unreached.is_empty() && it.effect == effect);
@@ -209,8 +222,7 @@ impl Impact {
         let parts = Vec::from_iter(
             parts.into_iter().filter(|(number, ..)| *number > 0).map(|(number, one, many)| count(number, one, many)),
         );
-        let more = " The hub then gives each node of that network a prefix unless its own fits, which restarts a service there.";
-        let (nodes, more) = (count(self.nodes.len(), "node", "nodes"), if self.has_new_seed { more } else { "" });
-        format!("The config of {nodes} changes: {}.{more}", parts.join(", "))
+        let nodes = count(self.nodes.len(), "node", "nodes");
+        format!("The config of {nodes} changes: {}.{}", parts.join(", "), self.sequel)
     }
 }

@@ -219,10 +219,17 @@ pub fn zone_id(name: &str, mac_address: Option<&str>) -> String {
     mac_address.map_or(name.into(), |address| format!("node-{}", address.replace(':', ".")))
 }
 
-/// Whether a value is sound though Terragraph's metadata says otherwise. Its pattern for delegated prefixes takes none or
-/// several, but not one.
+/// Whether a value is sound though Terragraph's metadata says otherwise. Its pattern for delegated prefixes takes none
+/// or several, but not one.
 pub fn overrules_metadata(path: &[String], value: &serde_json::Value) -> bool {
     path == ["bgpParams", "delegatedNetworkPrefixes"] && values::prefix(value).is_ok()
+}
+
+/// They are on unless the controller's config says otherwise.
+pub fn has_zones(layers: &crate::Layers) -> bool {
+    let controller = layers.values(waveguide_api::resources::Layer::Controller);
+    let flag = crate::tree::get(controller, &["flags", "enable_deterministic_prefix_alloc"]);
+    flag.is_none_or(|it| values::switch(it) != Ok(false))
 }
 
 pub fn zone_members(zone: &str) -> BTreeSet<&str> {

@@ -23,7 +23,6 @@ const MAX_HUBS: usize = 8;
 const MAX_POPS_TOLD: usize = 64;
 /// It must fit a layer.
 const MAX_ZONE_BYTES: usize = 480 << 10;
-const ZONES_FLAG: [&str; 2] = ["flags", "enable_deterministic_prefix_alloc"];
 
 /// By key under `topologyInfo`. Null removes it.
 pub type Values = BTreeMap<&'static str, Value>;
@@ -82,6 +81,12 @@ impl Member<'_> {
         self.pop_report().is_some_and(|it| !it.sessions.is_empty())
     }
 
+    /// Whether it announces the zone that its layers give it.
+    fn is_ready(&self) -> bool {
+        let is_in_effect = |it: &PopReport| it.zone == PopReport::zone_hash(&self.network.zone) && it.established() > 0;
+        self.listens() && self.pop_report().is_some_and(is_in_effect)
+    }
+
     fn listens(&self) -> bool {
         self.pop_report().is_some_and(|it| !it.listens.is_empty())
     }
@@ -118,9 +123,7 @@ impl Plan {
         let seeds = prefixes::seeds(&members, &graph);
         prefixes::allocate(&mut plan, &members, &graph, &seeds);
         prefixes::keep_former(&mut plan, &members, &seeds);
-        let has_zones =
-            tree::get(layers.values(Layer::Controller), &ZONES_FLAG).is_none_or(|it| it != "false" && it != false);
-        zones::divide(&mut plan, &members, &graph, &seeds, has_zones);
+        zones::divide(&mut plan, &members, &graph, &seeds, network::has_zones(layers));
         zones::hold_retiring(&mut plan, &members, &graph);
         plan.introduce(&members, &graph);
         let gone =

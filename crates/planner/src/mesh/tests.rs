@@ -220,6 +220,13 @@ fn a_pop_that_retires_waits_for_the_other() {
     fleet.layers.remove(&(Layer::Node, "e".into()));
     assert_eq!([fleet.plan().holds.len(), fleet.settle().holds.len()], [1, 1]);
     assert_eq!(fleet.written("w", ZONE_KEY), "a,b,e,w");
+    let fails: [fn(&mut PopReport); 2] = [|it| it.sessions[0].state = SessionState::Down, |it| it.listens.clear()];
+    for fail in fails {
+        fleet.serve("w");
+        let report = Arc::make_mut(fleet.reports.get_mut(&Key::global("w")).unwrap());
+        fail(report.observed.node.as_mut().unwrap().network.as_mut().unwrap().pop.as_mut().unwrap());
+        assert_eq!(fleet.settle().holds["e"], "it stays a PoP until another can announce e");
+    }
     fleet.serve("w");
     assert_eq!(fleet.settle().holds.len(), 0);
 }

@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use waveguide_api::Object;
-use waveguide_api::resources::PopReport;
 use waveguide_nodeconfig::network::{NETWORK_PREFIX_KEY, Seed, ZONE_KEY, zone_members};
 
 use super::{MAX_ZONE_BYTES, Member, Members, Plan};
@@ -104,12 +103,7 @@ pub(super) fn divide<'a>(
         members.get(name).is_some_and(|it| sites.get(&zone).is_some_and(|all| all.iter().any(|pop| has(pop, it))))
     };
     let nearest = nearest(&pops, members, graph, had);
-    let is_ready = |pop: &&&str| {
-        let own = &members[**pop];
-        let is_in_effect = |it: &PopReport| it.zone == PopReport::zone_hash(&own.network.zone) && it.established() > 0;
-        own.pop_report().is_some_and(|it| is_in_effect(it) && !it.listens.is_empty())
-    };
-    let ready = BTreeSet::from_iter(pops.iter().filter(is_ready).copied());
+    let ready = BTreeSet::from_iter(pops.iter().filter(|it| members[*it].is_ready()).copied());
     let announcing = Vec::from_iter(pops.iter().filter(|it| members[*it].listens()));
 
     let mut zones = BTreeMap::<&str, BTreeSet<&str>>::new();
@@ -153,24 +147,32 @@ pub(super) fn divide<'a>(
             Some(zone) if zone_members(&zone) == written[name] => {}
             // Terragraph's own software would act on it, and its network may be meant to have no zones.
             Some(_) if member.is_foreign && written[name].is_empty() => {}
+            // It says whom others must take over.
+            None if member.listens() && !member.is_pop() => {}
             zone => plan.write(member, ZONE_KEY, zone),
         }
     }
 }
 
-/// A node that is to be no PoP any more stays one until the others have its zone.
+/// A node that is to be no PoP any more stays one until others can announce its customers, unless it is the last.
 pub(super) fn hold_retiring(plan: &mut Plan, members: &Members, graph: &Graph) {
-    let (staying, retiring): (Vec<_>, Vec<_>) =
-        members.iter().filter(|(_, it)| it.listens()).partition(|(_, it)| it.is_pop());
-    for (name, _) in retiring {
-        let is_behind = |(other, it): &&(&&str, &Member)| {
-            let is_due = plan.writes.get(**other).is_some_and(|it| it.contains_key(ZONE_KEY));
-            let is_old = it.pop_report().is_some_and(|own| own.zone != PopReport::zone_hash(&it.network.zone));
-            it.is_managed && graph.may_reach(name, other) && (is_due || is_old || it.is_on_trial)
+    for (name, retiring) in members.iter().filter(|(_, it)| it.listens() && !it.is_pop()) {
+        let others = Vec::from_iter(members.iter().filter(|(other, it)| it.is_pop() && graph.may_reach(name, other)));
+        let is_ready = |other: &str, it: &Member| {
+            it.is_ready() && !it.is_on_trial && !plan.writes.get(other).is_some_and(|it| it.contains_key(ZONE_KEY))
         };
-        if let Some((other, _)) = staying.iter().find(is_behind) {
-            plan.holds.insert((*name).into(), format!("it stays a PoP until {other} has its new zone"));
-            plan.awaited.insert((**other).into());
+        let ready = others.iter().filter(|(other, it)| is_ready(other, it));
+        let (ready, own) =
+            (Vec::from_iter(ready.map(|(_, it)| zone_members(&it.network.zone))), zone_members(&retiring.network.zone));
+        let is_in = |zone: &BTreeSet<&str>, it: &Member| {
+            zone.is_empty() || zone.contains(&*it.id) || zone.contains(it.node.name())
+        };
+        let mut served =
+            members.iter().filter(|(node, it)| it.report.is_some() && graph.may_reach(name, node) && is_in(&own, it));
+        if let Some((node, _)) = served.find(|(_, it)| !others.is_empty() && !ready.iter().any(|zone| is_in(zone, it)))
+        {
+            plan.holds.insert((*name).into(), format!("it stays a PoP until another can announce {node}"));
+            plan.awaited.extend(others.iter().map(|(other, _)| (**other).to_owned()));
         }
     }
 }

@@ -6,7 +6,7 @@ use ipnet::Ipv6Net;
 use waveguide_nodeconfig::network::{Network, zone_members};
 
 use super::claims::Claims;
-use super::intent::{DRAINING, FOR_MESH};
+use super::intent::{FOR_MESH, PRIVATE};
 use super::kernel::{BY_ADVERTISEMENT, BY_KERNEL, Route, State};
 
 /// The routes into the mesh, and to the node's own customers.
@@ -19,7 +19,7 @@ pub struct Reach {
 impl Reach {
     pub fn new(kernel: &State, uplink: Option<u32>, birds_table: u32) -> Self {
         let is_outward = |it: &Route| {
-            let is_uplinks = [FOR_MESH, DRAINING, BY_KERNEL, BY_ADVERTISEMENT].contains(&it.protocol);
+            let is_uplinks = [FOR_MESH, PRIVATE, BY_KERNEL, BY_ADVERTISEMENT].contains(&it.protocol);
             it.to.prefix_len() == 0 || it.table == birds_table || Some(it.link) == uplink && is_uplinks
         };
         let mut routes = BTreeMap::new();

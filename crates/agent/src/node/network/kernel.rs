@@ -152,6 +152,7 @@ fn rule(message: RuleMessage) -> Option<Rule> {
 fn route_message(route: &Route) -> RouteMessage {
     let mut message = RouteMessageBuilder::<Ipv6Addr>::new()
         .destination_prefix(route.to.addr(), route.to.prefix_len())
+        .table_id(route.table)
         .priority(route.metric)
         .protocol(route.protocol.into())
         .kind(if route.is_reject { RouteType::Unreachable } else { RouteType::Unicast });

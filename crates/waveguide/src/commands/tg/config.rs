@@ -198,7 +198,9 @@ async fn modify(hub: &Hub, what: Modify) -> Result<()> {
     };
     print::edit(Editor::new(hub, &make), &Writing::default()).await?;
     if matches!(what, Modify::Controller(_) | Modify::Aggregator(_)) {
-        note!("The hub only keeps this config, for `waveguide config export`. Nothing in Waveguide acts on it.");
+        note!(
+            "The hub only keeps this config, for `waveguide config export`. It acts on nothing but the flag for zones."
+        );
     }
     Ok(())
 }

@@ -38,11 +38,7 @@ fn prefixes_and_zones_go_to_the_automatic_layer_and_stay(store: Store) {
         .says(2, "overlaps topologyInfo.nodePrefix of b");
     hub.waveguide("delete node c").ok();
     until("its layer is gone", || hub.get(&format!("{LAYERS}/automatic-c")).is_null());
-    hub.apply(&layer(
-        "controller",
-        "layer: Controller",
-        json!({"flags": {"enable_deterministic_prefix_alloc": "false"}}),
-    ));
+    hub.waveguide("tg config modify controller -s flags.enable_deterministic_prefix_alloc false").says(0, "zones away");
     until("there are no zones", || written(&hub, "east", "zoneNodes").is_null());
     hub.waveguide("config check").says(0, "Errors: 0");
 }

@@ -102,6 +102,14 @@ fn a_pop_drains_and_keeps_only_what_brings_its_sessions_back() {
     until("the hub knows why", || lab.hub.waveguide("config status pop").out.contains("there is no interface nic9"));
     lab.has_sessions();
 
+    lab.set(&pop, "bgpParams.neighbors.y.asn=64674 popParams.POP_IFACE=nic2 popParams.POP_STATIC_ROUTING=1 popParams.GW_ADDR=2001::2");
+    lab.set(&pop, "popParams.POP_BGP_ROUTING=0");
+    lab.learns(&[]);
+    until("unused addresses do not loop", || routes("pop", "table 7179 protocol 88").contains("unreachable 3001::/56"));
+    assert_ne!(inside("pop", "ip -6 route get 3001:0:0:99::5 from 2001:db8::1 iif nic2").code, 0);
+    lab.set(&pop, "popParams.POP_BGP_ROUTING=1");
+    lab.learns(&[SEED]);
+
     // A slip in the file itself changes nothing.
     pop.agent("hold").ok();
     for (script, trouble) in [

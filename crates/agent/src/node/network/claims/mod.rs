@@ -1,7 +1,7 @@
 //! Nodes tell their PoPs which CPE prefixes they have, with no hub between them.
 //!
-//! A node holds a TLS connection to each of its PoPs, and both show their agents' certificates. It sends its [`Word`] as
-//! a line of JSON whenever that changes, and an empty line otherwise. The PoP answers each line with an empty one.
+//! A node holds a TLS connection to each of its PoPs, and both show their agents' certificates. It sends its [`Word`]
+//! as a line of JSON whenever that changes, and an empty line otherwise. The PoP answers each line with an empty one.
 
 mod collector;
 mod teller;

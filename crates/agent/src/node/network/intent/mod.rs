@@ -12,8 +12,8 @@ use super::kernel::{BY_AGENT, Link, MAIN_TABLE, Route, Rule, State};
 
 /// The routes that the mesh's protocol is to carry.
 pub const FOR_MESH: u8 = BY_AGENT;
-/// Those that a draining PoP still forwards by, and no longer offers.
-pub const DRAINING: u8 = 88;
+/// Those that it is not to carry, such as the one by which a draining PoP still forwards.
+pub const PRIVATE: u8 = 88;
 
 /// Below those of routing daemons: two PoPs that each took the other's default route would loop.
 const METRIC: u32 = 10;
@@ -147,8 +147,19 @@ impl Intent {
         self.addresses.insert((link.index, pop.address), true);
         // What arrives for an unused part of an announced prefix ends in BIRD's table, and is not sent back. A route in
         // the main table would also stop what the mesh sends, and the hub itself may be in that prefix.
-        let rules = [(32_764, MAIN_TABLE), (32_765, facts.settings.table)].into_iter().filter(|_| pop.bgp.is_some());
+        let rules = [(32_764, MAIN_TABLE), (32_765, facts.settings.table)]
+            .into_iter()
+            .filter(|_| pop.bgp.is_some() || pop.gateway.is_some());
         self.rules.extend(rules.map(|(priority, table)| Rule { priority, link: link.name.clone(), table }));
+        if pop.bgp.is_none() && pop.gateway.is_some() {
+            let discard = |to| Route {
+                table: facts.settings.table,
+                protocol: PRIVATE,
+                is_reject: true,
+                ..own_route(to, 0, None)
+            };
+            self.routes.extend(facts.network.static_prefixes().into_iter().map(discard));
+        }
         let is_learned = |it: &&Route| it.table == facts.settings.table && it.link == link.index && it.via.is_some();
         let learned = facts.kernel.routes.iter().filter(is_learned).filter(|_| facts.has_session && pop.bgp.is_some());
         let learned = learned.map(|it| {
@@ -158,7 +169,7 @@ impl Intent {
         let fixed =
             pop.gateway.map(|via| Route { metric: METRIC + 1, ..own_route(Ipv6Net::default(), link.index, Some(via)) });
         let offered = |it: Route| match facts.is_draining {
-            true => Route { protocol: DRAINING, metric: it.metric + LAST_RESORT, ..it },
+            true => Route { protocol: PRIVATE, metric: it.metric + LAST_RESORT, ..it },
             false => it,
         };
         self.routes.extend(learned.chain(fixed).filter(|_| link.is_running).map(offered));

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use super::Keeper;
-use crate::node::network::intent::{DRAINING, FOR_MESH, Intent, local_name, vlan_name};
+use crate::node::network::intent::{FOR_MESH, Intent, PRIVATE, local_name, vlan_name};
 use crate::node::network::kernel::{self, Kernel, MAIN_TABLE, Route};
 use crate::node::settings::boot_id;
 
@@ -108,18 +108,20 @@ impl Keeper<'_> {
 
     /// Likewise. A route's successor is there before it goes.
     pub(super) async fn set_routes(&self, kernel: &Kernel, intent: &Intent, faults: &mut Vec<String>) -> bool {
-        let is_own = |it: &&Route| it.table == MAIN_TABLE && [FOR_MESH, DRAINING].contains(&it.protocol);
+        let is_own = |it: &&Route| {
+            [MAIN_TABLE, self.site.own.table].contains(&it.table) && [FOR_MESH, PRIVATE].contains(&it.protocol)
+        };
         let own =
             BTreeSet::from_iter(self.state.routes.iter().filter(is_own).map(|it| Route { is_dead: false, ..*it }));
-        let places = |all: &BTreeSet<Route>| BTreeSet::from_iter(all.iter().map(|it| (it.to, it.metric)));
+        let places = |all: &BTreeSet<Route>| BTreeSet::from_iter(all.iter().map(|it| (it.table, it.to, it.metric)));
         let (held, wanted) = (places(&own), places(&intent.routes));
         let mut missing = Vec::from_iter(intent.routes.difference(&own));
         missing.sort_by_key(|it| it.via.is_some());
         for route in missing {
-            let added = kernel.add_route(route, held.contains(&(route.to, route.metric))).await;
+            let added = kernel.add_route(route, held.contains(&(route.table, route.to, route.metric))).await;
             noted(faults, added, || format!("add the route to {}", route.to));
         }
-        for route in own.iter().filter(|it| !wanted.contains(&(it.to, it.metric))) {
+        for route in own.iter().filter(|it| !wanted.contains(&(it.table, it.to, it.metric))) {
             _ = kernel.remove_route(route).await;
         }
         // The later rule must never stand without the earlier.

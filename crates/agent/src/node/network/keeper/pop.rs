@@ -52,6 +52,7 @@ impl Keeper<'_> {
         self.routed_at.extend(announcement.routed.iter().map(|prefix| (*prefix, now)));
         let announced = BTreeSet::from_iter(self.routed_at.keys().copied().filter(|_| phase == Phase::Serving));
         let mut report = PopReport {
+            is_down: intent.uplink.as_ref().is_some_and(|it| !it.is_running),
             is_draining: phase != Phase::Serving,
             zone: PopReport::zone_hash(&network.zone),
             network_prefix: network.seed_prefix().map(|it| it.to_string()).unwrap_or_default(),

@@ -133,13 +133,16 @@ pub async fn run(leases: Leases, max_leases: usize, folder: &Folder, wire: &Wire
         for (sockets, one) in sockets.iter().flat_map(|sockets| outgoing.iter().map(move |it| (sockets, it))) {
             _ = sockets.send(one).inspect_err(|error| tracing::debug!(%error, to = %one.to, "the relay cannot send"));
         }
-        let silent = relay.unanswered(now).map(|name| (name.clone(), "its DHCPv6 server does not answer".into()));
         let unsaved = relay
             .ports
             .iter()
             .filter(|_| relay.is_unsaved)
             .map(|it| (it.name.clone(), "its leases cannot be stored".into()));
-        let view = View { troubles: silent.chain(unsaved).collect(), fault: fault.clone(), ..View::of(&relay.leases) };
+        let view = View {
+            troubles: relay.troubles(now).chain(unsaved).collect(),
+            fault: fault.clone(),
+            ..View::of(&relay.leases)
+        };
         wire.view.send_if_modified(|old| std::mem::replace(old, view) != *old);
         // However fast clients send, the rest of the agent gets its turn.
         tokio::time::sleep(Duration::from_millis(10)).await;

@@ -13,6 +13,8 @@ use crate::node::network::intent;
 
 /// From the clients of one interface, in each second.
 pub const MAX_RATE: u32 = 200;
+/// Of those, from one address, so that one host does not shut the others out.
+pub const MAX_HOST_RATE: u32 = 50;
 /// For each interface. At that rate, a server has 5 s to answer.
 pub const MAX_PENDING: usize = 1024;
 pub const MAX_MESSAGE_BYTES: usize = 4096;
@@ -76,8 +78,9 @@ pub enum Dropped {
 
 #[derive(Default)]
 struct Traffic {
-    /// The second, and the messages in it.
-    rate: (u64, u32),
+    /// The second, and by source the messages that have passed in it.
+    rate: (u64, BTreeMap<Ipv6Addr, u32>),
+    flooded_at: Option<u64>,
     pending: VecDeque<(Ipv6Addr, [u8; 3], MessageType)>,
     unanswered_since: Option<u64>,
 }
@@ -108,10 +111,14 @@ impl Relay {
         self.ports = ports;
     }
 
-    /// The interfaces whose server is silent.
-    pub fn unanswered(&self, now: u64) -> impl Iterator<Item = &String> {
-        let is_silent = move |it: &Traffic| it.unanswered_since.is_some_and(|since| now >= since + PATIENCE);
-        self.traffic.iter().filter(move |(_, it)| is_silent(it)).map(|(name, _)| name)
+    /// By interface.
+    pub fn troubles(&self, now: u64) -> impl Iterator<Item = (String, String)> {
+        self.traffic.iter().filter_map(move |(name, it)| {
+            let is_silent = it.unanswered_since.is_some_and(|since| now >= since + PATIENCE);
+            let is_flooded = it.flooded_at.is_some_and(|at| now < at + 60);
+            let flooded = is_flooded.then_some("its clients send DHCPv6 too fast, and some is dropped");
+            Some((name.clone(), is_silent.then_some("its DHCPv6 server does not answer").or(flooded)?.into()))
+        })
     }
 
     #[cfg(test)]
@@ -132,10 +139,15 @@ impl Relay {
             |port: &&Port| port.link == *link && (from.is_unicast_link_local() || port.prefix.contains(from));
         let port = self.ports.iter().find(is_neighbour).ok_or(Dropped::Misplaced)?;
         let traffic = self.traffic.entry(port.name.clone()).or_default();
-        traffic.rate = (now, if traffic.rate.0 == now { traffic.rate.1.saturating_add(1) } else { 1 });
-        if traffic.rate.1 > MAX_RATE {
+        if traffic.rate.0 != now {
+            traffic.rate = (now, BTreeMap::new());
+        }
+        let passed = &mut traffic.rate.1;
+        if passed.get(from) >= Some(&MAX_HOST_RATE) || passed.values().sum::<u32>() >= MAX_RATE {
+            traffic.flooded_at = Some(now);
             return Err(Dropped::TooFast);
         }
+        *passed.entry(*from).or_default() += 1;
         let message = Message::within(bytes, MessageType::RelayForw).ok_or(Dropped::Malformed)?;
         let (relayed, address) = (Envelope::read(bytes), first_address(port.prefix));
         if matches!(message.kind, MessageType::Advertise | MessageType::Reply | MessageType::Reconfigure) {

@@ -2,7 +2,7 @@ use dhcproto::Encodable;
 use dhcproto::v6::{self, DhcpOption, MessageType, OptionCode};
 use waveguide_nodeconfig::network;
 
-use super::rules::{MAX_PENDING, MAX_RATE, Outgoing};
+use super::rules::{MAX_HOST_RATE, MAX_PENDING, MAX_RATE, Outgoing};
 use super::wire::{Envelope, MAX_HOPS};
 use super::*;
 
@@ -157,9 +157,15 @@ fn its_tables_and_its_rate_are_bounded() {
     assert_eq!(results, [vec![None; MAX_LEASES], vec![Some(Dropped::TableFull); 12]].concat());
     assert!(lease(&mut relay, 1, all[0], 100, 0).is_ok() && relay.leases.all.len() == MAX_LEASES);
     let solicit = |number: u32| [&[1], &number.to_be_bytes()[1..]].concat();
-    let passed =
-        (0..10_000).filter(|it| from_client(&mut relay, &solicit(*it), 1 + u64::from(it / 1000)).is_ok()).count();
+    let mut passes = |host: u32, number: u32, now: u32| {
+        let from = (u128::from(CLIENT) + u128::from(host)).into();
+        relay.receive(&Datagram { from, link: LAN, mac: None, bytes: &solicit(number) }, now.into()).is_ok()
+    };
+    assert_eq!((0..1000).filter(|it| passes(0, *it, 1)).count(), MAX_HOST_RATE as usize);
+    assert!(passes(1, 0, 1));
+    let passed = (0..10_000).filter(|it| passes(*it, *it, 2 + it / 1000)).count();
     assert_eq!((passed, relay.pending()), (10 * MAX_RATE as usize, MAX_PENDING));
+    assert!(relay.troubles(5).all(|(_, it)| it.contains("too fast")) && relay.troubles(5).count() == 1);
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! DHCPv6 messages, as far as a relay reads them (RFC 8415, sections 8, 9 and 21).
 //!
 //! A relay passes messages on byte for byte, and must refuse one that is cut short. dhcproto's decoder of whole
-//! messages sorts options, stops silently at a bad one and recurses without a limit. So the options are walked here, and
-//! it decodes only parts that have none inside.
+//! messages sorts options, stops silently at a bad one and recurses without a limit. So the options are walked here,
+//! and it decodes only parts that have none inside.
 
 use std::net::Ipv6Addr;
 
