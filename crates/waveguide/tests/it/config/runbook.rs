@@ -106,15 +106,22 @@ fn import_then_export_loses_nothing(store: Store) {
     std::fs::write(hub.file("topology.json"), topology).unwrap();
     hub.apply(&hub.waveguide(&format!("topology import {}", hub.file("topology.json").display())).ok());
     hub.waveguide(&import).says(0, "84 nodeconfigs created");
+    // The PoP's sample has an `e2e-network-prefix`.
+    until("both nodes have a prefix", || hub.get(LAYERS).to_string().matches("\"nodePrefix\"").count() == 2);
     hub.waveguide(&import).says(0, "84 nodeconfigs unchanged");
     hub.waveguide(&format!("config export {}", hub.file("out").display())).ok();
     let list = |folder: &Path| sh(&format!("cd {}; find . -type f | sort", folder.display()));
     assert_eq!(list(&folder), list(&hub.file("out")));
     for file in list(&folder).lines() {
-        assert!(
-            waveguide_nodeconfig::tree::is_same(&read(folder.join(file)), &read(hub.file("out").join(file))),
-            "{file}"
-        );
+        let mut exported = read(hub.file("out").join(file));
+        if file.ends_with("/auto_node_config_overrides.json") {
+            let pop = exported.as_object_mut().unwrap().remove("pop").unwrap();
+            let own = exported[name]["topologyInfo"].as_object_mut().unwrap().remove("nodePrefix").unwrap();
+            for prefix in [&own, &pop["topologyInfo"]["nodePrefix"]].map(|it| it.as_str().unwrap()) {
+                assert!(prefix.starts_with("3001:") && prefix.ends_with("/64"), "{prefix}");
+            }
+        }
+        assert!(waveguide_nodeconfig::tree::is_same(&read(folder.join(file)), &exported), "{file}: {exported}");
     }
     // What it prints for Git is the same, and groups and marks come back as well.
     let printed = hub.waveguide(&format!("{import} --print")).ok();
