@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 use harness::*;
 
 const NODES: usize = 20;
+/// Who connects to whom differs from run to run.
+const SWARMS: usize = 20;
 const SWARM_BYTES: u64 = 64 << 20;
 const MOST_COPIES: f64 = 3.0;
 const LARGE_BYTES: u64 = 1 << 30;
@@ -54,6 +56,6 @@ fn memory(transport: &str) -> bool {
 }
 
 fn main() -> ExitCode {
-    let results = [swarm(), memory("Https"), memory("BitTorrent")];
+    let results = Vec::from_iter((0..SWARMS).map(|_| swarm()).chain(["Https", "BitTorrent"].map(memory)));
     ExitCode::from(u8::from(results.contains(&false)))
 }

@@ -11,6 +11,8 @@ const FEW_NAMED: usize = 3;
 const STALLED: Duration = Duration::from_secs(6);
 /// A node that has got nothing from the others for this long is sent to the hub.
 const STARVED: Duration = Duration::from_secs(15);
+/// Nodes starve in groups, and one that draws on the hub feeds the rest. The next is sent only after this long.
+const TURN: Duration = Duration::from_secs(6);
 const FORGOTTEN: Duration = Duration::from_secs(45);
 const MAX_MEMBERS: usize = 20_000;
 const MAX_NAMED: usize = 50;
@@ -21,7 +23,8 @@ struct Member {
     heard: Instant,
     /// When `left` last changed.
     moved: Instant,
-    has_hub: bool,
+    /// When it was first sent to the hub.
+    sent: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -46,8 +49,10 @@ impl Roster {
         self.0.retain(|_, it| now - it.heard < FORGOTTEN);
         let moved = earlier.as_ref().filter(|it| it.left == left).map_or(now, |it| it.moved);
         let joined = earlier.as_ref().map_or(now, |it| it.joined);
-        let is_needed = self.0.values().all(|it| it.left > 0 && !it.has_hub);
-        let has_hub = !spares_hub || is_needed || now - moved >= STARVED || earlier.is_some_and(|it| it.has_hub);
+        let is_needed = self.0.values().all(|it| it.left > 0 && it.sent.is_none());
+        let is_its_turn = || self.0.values().filter_map(|it| it.sent).all(|sent| now - sent >= TURN);
+        let is_starved = left > 0 && now - moved >= STARVED && is_its_turn();
+        let sent = earlier.and_then(|it| it.sent).or((!spares_hub || is_needed || is_starved).then_some(now));
         let mut others = Vec::from_iter(self.0.iter().filter(|_| left > 0).map(|(address, it)| (*address, it)));
         // Each peer gets another order, so that the swarm is no chain.
         let rank = |other: &SocketAddr| std::hash::BuildHasher::hash_one(self.0.hasher(), (peer, other));
@@ -59,9 +64,9 @@ impl Roster {
         let named = others.into_iter().take(if is_stalled { MAX_NAMED } else { FEW_NAMED });
         let peers = named.map(|(address, _)| address).collect();
         if self.0.len() < MAX_MEMBERS {
-            self.0.insert(peer, Member { left, joined, heard: now, moved, has_hub });
+            self.0.insert(peer, Member { left, joined, heard: now, moved, sent });
         }
-        Advice { peers, with_hub: has_hub && (left > 0 || !spares_hub), interval: if left > 0 { 3 } else { 15 } }
+        Advice { peers, with_hub: sent.is_some() && (left > 0 || !spares_hub), interval: if left > 0 { 3 } else { 15 } }
     }
 }
 
@@ -79,6 +84,18 @@ mod tests {
         assert_eq!([with_hub(3, 8, 15), with_hub(4, 9, 15)], [false, true]);
         assert_eq!([with_hub(1, 0, 40), with_hub(5, 9, 70)], [false, false], "a node has the whole file");
         assert!(with_hub(5, 8, 90), "that node has gone");
+    }
+
+    #[test]
+    fn nodes_that_starve_together_are_sent_to_the_hub_in_turn() {
+        let (mut roster, start) = (Roster::default(), Instant::now());
+        let mut with_hub = |port, left, seconds| {
+            roster.announce(([10, 0, 0, 1], port).into(), left, true, start + Duration::from_secs(seconds)).with_hub
+        };
+        assert_eq!([1, 2, 3, 4].map(|port| with_hub(port, 9, 0)), [true, false, false, false]);
+        assert_eq!([2, 3, 4].map(|port| with_hub(port, 9, 15)), [true, false, false]);
+        assert_eq!([with_hub(2, 5, 18), with_hub(3, 6, 18), with_hub(4, 9, 18)], [true, false, false]);
+        assert_eq!([with_hub(3, 2, 21), with_hub(4, 9, 21)], [false, true], "only the third is fed by the second");
     }
 
     #[test]
