@@ -116,7 +116,8 @@ fn import_then_export_loses_nothing(store: Store) {
         let mut exported = read(hub.file("out").join(file));
         if file.ends_with("/auto_node_config_overrides.json") {
             let pop = exported.as_object_mut().unwrap().remove("pop").unwrap();
-            let own = exported[name]["topologyInfo"].as_object_mut().unwrap().remove("nodePrefix").unwrap();
+            let info = exported[name]["topologyInfo"].as_object_mut().unwrap();
+            let [own, ..] = ["nodePrefix", "networkPrefix", "zoneNodes"].map(|key| info.remove(key).expect(key));
             for prefix in [&own, &pop["topologyInfo"]["nodePrefix"]].map(|it| it.as_str().unwrap()) {
                 assert!(prefix.starts_with("3001:") && prefix.ends_with("/64"), "{prefix}");
             }
