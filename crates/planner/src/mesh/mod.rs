@@ -77,6 +77,10 @@ impl Member<'_> {
             || !self.is_managed && self.has_bgp()
     }
 
+    fn is_listed_in(&self, zone: &BTreeSet<&str>) -> bool {
+        zone.contains(&*self.id) || zone.contains(self.node.name())
+    }
+
     fn has_bgp(&self) -> bool {
         self.pop_report().is_some_and(|it| !it.sessions.is_empty())
     }
@@ -155,8 +159,7 @@ impl Plan {
         });
         let listening = Vec::from_iter(listening);
         for (name, member) in members.iter().filter(|(_, it)| it.report.is_some()) {
-            let is_listed = |zone: &BTreeSet<&str>| zone.contains(&*member.id) || zone.contains(name);
-            let own = listening.iter().filter(|(_, zone)| is_listed(zone));
+            let own = listening.iter().filter(|(_, zone)| member.is_listed_in(zone));
             let open = listening.iter().filter(|(pop, zone)| zone.is_empty() && graph.may_reach(&pop.name, name));
             let pops = own.chain(open).map(|(pop, _)| pop).filter(|pop| pop.name != *name);
             if pops.clone().count() > MAX_POPS_TOLD {

@@ -97,8 +97,7 @@ pub(super) fn divide<'a>(
     let written = BTreeMap::from_iter(pops.iter().map(written));
     let mut sites = BTreeMap::<_, Vec<&str>>::new();
     pops.iter().for_each(|pop| sites.entry(site(pop, members)).or_default().push(pop));
-    let has =
-        |pop: &str, member: &Member| written[pop].contains(&*member.id) || written[pop].contains(member.node.name());
+    let has = |pop: &str, member: &Member| member.is_listed_in(&written[pop]);
     let had = |name: &str, zone: (bool, &str)| {
         members.get(name).is_some_and(|it| sites.get(&zone).is_some_and(|all| all.iter().any(|pop| has(pop, it))))
     };
@@ -164,9 +163,7 @@ pub(super) fn hold_retiring(plan: &mut Plan, members: &Members, graph: &Graph) {
         let ready = others.iter().filter(|(other, it)| is_ready(other, it));
         let (ready, own) =
             (Vec::from_iter(ready.map(|(_, it)| zone_members(&it.network.zone))), zone_members(&retiring.network.zone));
-        let is_in = |zone: &BTreeSet<&str>, it: &Member| {
-            zone.is_empty() || zone.contains(&*it.id) || zone.contains(it.node.name())
-        };
+        let is_in = |zone: &BTreeSet<&str>, it: &Member| zone.is_empty() || it.is_listed_in(zone);
         let mut served =
             members.iter().filter(|(node, it)| it.report.is_some() && graph.may_reach(name, node) && is_in(&own, it));
         if let Some((node, _)) = served.find(|(_, it)| !others.is_empty() && !ready.iter().any(|zone| is_in(zone, it)))
