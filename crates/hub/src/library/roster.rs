@@ -74,12 +74,17 @@ impl Roster {
 mod tests {
     use super::*;
 
+    /// Announces a port, the bytes it lacks and the second, and says whether that peer is sent to the hub.
+    fn private_swarm() -> impl FnMut(u16, u64, u64) -> bool {
+        let (mut roster, start) = (Roster::default(), Instant::now());
+        move |port, left, seconds| {
+            roster.announce(([10, 0, 0, 1], port).into(), left, true, start + Duration::from_secs(seconds)).with_hub
+        }
+    }
+
     #[test]
     fn only_the_first_and_the_starved_draw_on_the_hub() {
-        let (mut roster, start) = (Roster::default(), Instant::now());
-        let mut with_hub = |port, left, seconds| {
-            roster.announce(([10, 0, 0, 1], port).into(), left, true, start + Duration::from_secs(seconds)).with_hub
-        };
+        let mut with_hub = private_swarm();
         assert_eq!([1, 2, 3, 4].map(|port| with_hub(port, 9, 0)), [true, false, false, false]);
         assert_eq!([with_hub(3, 8, 15), with_hub(4, 9, 15)], [false, true]);
         assert_eq!([with_hub(1, 0, 40), with_hub(5, 9, 70)], [false, false], "a node has the whole file");
@@ -88,10 +93,7 @@ mod tests {
 
     #[test]
     fn nodes_that_starve_together_are_sent_to_the_hub_in_turn() {
-        let (mut roster, start) = (Roster::default(), Instant::now());
-        let mut with_hub = |port, left, seconds| {
-            roster.announce(([10, 0, 0, 1], port).into(), left, true, start + Duration::from_secs(seconds)).with_hub
-        };
+        let mut with_hub = private_swarm();
         assert_eq!([1, 2, 3, 4].map(|port| with_hub(port, 9, 0)), [true, false, false, false]);
         assert_eq!([2, 3, 4].map(|port| with_hub(port, 9, 15)), [true, false, false]);
         assert_eq!([with_hub(2, 5, 18), with_hub(3, 6, 18), with_hub(4, 9, 18)], [true, false, false]);
