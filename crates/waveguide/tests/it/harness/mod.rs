@@ -65,13 +65,15 @@ macro_rules! on_both_stores {
     )*};
 }
 
-/// Waits for a condition.
+/// Waits for a condition. A check that starts a program is costly, and must leave the cores to what it waits for.
 #[track_caller]
 pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
+    let mut asked = began;
     while !holds() {
         assert!(began.elapsed() < Duration::from_secs(120), "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(50));
+        std::thread::sleep((asked.elapsed() * 3).clamp(Duration::from_millis(50), Duration::from_millis(500)));
+        asked = Instant::now();
     }
 }
 
