@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
@@ -23,6 +23,15 @@ struct Pending {
     /// Changes to objects that nothing reads are dropped at once.
     wanted: BTreeSet<Read>,
     changes: BTreeSet<Read>,
+    /// When the first of those came.
+    since: Option<Instant>,
+}
+
+impl Pending {
+    fn add(&mut self, change: Read) {
+        self.changes.insert(change);
+        self.since.get_or_insert_with(Instant::now);
+    }
 }
 
 pub struct Watches {
@@ -61,7 +70,7 @@ impl Watches {
         // A change between a first read and this call was dropped, so each new read is looked at once more.
         let new: Vec<Read> = reads.difference(&pending.wanted).cloned().collect();
         if !new.is_empty() {
-            pending.changes.extend(new);
+            new.into_iter().for_each(|read| pending.add(read));
             self.pending.1.notify_one();
         }
         pending.wanted.clone_from(reads);
@@ -76,12 +85,24 @@ impl Watches {
     }
 
     pub async fn next(&self) -> Vec<Read> {
-        while self.pending.0.lock().changes.is_empty() {
-            self.pending.1.notified().await;
-        }
-        tokio::time::sleep(GATHER).await;
-        std::mem::take(&mut self.pending.0.lock().changes).into_iter().collect()
+        gathered(&self.pending).await
     }
+}
+
+/// Ready at once for changes that came during a long pass. Otherwise a timer that is due after each pass would always
+/// come first, and they would never be seen.
+async fn gathered((pending, bell): &(Mutex<Pending>, Notify)) -> Vec<Read> {
+    loop {
+        let since = pending.lock().since;
+        match since.map(|since| GATHER.checked_sub(since.elapsed())) {
+            None => bell.notified().await,
+            Some(Some(left)) => tokio::time::sleep(left).await,
+            Some(None) => break,
+        }
+    }
+    let mut pending = pending.lock();
+    pending.since = None;
+    std::mem::take(&mut pending.changes).into_iter().collect()
 }
 
 async fn follow(client: kube::Client, scope: Read, pending: Arc<(Mutex<Pending>, Notify)>) {
@@ -108,7 +129,7 @@ async fn follow(client: kube::Client, scope: Read, pending: Arc<(Mutex<Pending>,
         {
             let mut state = pending.0.lock();
             if state.wanted.iter().any(|read| read.overlaps(&change)) {
-                state.changes.insert(change);
+                state.add(change);
                 pending.1.notify_one();
             }
         }
@@ -117,5 +138,25 @@ async fn follow(client: kube::Client, scope: Read, pending: Arc<(Mutex<Pending>,
             tracing::debug!(kind = scope.resource.kind, %error, "a watch failed");
             tokio::time::sleep(Duration::from_secs(failures)).await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn changes_from_a_long_pass_are_given_without_a_wait_and_once() {
+        let pending = <(Mutex<Pending>, Notify)>::default();
+        let [early, late] = ["a", "b"].map(|name| Read::new(&Resource::csvs(), "space", name));
+        pending.0.lock().add(early.clone());
+        pending.0.lock().since = Some(Instant::now() - GATHER * 2);
+        pending.0.lock().add(late.clone());
+        assert_eq!(gathered(&pending).now_or_never(), Some(vec![early.clone(), late]));
+        assert_eq!(gathered(&pending).now_or_never(), None);
+        pending.0.lock().add(early.clone());
+        assert_eq!(gathered(&pending).await, [early]);
     }
 }

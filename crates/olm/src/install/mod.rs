@@ -103,6 +103,8 @@ pub async fn run(platform: impl Platform, settings: Settings, offers: Offers) ->
         // An hour bounds what a clock that jumps can delay.
         let wake = [olm.wake, retry, pull].into_iter().flatten().fold(olm.now.plus(3600), Time::min);
         tokio::select! {
+            // Only this branch refreshes the cache, so it goes first.
+            biased;
             () = olm.api.changed() => {}
             () = olm.library.finished() => {}
             () = tokio::time::sleep(wake.from_now()) => {}
