@@ -144,6 +144,14 @@ fn plans_do_not_pile_up_over_restarts_and_hops() {
     space.patch("subscriptions", "hops", json!({"installPlanApproval": "Automatic"}));
     space.plan("hops", "hops.v2.0.0");
     rig.restart_agent();
+    // On a busy cluster, all the hops together take longer than one wait allows.
+    for major in 2..=7 {
+        let first = format!("hops.v{major}.0.0");
+        until(&format!("{first} or a later one is there"), || {
+            space.start_pods();
+            space.csvs().iter().any(|csv| *csv >= first)
+        });
+    }
     space.runs(&["hops.v7.0.0"]);
     assert_eq!(space.all("installplans").len(), 5);
 }
