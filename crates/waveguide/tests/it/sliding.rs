@@ -6,13 +6,6 @@ use crate::harness::*;
 
 on_both_stores!(a_rollout_is_staged_pinned_and_told_of, a_failure_halts_or_rolls_back);
 
-/// A rollout passes over a target that has no verdict yet, or is still held. Only without those is the order fixed.
-fn declare(hub: &Hub, policy: &str, value: &str, clusters: usize) {
-    hub.apply(&setting(policy, value));
-    hub.shows(&format!("{POLICIES}/{policy}"), "/status/counts/nonCompliant", clusters);
-    hub.shows(LEDGER, "/spec/grants", json!(null));
-}
-
 fn a_rollout_is_staged_pinned_and_told_of(store: Store) {
     let (mut hub, web) = (Hub::start(store), Web::start());
     let _fleet = hub.sim(6, "");
@@ -21,7 +14,7 @@ fn a_rollout_is_staged_pinned_and_told_of(store: Store) {
         "canaries: [sim-4], maxConcurrency: 50%, {stages}, webhook: {{url: 'http://127.0.0.1:{}/x'}}",
         web.port
     );
-    declare(&hub, "p", "one", 6);
+    hub.declare("p", "one", 6);
     let file = setting("p", "one") + &rollout("r", "p", &spec);
     hub.apply(&file);
     hub.reaches("r", "AwaitingApproval");
@@ -55,7 +48,7 @@ fn a_rollout_is_staged_pinned_and_told_of(store: Store) {
 fn a_failure_halts_or_rolls_back(store: Store) {
     let hub = Hub::start(store);
     let _fleet = hub.sim(3, "--stuck sim-2");
-    declare(&hub, "p", "v", 3);
+    hub.declare("p", "v", 3);
     hub.apply(&rollout("halts", "p", "targetTimeout: 4s"));
     let status = hub.waveguide("rollout status halts --watch -o json").json(1);
     assert_eq!(
@@ -69,7 +62,7 @@ fn a_failure_halts_or_rolls_back(store: Store) {
     hub.waveguide("rollout resume halts").ok();
     hub.waveguide("rollout status halts --watch").says(1, "2 of 3 done, 1 failed: sim-2");
 
-    declare(&hub, "q", "v", 3);
+    hub.declare("q", "v", 3);
     hub.apply(&rollout("back", "q", "targetTimeout: 4s, onFailure: Rollback"));
     hub.waveguide("rollout status back --watch").says(1, "2 of 2 rolled back. Before that, sim-2 had failed");
     until("the cause is an event", || {
@@ -158,7 +151,7 @@ fn health_is_asked_of_a_real_prometheus() {
         format!("soak: 1s, healthChecks: [{{prometheus: {{url: 'http://127.0.0.1:{port}', query: '{query}'}}}}]")
     };
     let says = |target: &str, text: &str| until(text, || hub.waveguide(&format!("why {target}")).out.contains(text));
-    declare(&hub, "p", "v", 2);
+    hub.declare("p", "v", 2);
     hub.apply(&rollout("r", "p", &check("site_up{")));
     says("sim-1", "cannot ask Prometheus");
 

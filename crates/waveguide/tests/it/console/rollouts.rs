@@ -60,8 +60,7 @@ fn a_rollout_is_approved_retried_rolled_back_and_aborted() {
     let hub = Hub::start(Store::Embedded);
     let Some((browser, console)) = open(&hub) else { return };
     let _fleet = hub.sim(3, "--stuck sim-3");
-    hub.apply(&setting("p", "v"));
-    hub.shows(&format!("{POLICIES}/p"), "/status/counts/nonCompliant", 3);
+    hub.declare("p", "v", 3);
     let paste = |document: &str| {
         browser.go(&format!("{}/rollouts/new", console.origin));
         browser.fill("[name=yaml]", document);

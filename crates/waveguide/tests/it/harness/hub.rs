@@ -104,6 +104,15 @@ impl Hub {
         process
     }
 
+    /// Applies a [`setting`]. A rollout passes over a target that has no verdict yet, or is still held, so this waits
+    /// until there is none. Only then is the order fixed.
+    #[track_caller]
+    pub fn declare(&self, policy: &str, value: &str, clusters: usize) {
+        self.apply(&setting(policy, value));
+        self.shows(&format!("{POLICIES}/{policy}"), "/status/counts/nonCompliant", clusters);
+        self.shows(LEDGER, "/spec/grants", serde_json::Value::Null);
+    }
+
     pub fn agent(&self, name: &str, cluster: &Server, flags: &str) -> Process {
         let mut command = waveguide(&format!("agent cluster --state-dir {name} --name {name} {flags}"));
         Process::start(command.current_dir(&self.folder).arg("--kubeconfig").arg(&cluster.kubeconfig))

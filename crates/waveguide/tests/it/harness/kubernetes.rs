@@ -5,7 +5,7 @@ use tempfile::TempDir;
 
 use super::{Process, Server, command, free_port, until};
 
-/// Go's settings for the least work in all, as tests start over a hundred servers. Benchmarks keep the defaults.
+/// Go's settings for the least work in all, as tests start many servers. Benchmarks keep the defaults.
 const THRIFT: &[(&str, &str)] = if cfg!(debug_assertions) { &[("GOGC", "400"), ("GOMAXPROCS", "1")] } else { &[] };
 
 /// A real `kube-apiserver` on an `etcd` of its own. It runs no controllers.
