@@ -153,8 +153,8 @@ impl Plan {
             let addresses = Some(&it.pop_report()?.listens).filter(|all| !all.is_empty())?;
             let addresses = addresses.iter().filter(|it| it.parse::<std::net::SocketAddr>().is_ok()).take(2);
             let contact = PopContact { name: (*name).into(), addresses: addresses.cloned().collect() };
-            // It may not have its zone yet, or not be managed.
-            let takes_all = it.pop_report()?.zone == PopReport::zone_hash("");
+            // One that still awaits its zone would announce any node that told it. One that is not managed gets none.
+            let takes_all = !it.is_managed && it.pop_report()?.zone == PopReport::zone_hash("");
             Some((contact, if takes_all { BTreeSet::new() } else { network::zone_members(&it.network.zone) }))
         });
         let listening = Vec::from_iter(listening);

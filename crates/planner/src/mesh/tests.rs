@@ -57,7 +57,11 @@ impl Fleet {
     }
 
     fn serve(&mut self, name: &str) {
-        let (zone, listens) = (PopReport::zone_hash(&self.written(name, ZONE_KEY)), vec!["[2001:db8::1]:1".into()]);
+        self.serve_zone(name, &self.written(name, ZONE_KEY));
+    }
+
+    fn serve_zone(&mut self, name: &str, zone: &str) {
+        let (zone, listens) = (PopReport::zone_hash(zone), vec!["[2001:db8::1]:1".into()]);
         let sessions = vec![BgpSession { state: SessionState::Established, ..BgpSession::default() }];
         let pop = PopReport { sessions, zone, listens, ..PopReport::default() };
         self.report(name, Some(NetworkReport { pop: Some(pop), ..NetworkReport::default() }));
@@ -207,6 +211,27 @@ fn a_node_leaves_a_zone_only_once_the_other_pop_announces_it() {
     fleet.report("b", Some(NetworkReport { told_pops: vec!["e".into()], ..NetworkReport::default() }));
     assert_eq!(told(fleet.settle()), ["e"]);
     assert_eq!(fleet.written("w", ZONE_KEY), "a,w");
+}
+
+#[test]
+fn a_pop_that_still_awaits_its_zone_hears_from_no_other_zone() {
+    let mut fleet = Fleet::new("w e", "w-a a-b b-e", "2001:db8:1::/48,64");
+    fleet.settle();
+    ["a", "b"].into_iter().for_each(|it| fleet.report(it, Some(NetworkReport::default())));
+    fleet.serve_zone("w", "");
+    let told = |plan: Plan| ["a", "b"].map(|it| plan.contacts.nodes[it].pops.len());
+    assert_eq!(told(fleet.settle()), [1, 1], "a PoP that is not managed never gets its zone");
+    fleet.estate.configs.insert("w".into(), WantedConfig { managed: true, ..WantedConfig::default() });
+    assert_eq!(told(fleet.settle()), [1, 0]);
+}
+
+#[test]
+fn a_pop_that_has_announced_every_node_hears_from_them_until_they_are_taken_over() {
+    let mut fleet = Fleet::new("w e", "w-a a-b b-e", "2001:db8:1::/48,64");
+    fleet.report("b", Some(NetworkReport::default()));
+    fleet.serve_zone("w", "");
+    fleet.estate.configs.insert("w".into(), WantedConfig { managed: true, ..WantedConfig::default() });
+    assert_eq!([fleet.plan(), fleet.settle()].map(|it| it.contacts.nodes["b"].pops.len()), [1, 1]);
 }
 
 #[test]
