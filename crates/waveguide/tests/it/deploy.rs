@@ -35,7 +35,7 @@ fn the_charts_agent_has_only_the_rights_that_it_is_given() {
     let secret = must_have("{apiVersion: v1, kind: Secret, metadata: {name: s, namespace: default}}");
     hub.apply(&(policy("p", "enforce", &must_have(&config_map("p", "v"))) + &policy("s", "enforce", &secret)));
     cluster.shows(&format!("{CONFIG_MAPS}/p"), "/data/key", "v");
-    until("the refusal shows", || hub.waveguide("why a").out.contains("forbidden"));
+    hub.comes_to_say("why a", "forbidden");
     assert_eq!(release.probe("readinessProbe", port), 200);
     hub.process.kill();
     until("the agent is not ready", || release.probe("readinessProbe", port) == 503);

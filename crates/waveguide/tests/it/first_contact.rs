@@ -52,13 +52,13 @@ fn only_a_new_site_is_configured_and_only_its_first_run_passes_the_gate(store: S
     hub.waveguide("delete cgu new-1 -n ztp-install").ok();
     hub.shows(&format!("{CLUSTERS}/new-1"), "/metadata/annotations/waveguide.dev~1site", "configured");
     hub.kubectl("label managedcluster new-1 ztp-done-").ok();
-    until("the second run waits", || hub.waveguide("why new-1").out.contains("ztp-install/new-1: Freeze"));
+    hub.comes_to_say("why new-1", "ztp-install/new-1: Freeze");
 }
 
 #[test]
 fn a_site_is_not_done_while_its_policies_are_unknown() {
     let (hub, repository) = (Hub::start(Store::Embedded), Repository::new());
-    let waits = |text: &str| until(text, || hub.waveguide("why new-1").out.contains(text));
+    let waits = |text: &str| hub.comes_to_say("why new-1", text);
     repository.write("p.yaml", "kind: [");
     repository.push();
     hub.apply(&repository.source("fleet", ""));
@@ -112,9 +112,9 @@ fn a_site_waits_for_a_placement_that_can_select_nothing() {
     let hub = Hub::start(Store::Embedded);
     hub.apply(&waved("p", "1"));
     hub.waveguide("delete managedclustersetbinding global").ok();
-    until("the Placement says so", || hub.waveguide("get placements").out.contains("NoManagedClusterSetBindings"));
+    hub.comes_to_say("get placements", "NoManagedClusterSetBindings");
     let _site = new_site(&hub, "new", "");
-    until("it waits", || hub.waveguide("why new-1").out.contains("No cluster set is bound"));
+    hub.comes_to_say("why new-1", "No cluster set is bound");
     hub.apply("{apiVersion: cluster.open-cluster-management.io/v1beta2, kind: ManagedClusterSetBinding, metadata: {name: global}, spec: {clusterSet: global}}");
     hub.shows(&format!("{FIRST_CONTACTS}/new-1"), "/spec/managedPolicies", json!(["p"]));
 }

@@ -24,7 +24,7 @@ fn limits_bind_both_kinds_of_rollout(store: Store) {
 
     hub.apply(&rollout("r", "q", "maxConcurrency: 3, paused: true"));
     hub.waveguide("plan r").says(1, "it allows 2 down, and this takes 3 (it cuts off sim-2, sim-3)");
-    until("the status names it", || hub.waveguide("rollout status r").out.contains("No limit will ever admit sim-1"));
+    hub.comes_to_say("rollout status r", "No limit will ever admit sim-1");
     hub.waveguide("delete window w").ok();
     hub.waveguide("rollout resume r").ok();
     hub.shows(&format!("{ROLLOUTS}/r"), "/status/counts/done", 2);
@@ -95,7 +95,7 @@ fn a_link_that_is_reported_dead_leaves_the_graph() {
     hub.apply(&(setting("p", "v") + &topology("sim-1", "sim-1:sim-2 sim-2:sim-3 sim-3:sim-1")));
     let batches =
         || hub.waveguide_with("plan -o json -f -", &rollout("r", "p", "maxConcurrency: 3")).json(0)["batches"].take();
-    until("the links are alive", || hub.waveguide("topology diff").out.contains("3 alive"));
+    hub.comes_to_say("topology diff", "3 alive");
     hub.shows(&format!("{POLICIES}/p"), "/status/counts/nonCompliant", 3);
     assert_eq!(batches().as_array().unwrap().len(), 2);
 
@@ -108,10 +108,10 @@ fn a_link_that_is_reported_dead_leaves_the_graph() {
         (&json!("stranger"), json!([["sim-3"], ["sim-2"], ["sim-1"]]))
     );
     list("sim-3", "");
-    until("the warning shows", || hub.waveguide("status").out.contains("no path, so no route protects them: sim-3"));
+    hub.comes_to_say("status", "no path, so no route protects them: sim-3");
 
     list("sim-3", "sim-2");
-    until("the path is back", || hub.waveguide("why sim-3").out.contains("through sim-2, sim-1"));
+    hub.comes_to_say("why sim-3", "through sim-2, sim-1");
     hub.apply(&rollout("r", "p", "maxConcurrency: 3, dependents: Together"));
     hub.waveguide("rollout status r --watch").says(0, "3 of 3 done");
     assert!(hub.audit().contains(r#""targets":["sim-1","sim-2","sim-3"]"#));

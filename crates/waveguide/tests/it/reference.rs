@@ -192,7 +192,7 @@ fn a_push_takes_a_real_cluster_to_ztp_done_and_the_next_is_only_reported() {
     preview.says(1, &format!("{} is changed on 1 cluster: {SITE}", SINGLE_NODE[3])).says(1, "+    vlan: 140");
     let second = repository.push();
     hub.waveguide("sync policies").ok();
-    until("the drift is reported", || hub.waveguide("diff").out.contains("+  vlan: 140"));
+    hub.comes_to_say("diff", "+  vlan: 140");
     assert_eq!(cluster.get(network)["spec"]["vlan"], 100);
     hub.apply(&own("Rollout", "vlan", &format!("targets: [{SITE}], steps: [{{policy: {}}}]", SINGLE_NODE[3])));
     hub.waveguide("rollout status vlan --watch").ok();

@@ -100,7 +100,7 @@ fn a_rollback_restores_a_real_cluster_and_says_what_it_cannot() {
 
     // A hold on the cluster itself keeps it as it is.
     cluster.kubectl("annotate namespace kube-system waveguide.dev/hold=surgery").ok();
-    until("the hold shows", || hub.waveguide("why a").out.contains("surgery"));
+    hub.comes_to_say("why a", "surgery");
     hub.apply(&(policy("p", "inform", &templates) + &enforced + &rollout("r", "p", "")));
     hub.waits("a", "r", "Hold");
     cluster.kubectl("annotate namespace kube-system waveguide.dev/hold-").ok();
@@ -150,7 +150,7 @@ fn health_is_asked_of_a_real_prometheus() {
     let check = |query: &str| {
         format!("soak: 1s, healthChecks: [{{prometheus: {{url: 'http://127.0.0.1:{port}', query: '{query}'}}}}]")
     };
-    let says = |target: &str, text: &str| until(text, || hub.waveguide(&format!("why {target}")).out.contains(text));
+    let says = |target: &str, text: &str| hub.comes_to_say(&format!("why {target}"), text);
     hub.declare("p", "v", 2);
     hub.apply(&rollout("r", "p", &check("site_up{")));
     says("sim-1", "cannot ask Prometheus");

@@ -23,7 +23,7 @@ fn one_sites_value_costs_one_rendering_and_one_delivery() {
     until("the error is reported", || {
         hub.waveguide("why sim-1").out.contains(r#"template-error; failed to resolve the hub template at spec.object-templates[0].objectDefinition.data.key"#)
     });
-    until("the upgrade is invalid", || hub.waveguide("rollout status u").out.contains("Invalid managed policies: [p]"));
+    hub.comes_to_say("rollout status u", "Invalid managed policies: [p]");
     hub.apply(&sites("sim-1: a, sim-2: b, sim-3: b"));
     hub.waveguide("rollout resume u").ok();
     hub.shows(&policy, "/status/counts/compliant", 3);

@@ -74,7 +74,7 @@ fn concurrent_edits_all_stay_and_any_can_be_reverted(store: Store) {
     hub.waveguide("config revert --network").says(0, "revision 9");
     assert_eq!(count(), 7);
     hub.waveguide("delete nodeconfig network").ok();
-    until("the deletion is recorded", || hub.waveguide("config history --network").out.contains("deleted"));
+    hub.comes_to_say("config history --network", "deleted");
     hub.waveguide("config revert --network --to 3").says(0, "created");
     assert_eq!(count(), 3);
     hub.waveguide("config revert --network --to 99").says(2, "from 1 to 11");
@@ -83,7 +83,7 @@ fn concurrent_edits_all_stay_and_any_can_be_reverted(store: Store) {
     hub.apply(&(node("a", "") + &layer("mine", "layer: Node, node: a", json!({"k": 1}))));
     hub.shows(&format!("{LAYERS}/mine"), "/status/revision", 1);
     hub.waveguide("delete nodeconfig mine").ok();
-    until("the deletion is recorded", || hub.waveguide("config history --node a").out.contains("deleted"));
+    hub.comes_to_say("config history --node a", "deleted");
     hub.waveguide("config revert --node a").says(0, "nodeconfig/mine created");
 }
 

@@ -181,7 +181,7 @@ fn a_config_soaks_on_trial_so_that_late_harm_is_undone() {
     let [node] = hub.configured(["a"], &Build::with(&keeps_config("")));
     hub.apply(&own("ConfigStrategy", "default", "soak: 1h"));
     hub.waveguide("config set --network uplink=new").ok();
-    until("it soaks", || hub.waveguide("why a").out.contains("on trial: it soaks until"));
+    hub.comes_to_say("why a", "on trial: it soaks until");
     hub.waveguide("rollout abort config-1").ok();
     until("it has gone back", || node.actions() == "RESTART_ROUTING RESTART_ROUTING");
     assert_eq!(node.config()["uplink"], "up");

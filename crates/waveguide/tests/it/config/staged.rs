@@ -21,7 +21,7 @@ fn a_staged_edit_waits_and_is_then_applied_by_all() {
     hub.waveguide("config stage other --node b,c").says(2, "staged in hop already");
     hub.apply(&own("ConfigStrategy", "default", "paused: true"));
     hub.waveguide("config set --network radio.power=11").ok();
-    until("the other edit comes first", || hub.waveguide("why a").out.contains("radio.power has to reach the nodes"));
+    hub.comes_to_say("why a", "radio.power has to reach the nodes");
     hub.reaches("config-1", "Paused");
     hub.waveguide("rollout resume config-1").ok();
     assert_eq!(hub.edit_ends(1, "Complete")["counts"]["total"], 1);

@@ -134,7 +134,7 @@ impl Hub {
     #[track_caller]
     pub fn waits(&self, cluster: &str, rollout: &str, state: &str) {
         let line = format!("default/{rollout}: {state}:");
-        until(&format!("{cluster} shows {line}"), || self.waveguide(&format!("why {cluster}")).out.contains(&line));
+        self.comes_to_say(&format!("why {cluster}"), &line);
     }
 
     /// Waits until a Rollout's headline has this reason.

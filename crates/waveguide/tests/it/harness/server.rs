@@ -39,6 +39,14 @@ impl Server {
         run(waveguide(words).env("KUBECONFIG", &self.kubeconfig), input)
     }
 
+    /// Repeats a command until it prints the text, for what the hub has yet to hear of or to work out.
+    #[track_caller]
+    pub fn comes_to_say(&self, words: &str, text: &str) -> Ran {
+        let mut last = None;
+        until(&format!("`{words}` says {text:?}"), || last.insert(self.waveguide(words)).out.contains(text));
+        last.unwrap()
+    }
+
     pub fn apply(&self, documents: &str) {
         self.waveguide_with("apply -f -", documents).ok();
     }

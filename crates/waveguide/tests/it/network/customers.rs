@@ -73,7 +73,7 @@ fn clients_get_addresses_and_prefixes_with_or_without_the_hub() {
         .into_iter()
         .for_each(|it| slaac(it.0, it.1, it.2));
     reaches("home", SERVER);
-    lab.hub.waveguide("network b").says(0, &format!("nic3 is up, {derived} (derived)"));
+    lab.hub.comes_to_say("network b", &format!("nic3 is up, {derived} (derived)")).ok();
 
     let calm = lab.router_log().len();
     lab.hub.process.kill();
@@ -145,7 +145,7 @@ fn a_pop_announces_only_its_zone_and_only_what_is_up() {
     inside("pop", &format!("ip -6 route add {HOME} dev mesh1 metric 5000")).ok();
     inside("a", "ip link set nic1 down").ok();
     lab.learns(&[SEED]);
-    lab.hub.waveguide("network a").says(0, "TenGigabitEthernet0 is down");
+    lab.hub.comes_to_say("network a", "TenGigabitEthernet0 is down").ok();
     inside("a", "ip link set nic1 up").ok();
     lab.learns(&[SEED, HOME]);
     assert!(!lab.router_log().contains(SHOP), "{}", lab.router_log());
@@ -153,12 +153,15 @@ fn a_pop_announces_only_its_zone_and_only_what_is_up() {
     lab.hub.apply(&mesh("pop, far", "pop-a pop-b"));
     lab.learns(&[SEED, HOME, SHOP]);
     lab.hub.apply(&mesh("pop, far", "pop-a a-b b-far"));
-    lab.hub.waveguide("network").says(0, "it stays in the zone of pop until far can announce it");
+    lab.hub.comes_to_say("network", "it stays in the zone of pop until far can announce it").ok();
 
-    // With no process left, the machine still forwards. It is the PoP's knock that tells it from one that is off.
-    drop(a);
-    lab.hub.is("a", "Unreachable");
-    lab.learns(&[SEED, HOME, SHOP]);
+    // With no agent, the machine still forwards. It is the PoP's knock that tells it from one that is off.
+    a.touch("root/no-agent");
+    kill(&a, "waveguide");
+    let refusals = || inside("a", "busybox awk '/^Tcp: [0-9]/ {print $15}' /proc/net/snmp").ok().trim().parse::<u32>();
+    let before = refusals().unwrap();
+    until("it has refused more knocks than a node may miss", || refusals().unwrap() > before + 4);
+    assert_eq!(lab.learned(), [SEED, HOME, SHOP].map(String::from).into());
     inside("a", "ip link set mesh0 down").ok();
     lab.learns(&[SEED, SHOP]);
 }

@@ -20,7 +20,7 @@ fn the_runbooks_pop_peers_and_announces_what_it_can_reach() {
     lab.learns(&[SEED]);
     lab.hub.config_is("pop", "InStep");
     lab.has_sessions();
-    let status = lab.hub.waveguide("network pop").says(0, "2001::3 in AS 64674: Established, routes learned: 1");
+    let status = lab.hub.comes_to_say("network pop", "2001::3 in AS 64674: Established, routes learned: 1");
     status.says(0, "3001:0:0:10::/60: no route of the mesh lies inside it");
     let check =
         format!("{} agent node check --config node.yaml --state-dir state", env!("CARGO_BIN_EXE_waveguide-node"));
@@ -76,10 +76,12 @@ fn a_pop_drains_and_keeps_only_what_brings_its_sessions_back() {
     lab.learns(&[SEED]);
     assert_eq!(routes("pop", "default protocol 87").lines().count(), 1, "the static route is gone");
 
+    let changes = start_inside("pop", "exec ip -6 monitor route");
     lab.hub.release("2", "");
     lab.hub.roll_out("good", "v2", "");
-    until("it forwards by a route that the mesh is not given", || routes("pop", "protocol 88").contains("default"));
     lab.hub.ends("good", "Complete");
+    let is_private = |line: &str| line.starts_with("default via") && line.contains("proto 88");
+    assert!(changes.log().lines().any(is_private), "it forwards by a route that the mesh is not given");
     assert!(lab.network("pop")["pop"]["sessions"].as_array().unwrap().iter().all(|it| it["state"] == "Established"));
     let log = lab.router_log();
     let (withdrawn, closed) = (log.find("removed [sole] 3001::/56"), log.find("Administrative shutdown"));
@@ -99,7 +101,7 @@ fn a_pop_drains_and_keeps_only_what_brings_its_sessions_back() {
     lab.hub.waveguide("config status pop").says(1, "its network does not have its BGP sessions back; down: 2001::3");
     lab.has_sessions();
     lab.hub.waveguide("config set --node pop bgpParams.neighbors.y.asn=64674 popParams.POP_IFACE=nic9").ok();
-    until("the hub knows why", || lab.hub.waveguide("config status pop").out.contains("there is no interface nic9"));
+    lab.hub.comes_to_say("config status pop", "there is no interface nic9");
     lab.has_sessions();
 
     lab.set(&pop, "bgpParams.neighbors.y.asn=64674 popParams.POP_IFACE=nic2 popParams.POP_STATIC_ROUTING=1 popParams.GW_ADDR=2001::2");

@@ -120,5 +120,5 @@ fn a_hub_that_is_killed_after_each_of_its_writes_ends_the_rollout() {
     hub.waveguide("image delete v2");
     hub.process.ended();
     hub.restart();
-    until("the image is gone", || hub.waveguide("image list").out.contains("There is no image"));
+    hub.comes_to_say("image list", "There is no image");
 }

@@ -32,7 +32,7 @@ fn a_bad_url_or_file_is_named_and_leaves_nothing_behind() {
     let big = hub.archive("big", "2", "", 3 << 20);
     hub.waveguide(&format!("image add {big}")).says(2, "states no version");
     hub.waveguide(&format!("image add {big} --version 2")).says(2, "--max-image-size");
-    until("the library is empty", || hub.waveguide("image list").out.contains("There is no image"));
+    hub.comes_to_say("image list", "There is no image");
     assert_eq!(sh(&format!("find {} -type f", hub.file("data/images").display())), "");
 }
 

@@ -117,7 +117,7 @@ fn a_node_that_has_just_died_is_not_rebooted_and_fails_no_other() {
     // Its connection looks alive for a while yet.
     sh("ip netns exec peak ip rule add blackhole priority 1");
     hub.waveguide("rollout commit up").ok();
-    until("the hub calls it", || hub.waveguide("why peak").out.contains("once these have answered the hub: peak"));
+    hub.comes_to_say("why peak", "once these have answered the hub: peak");
     says(&hub.ends("up", "Complete"), "peak", "NotReached", "offline");
     assert_eq!(Vec::from_iter(machines.iter().map(Machine::boots)), ["1", "1 2", "1"]);
 }

@@ -199,7 +199,7 @@ fn a_node_whose_neighbour_was_just_lost_is_no_leaf_and_waits_for_it() {
     }
 
     hub.roll_out("up", "v2", "targets: [farm]");
-    until("it waits", || hub.waveguide("why farm").out.contains("peak, next to it, is offline"));
+    hub.comes_to_say("why farm", "peak, next to it, is offline");
     assert_eq!(farm.boots(), "1");
     std::fs::remove_file(peak.file("dark")).unwrap();
     hub.ends("up", "Complete");

@@ -85,7 +85,7 @@ fn reverts_in_an_outage_of_the_hub_are_retried_together() {
     hub.restart();
     hub.shows(&format!("{ROLLOUTS}/up"), "/status/counts/outages", 2);
     says(&hub.ends("up", "Halted"), "a", "Failed", "in an outage: the hub was away");
-    until("the node shows it too", || hub.waveguide("describe node a").out.contains("outage"));
+    hub.comes_to_say("describe node a", "outage");
     hub.waveguide("rollout retry up --outages").ok();
     hub.ends("up", "Complete");
     assert_eq!(
@@ -144,7 +144,7 @@ fn a_node_whose_links_stay_dead_is_acknowledged_only_if_they_are_skipped() {
     hears_pop();
     hub.release("2", "deaf");
     hub.roll_out("strict", "v2", "targets: [mast]");
-    until("the hub names the links", || hub.waveguide("why mast").out.contains("none of its links is alive"));
+    hub.comes_to_say("why mast", "none of its links is alive");
     hub.waveguide("rollout abort strict").ok();
     hub.node_shows("mast", "revert/cause", "Withdrawn");
     hears_pop();

@@ -13,7 +13,7 @@ fn limits_and_rollouts_work_once_their_crds_are_installed() {
     ocm.waveguide("status").says(0, "Available, NonCompliant");
     ocm.waveguide("token create").says(2, "`token` is not supported on an OCM hub");
     ocm.api.define(&run(&mut waveguide("crds --ocm"), "").ok());
-    let waits = |cluster: &str, text: &str| until(text, || ocm.waveguide(&format!("why {cluster}")).out.contains(text));
+    let waits = |cluster: &str, text: &str| ocm.comes_to_say(&format!("why {cluster}"), text);
 
     // An unchanged upgrade gains the limits. A cluster that is away spends the budget.
     ocm.set_available("c", "Unknown");

@@ -85,7 +85,7 @@ fn operator_policy(name: &str, action: &str, spec: &str) -> String {
 
 #[track_caller]
 fn why_says(hub: &Hub, cluster: &str, text: &str) {
-    until(&format!("why says {text:?}"), || hub.waveguide(&format!("why {cluster}")).out.contains(text));
+    hub.comes_to_say(&format!("why {cluster}"), text);
 }
 
 impl<'a> Space<'a> {

@@ -125,7 +125,7 @@ fn update_eus(ocm: &Ocm, a: &Spoke, hub: &mut Process) {
         &format!("{step}, between: [{{at: '4.21', policies: [radio]}}]"),
         "targets: [a], paused: false",
     ));
-    until("the first hop runs", || ocm.waveguide("why a").out.contains("the hop to 4.21.28: it is updating"));
+    ocm.comes_to_say("why a", "the hop to 4.21.28: it is updating");
     hub.terminate().ok();
     a.state().is_braked = false;
     *hub = start_hub(ocm);

@@ -56,11 +56,11 @@ fn each_kind_of_update_finishes_from_one_step() {
     let objects = [SUBSCRIPTION.into(), Spoke::operator("4.22").to_string()]
         .map(|it: String| format!("{{complianceType: musthave, objectDefinition: {it}}}"));
     hub.apply(&policy("radio", "inform", &format!("object-templates: [{}]", objects.join(", "))));
-    until("the new version is known", || hub.waveguide("why a").out.contains("It runs 4.20.30"));
+    hub.comes_to_say("why a", "It runs 4.20.30");
     a.state().is_braked = true;
     let step = "version: 4.22.9, channel: eus-4.22, graph: {configMap: graph}, acknowledge: [ack-4.20-x, ack-4.21-y], between: [{at: '4.21', policies: [radio]}]";
     hub.apply(&update("eus", step, "targets: [a]"));
-    until("the first hop runs", || hub.waveguide("why a").out.contains("the hop to 4.21.28: it is updating"));
+    hub.comes_to_say("why a", "the hop to 4.21.28: it is updating");
     assert!(a.get(&format!("{CSVS}/radio.v1.0.0")).to_string().contains("4.21"));
 
     // The hop ends while the hub is dead, and the window has closed by the time that it is back.
@@ -69,7 +69,7 @@ fn each_kind_of_update_finishes_from_one_step() {
     a.state().is_braked = false;
     a.shows(VERSION, "/status/history/0/state", "Completed");
     hub.restart();
-    until("it rests", || hub.waveguide("why a").out.contains("It is part-way, at 4.21.28"));
+    hub.comes_to_say("why a", "It is part-way, at 4.21.28");
     hub.waits("a", "eus", "Freeze");
     hub.restart();
     assert_eq!(a.story(), "4.20.30 4.21.28; workers 4.20.30");
@@ -134,7 +134,7 @@ fn each_check_holds_its_cluster_by_name_before_it_is_changed() {
     hub.waveguide("why a").says(0, "An update has left these pools paused: worker (at 4.20.30)");
 
     b.reset("4.22.0");
-    until("the new version is known", || hub.waveguide("why b").out.contains("It runs 4.22.0"));
+    hub.comes_to_say("why b", "It runs 4.22.0");
     let risky = |name, risks: &str, rest: &str| {
         update(
             name,
@@ -167,7 +167,7 @@ fn each_check_holds_its_cluster_by_name_before_it_is_changed() {
 
     // A request that the cluster refuses may begin later, so no Rollout reports success over it.
     b.call("PATCH", VERSION, json!({"spec": {"desiredUpdate": {"version": "4.22.6", "image": null}}}), 200);
-    until("it is shown", || hub.waveguide("status").out.contains("On b: its ClusterVersion asks for 4.22.6"));
+    hub.comes_to_say("status", "On b: its ClusterVersion asks for 4.22.6");
     assert_eq!(hub.waveguide_with("apply -f -", &risky("stay", "", "")).err, "");
     hub.waits("b", "stay", "ClusterBusy");
     b.call("PATCH", VERSION, json!({"spec": {"desiredUpdate": null}}), 200);
