@@ -37,12 +37,12 @@ raise home eth0; raise shop eth0; raise shop eth1
 ip netns exec up sh -c 'echo 1 >/proc/sys/net/ipv6/conf/all/forwarding'
 "#;
 
-/// As the manual has it.
+/// As the manual has it, but quicker to start. Without `limit`, a stall of the machine would then cost it its routes.
 const BABEL: &str = r#"
 protocol device { }
 protocol direct { ipv6; interface "lo"; }
 protocol kernel { learn; scan time 1; ipv6 { import where krt_source = 87; export where source = RTS_BABEL; }; }
-protocol babel { interface "mesh*" { hello interval 500 ms; }; ipv6 { import all; export all; }; }
+protocol babel { interface "mesh*" { hello interval 500 ms; limit 1; }; ipv6 { import all; export all; }; }
 "#;
 
 pub struct Lab {
