@@ -82,6 +82,8 @@ struct Shared {
     audit: Audit,
     metrics: Metrics,
     store: Option<Store>,
+    /// Those that this hub advertises.
+    addresses: Vec<String>,
     crew: Crew,
     /// `None` where no Lease says who decides.
     elector: Option<Arc<Elector>>,
@@ -112,6 +114,7 @@ impl Shared {
             audit: Audit::open(folder)?,
             metrics: Metrics::new(),
             store: None,
+            addresses: Vec::new(),
             crew: Crew::default(),
             elector: None,
             epoch: 0.into(),
@@ -192,6 +195,7 @@ impl Hub {
         };
         let mut shared = Shared::new(&client, tables, authority, folder.as_ref(), stop)?;
         (shared.git, shared.seats, shared.store) = (git::Git::new(options.source_crs), seats, store.clone());
+        shared.addresses.clone_from(&info.addresses);
         shared.library = library::Library::new(images, options.listen.ip(), &info.addresses[0]);
         if store.is_none() {
             (shared.crew, shared.elector) = Crew::meet(&client, listener.local_addr()?, &info.addresses).await?;

@@ -13,7 +13,7 @@ use waveguide_planner::mesh::{self, Basis, Contacts, Plan, Values};
 use super::agents::Agents;
 use super::snapshot::Changes;
 use super::{Backend, Engine, RETRY, in_parallel, written};
-use crate::Shared;
+use crate::{Shared, crew};
 
 const PER_ROUND: usize = 512;
 /// A plan looks at the whole fleet, so the next one waits for this many times as long as it took.
@@ -67,7 +67,9 @@ impl Engine<Agents> {
         let mut moved = Vec::new();
         if !own.is_current && is_whole && wait.is_zero() {
             let is_idle = keeper.networks().is_empty() && own.bases.is_empty();
-            let plan = if is_idle { Plan::default() } else { Plan::new(keeper.layers(), keeper.networks(), &scene) };
+            let hubs = [self.shared.addresses.clone(), crew::addresses(&self.shared.crew.live())].concat();
+            let plan =
+                if is_idle { Plan::default() } else { Plan::new(keeper.layers(), keeper.networks(), &scene, &hubs) };
             let differs = |old: &Contacts, name: &String| {
                 old.hubs != plan.contacts.hubs || old.nodes.get(name) != plan.contacts.nodes.get(name)
             };

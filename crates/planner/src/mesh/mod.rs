@@ -3,6 +3,7 @@
 //! Prefixes and zones go into the automatic layer, and so reach nodes as any edit does. Addresses to talk to go into
 //! the orders, as they change nothing on a machine.
 
+mod contacts;
 mod pool;
 mod prefixes;
 mod zones;
@@ -19,8 +20,6 @@ use waveguide_nodeconfig::{Layers, tree};
 use crate::Scene;
 use zones::Graph;
 
-const MAX_HUBS: usize = 8;
-const MAX_POPS_TOLD: usize = 64;
 /// It must fit a layer.
 const MAX_ZONE_BYTES: usize = 480 << 10;
 
@@ -85,10 +84,13 @@ impl Member<'_> {
         self.pop_report().is_some_and(|it| !it.sessions.is_empty())
     }
 
+    fn goes_by(&self, zone: &str) -> bool {
+        self.pop_report().is_some_and(|it| it.zone == PopReport::zone_hash(zone))
+    }
+
     /// Whether it announces the zone that its layers give it.
     fn is_ready(&self) -> bool {
-        let is_in_effect = |it: &PopReport| it.zone == PopReport::zone_hash(&self.network.zone) && it.established() > 0;
-        self.listens() && self.pop_report().is_some_and(is_in_effect)
+        self.listens() && self.goes_by(&self.network.zone) && self.pop_report().is_some_and(|it| it.established() > 0)
     }
 
     fn listens(&self) -> bool {
@@ -104,7 +106,8 @@ impl Member<'_> {
 type Members<'a> = BTreeMap<&'a str, Member<'a>>;
 
 impl Plan {
-    pub fn new(layers: &Layers, readings: &Readings, scene: &Scene) -> Self {
+    /// `hubs` are the URLs that the hubs advertise.
+    pub fn new(layers: &Layers, readings: &Readings, scene: &Scene, hubs: &[String]) -> Self {
         let (none, mut plan) = (Network::default(), Self::default());
         let member = |node| {
             let node: &ManagedNode = node;
@@ -125,11 +128,11 @@ impl Plan {
         let members = Members::from_iter(nodes.map(|it| member(&**it)));
         let graph = Graph::new(scene, &members);
         let seeds = prefixes::seeds(&members, &graph);
-        prefixes::allocate(&mut plan, &members, &graph, &seeds);
+        prefixes::allocate(&mut plan, &members, &graph, &seeds, hubs);
         prefixes::keep_former(&mut plan, &members, &seeds);
         zones::divide(&mut plan, &members, &graph, &seeds, network::has_zones(layers));
         zones::hold_retiring(&mut plan, &members, &graph);
-        plan.introduce(&members, &graph);
+        contacts::introduce(&mut plan, &members, &graph, scene);
         let gone =
             layers.of(Layer::Automatic).iter().filter(|it| !scene.nodes.contains_key(&Key::global(&it.spec.node)));
         for layer in gone.filter(|it| it.edited_generation() == Some(0)) {
@@ -142,34 +145,6 @@ impl Plan {
         let is_own = value.is_some() || member.automatic.is_some_and(|it| it.annotation(ALLOCATED).is_some());
         if is_own && member.written(key) != value.as_deref() && !member.is_set_by_git(key) {
             self.writes.entry(member.node.name().into()).or_default().insert(key, value.into());
-        }
-    }
-
-    fn introduce(&mut self, members: &Members, graph: &Graph) {
-        let all = |rank: usize| members.values().filter_map(move |it| it.network.hubs.get(rank));
-        let mut seen = BTreeSet::new();
-        self.contacts.hubs = all(0).chain(all(1)).filter(|it| seen.insert(*it)).take(MAX_HUBS).cloned().collect();
-        let listening = members.iter().filter_map(|(name, it)| {
-            let addresses = Some(&it.pop_report()?.listens).filter(|all| !all.is_empty())?;
-            let addresses = addresses.iter().filter(|it| it.parse::<std::net::SocketAddr>().is_ok()).take(2);
-            let contact = PopContact { name: (*name).into(), addresses: addresses.cloned().collect() };
-            // One that still awaits its zone would announce any node that told it. One that is not managed gets none.
-            let takes_all = !it.is_managed && it.pop_report()?.zone == PopReport::zone_hash("");
-            Some((contact, if takes_all { BTreeSet::new() } else { network::zone_members(&it.network.zone) }))
-        });
-        let listening = Vec::from_iter(listening);
-        for (name, member) in members.iter().filter(|(_, it)| it.report.is_some()) {
-            let own = listening.iter().filter(|(_, zone)| member.is_listed_in(zone));
-            let open = listening.iter().filter(|(pop, zone)| zone.is_empty() && graph.may_reach(&pop.name, name));
-            let pops = own.chain(open).map(|(pop, _)| pop).filter(|pop| pop.name != *name);
-            if pops.clone().count() > MAX_POPS_TOLD {
-                let note = format!(
-                    "it tells only {MAX_POPS_TOLD} of its PoPs of its prefixes; declare a Topology, with zones"
-                );
-                self.lacks.entry((*name).into()).or_insert(note);
-            }
-            let orders = NetworkOrders { id: member.id.clone(), pops: pops.take(MAX_POPS_TOLD).cloned().collect() };
-            self.contacts.nodes.insert((*name).into(), orders);
         }
     }
 }

@@ -45,6 +45,11 @@ fn reservations<'a>(network: &'a Network, seeds: &'a BTreeSet<Seed>) -> impl Ite
     ranges.filter(is_part).chain(network.servers.iter().copied().chain(relays).map(Ipv6Net::from))
 }
 
+/// Of a URL, if it is an IPv6 address.
+fn host(url: &str) -> Option<Ipv6Net> {
+    Some(url.split_once('[')?.1.split_once(']')?.0.parse::<std::net::Ipv6Addr>().ok()?.into())
+}
+
 /// The manual CPE prefixes with their nodes, and the uplinks' subnets with none.
 struct Subnets<'a>(BTreeMap<Ipv6Net, &'a str>, BTreeSet<u8>);
 
@@ -90,7 +95,13 @@ impl Member<'_> {
     }
 }
 
-pub(super) fn allocate<'a>(plan: &mut Plan, members: &Members<'a>, graph: &Graph, seeds: &BTreeMap<&str, Seed>) {
+pub(super) fn allocate<'a>(
+    plan: &mut Plan,
+    members: &Members<'a>,
+    graph: &Graph,
+    seeds: &BTreeMap<&str, Seed>,
+    hubs: &[String],
+) {
     let (mut held, mut open, subnets) = (Pool::default(), Vec::new(), Subnets::of(members));
     for (name, member) in members {
         let is_pinned = member.network.node_prefix != member.written_prefix() || member.is_set_by_git(NODE_PREFIX_KEY);
@@ -120,7 +131,7 @@ pub(super) fn allocate<'a>(plan: &mut Plan, members: &Members<'a>, graph: &Graph
     let distinct = BTreeSet::from_iter(seeds.values().copied());
     // A node that moves to another prefix has the old one until its rollout.
     let taken = members.values().flat_map(|it| reservations(it.network, &distinct).chain(it.prefix_in_use()));
-    taken.chain(subnets.0.into_keys()).for_each(|it| held.take(it));
+    taken.chain(subnets.0.into_keys()).chain(hubs.iter().filter_map(|it| host(it))).for_each(|it| held.take(it));
     let pops = Vec::from_iter(members.iter().filter(|(_, it)| it.has_bgp()));
     for (name, member, seed) in open {
         // A node that runs would give its customers addresses that nobody announces.

@@ -14,6 +14,7 @@ struct Fleet {
     estate: Estate,
     reports: Objects<TargetReport>,
     layers: BTreeMap<(Layer, String), Value>,
+    hubs: Vec<String>,
 }
 
 impl Fleet {
@@ -82,7 +83,7 @@ impl Fleet {
             BTreeMap::from_iter(self.estate.nodes.values().map(|it| (it.name().to_owned(), it.label_map().clone())));
         let (clusters, policies, upgrades, bound, placed, ledger) = &Default::default();
         let world = World { clusters, reports: &self.reports, policies, upgrades, bound, placed, ledger };
-        Plan::new(&layers, &Reader::new(&layers).all(&labels), &Scene { world, estate: &self.estate })
+        Plan::new(&layers, &Reader::new(&layers).all(&labels), &Scene { world, estate: &self.estate }, &self.hubs)
     }
 
     /// Makes the writes, after which there must be no more.
@@ -96,7 +97,22 @@ impl Fleet {
         }
         let plan = self.plan();
         assert_eq!(plan.writes, BTreeMap::new());
+        self.estate.contacts = Some(plan.contacts.clone());
         plan
+    }
+
+    fn manage(&mut self, name: &str) {
+        self.estate.configs.insert(name.into(), WantedConfig { managed: true, ..WantedConfig::default() });
+    }
+
+    fn hear(&mut self, name: &str, pops: &str) {
+        let told_pops = pops.split_whitespace().map(String::from).collect();
+        self.report(name, Some(NetworkReport { told_pops, ..NetworkReport::default() }));
+    }
+
+    /// The PoPs that the node is to tell.
+    fn tells(&mut self, name: &str) -> String {
+        Vec::from_iter(self.settle().contacts.nodes[name].pops.iter().map(|it| &*it.name)).join(" ")
     }
 
     fn written(&self, name: &str, key: &str) -> String {
@@ -199,39 +215,96 @@ fn a_zone_counts_only_hops_between_sites_and_a_tie_stays() {
 #[test]
 fn a_node_leaves_a_zone_only_once_the_other_pop_announces_it() {
     let mut fleet = Fleet::new("w e", "w-a a-b b-c c-d d-e", "2001:db8:1::/48,64");
-    fleet.report("b", Some(NetworkReport::default()));
+    fleet.hear("b", "");
     fleet.settle();
     ["w", "e"].into_iter().for_each(|it| fleet.serve(it));
     fleet.link("w-a a-b b-c c-d d-e b-e");
-    let told = |plan: Plan| Vec::from_iter(plan.contacts.nodes["b"].pops.iter().map(|it| it.name.clone()));
-    assert_eq!(told(fleet.settle()), ["e", "w"]);
+    assert_eq!(fleet.tells("b"), "e w");
     assert_eq!(["w", "e"].map(|it| fleet.written(it, ZONE_KEY)), ["a,b,w", "b,c,d,e"]);
     fleet.serve("e");
-    assert_eq!(told(fleet.settle()), ["e", "w"]);
-    fleet.report("b", Some(NetworkReport { told_pops: vec!["e".into()], ..NetworkReport::default() }));
-    assert_eq!(told(fleet.settle()), ["e"]);
-    assert_eq!(fleet.written("w", ZONE_KEY), "a,w");
+    assert_eq!(fleet.tells("b"), "e w");
+    fleet.hear("b", "e w");
+    assert_eq!([fleet.tells("b"), fleet.written("w", ZONE_KEY)], ["e w", "a,w"], "w has yet to get that zone");
+
+    // A hub that has just started knows that from the Assignment.
+    let mut assignment = Assignment::at(&Key::global("b"));
+    let network = fleet.estate.contacts.take().unwrap().nodes.remove("b");
+    assignment.spec.node = Some(Box::new(NodeOrders { network, ..NodeOrders::default() }));
+    fleet.estate.assignments.insert(assignment.key(), assignment.into());
+    assert_eq!(fleet.tells("b"), "e w");
+    fleet.serve("w");
+    assert_eq!(fleet.tells("b"), "e");
 }
 
 #[test]
 fn a_pop_that_still_awaits_its_zone_hears_from_no_other_zone() {
     let mut fleet = Fleet::new("w e", "w-a a-b b-e", "2001:db8:1::/48,64");
     fleet.settle();
-    ["a", "b"].into_iter().for_each(|it| fleet.report(it, Some(NetworkReport::default())));
+    ["a", "b"].into_iter().for_each(|it| fleet.hear(it, ""));
     fleet.serve_zone("w", "");
-    let told = |plan: Plan| ["a", "b"].map(|it| plan.contacts.nodes[it].pops.len());
-    assert_eq!(told(fleet.settle()), [1, 1], "a PoP that is not managed never gets its zone");
-    fleet.estate.configs.insert("w".into(), WantedConfig { managed: true, ..WantedConfig::default() });
-    assert_eq!(told(fleet.settle()), [1, 0]);
+    fleet.manage("w");
+    assert_eq!(["a", "b"].map(|it| fleet.tells(it)), ["w", ""]);
 }
 
 #[test]
-fn a_pop_that_has_announced_every_node_hears_from_them_until_they_are_taken_over() {
+fn a_pop_that_becomes_managed_keeps_the_nodes_that_it_has_announced() {
     let mut fleet = Fleet::new("w e", "w-a a-b b-e", "2001:db8:1::/48,64");
-    fleet.report("b", Some(NetworkReport::default()));
+    fleet.settle();
+    fleet.hear("b", "");
     fleet.serve_zone("w", "");
-    fleet.estate.configs.insert("w".into(), WantedConfig { managed: true, ..WantedConfig::default() });
-    assert_eq!([fleet.plan(), fleet.settle()].map(|it| it.contacts.nodes["b"].pops.len()), [1, 1]);
+    assert_eq!(fleet.tells("b"), "w");
+    fleet.hear("b", "w");
+    fleet.manage("w");
+    assert_eq!([fleet.tells("b"), fleet.written("w", ZONE_KEY)], ["w", "a,b,w"]);
+}
+
+#[test]
+fn a_first_topology_takes_no_node_from_its_pop_even_if_it_lacks_a_link() {
+    for links in ["w-a a-b b-e", "w-a b-e"] {
+        let mut fleet = Fleet::new("w e", "", "2001:db8:1::/48,64");
+        fleet.add("b");
+        fleet.hear("b", "w");
+        fleet.serve("w");
+        fleet.manage("w");
+        assert_eq!(fleet.tells("b"), "w");
+        fleet.link(links);
+        assert_eq!([fleet.tells("b"), fleet.written("w", ZONE_KEY)], ["w", "a,b,w"]);
+    }
+}
+
+#[test]
+fn a_node_stops_telling_a_pop_of_another_mesh_that_has_no_zone_only_if_it_cannot_reach_it() {
+    let mut fleet = Fleet::new("w e", "", "2001:db8:1::/48,64");
+    fleet.add("b");
+    fleet.hear("b", "w");
+    fleet.serve("w");
+    fleet.settle();
+    fleet.link("w-a b-e");
+    assert_eq!(fleet.tells("b"), "w");
+    fleet.report("b", Some(NetworkReport { unreached_pops: vec!["w".into()], ..NetworkReport::default() }));
+    assert_eq!(fleet.tells("b"), "");
+}
+
+#[test]
+fn a_node_whose_pop_is_only_declared_is_named() {
+    let mut fleet = Fleet::new("w e", "w-a a-b b-e", "2001:db8:1::/48,64");
+    let own = fleet.layers.get_mut(&(Layer::Node, "e".into())).unwrap();
+    own["popParams"]["POP_BGP_ROUTING"] = json!("1");
+    own["bgpParams"] = json!({"localAsn": 1, "cpePrefixesAutoAdvertisement": true});
+    fleet.layers.insert((Layer::Node, "b".into()), json!({"cpeConfig": {"lan": {"prefix": "2001:db8:b::/64"}}}));
+    assert_eq!(fleet.settle().lacks.len(), 0);
+    fleet.hear("b", "");
+    assert_eq!(fleet.settle().lacks["b"], "no PoP announces its CPE prefixes until e has joined");
+    fleet.serve("e");
+    assert_eq!(fleet.settle().lacks.len(), 0);
+}
+
+#[test]
+fn no_node_is_given_the_address_that_a_hub_advertises() {
+    let mut fleet = Fleet::new("p", "p-a", "2001:db8:1::/63,64");
+    fleet.hubs = vec!["https://hub.example:7443".into(), "https://[2001:db8:1::1]:7443".into()];
+    assert_eq!(fleet.settle().lacks.len(), 1);
+    assert_eq!(Vec::from_iter(fleet.prefixes().values().map(ToString::to_string)), ["2001:db8:1:1::/64"]);
 }
 
 #[test]
@@ -240,7 +313,7 @@ fn a_pop_that_retires_waits_for_the_other() {
     fleet.settle();
     for name in ["w", "e"] {
         fleet.serve(name);
-        fleet.estate.configs.insert(name.into(), WantedConfig { managed: true, ..WantedConfig::default() });
+        fleet.manage(name);
     }
     fleet.layers.remove(&(Layer::Node, "e".into()));
     assert_eq!([fleet.plan().holds.len(), fleet.settle().holds.len()], [1, 1]);

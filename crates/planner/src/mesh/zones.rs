@@ -79,6 +79,14 @@ fn nearest<'a>(
     found
 }
 
+/// Whether a node runs, and has prefixes for PoPs to announce that are only declared.
+fn is_unannounced(node: &Member, pops: &[&str], members: &Members) -> bool {
+    let is_absent = |pop: &&str| members[pop].report.is_none() && !members[pop].is_foreign;
+    let would_announce = |pop: &&str| members[pop].network.bgp().is_some_and(|it| it.announces_cpe);
+    let has_prefixes = node.network.cpe.values().any(|it| it.prefix.is_some() || it.relay.is_some());
+    node.report.is_some() && has_prefixes && pops.iter().all(is_absent) && pops.iter().any(would_announce)
+}
+
 pub(super) fn divide<'a>(
     plan: &mut Plan,
     members: &Members<'a>,
@@ -103,6 +111,7 @@ pub(super) fn divide<'a>(
     };
     let nearest = nearest(&pops, members, graph, had);
     let ready = BTreeSet::from_iter(pops.iter().filter(|it| members[*it].is_ready()).copied());
+    let zoneless = BTreeSet::from_iter(pops.iter().filter(|it| members[*it].goes_by("")).copied());
     let announcing = Vec::from_iter(pops.iter().filter(|it| members[*it].listens()));
 
     let mut zones = BTreeMap::<&str, BTreeSet<&str>>::new();
@@ -118,8 +127,11 @@ pub(super) fn divide<'a>(
         let has_told =
             |pop: &str| pop == *name || member.report.is_some_and(|it| it.told_pops.iter().any(|it| it == pop));
         let is_taken_over = own.iter().any(|pop| ready.contains(pop) && has(pop, member) && has_told(pop));
-        let announces =
-            |pop: &str| has(pop, member) || written[pop].is_empty() && graph.mesh_of(pop) == graph.mesh_of(name);
+        let announces = |pop: &str| {
+            has(pop, member)
+                || written[pop].is_empty() && graph.mesh_of(pop) == graph.mesh_of(name)
+                || zoneless.contains(pop) && pop != *name && has_told(pop)
+        };
         let is_left = |pop: &&&str| member.report.is_some() && !is_taken_over && !own.contains(pop) && announces(pop);
         let left = Vec::from_iter(announcing.iter().copied().filter(is_left).copied());
         if !left.is_empty() {
@@ -128,6 +140,9 @@ pub(super) fn divide<'a>(
                 .entry((*name).into())
                 .or_insert(format!("it stays in the zone of {old} until {new} can announce it"));
             plan.awaited.extend(own.iter().chain([name]).map(|it| (*it).to_owned()));
+        } else if is_unannounced(member, &own, members) {
+            let lack = format!("no PoP announces its CPE prefixes until {} has joined", own.join(" or "));
+            plan.lacks.entry((*name).into()).or_insert(lack);
         }
         own.extend(left);
         own.into_iter().for_each(|pop| _ = zones.entry(pop).or_default().insert(&member.id));

@@ -18,7 +18,7 @@ pub async fn run(hub: &Hub, names: &[String], format: &Output) -> Result<bool> {
     let (view, fleet) = tokio::try_join!(View::whole(hub), Fleet::of_hub(hub))?;
     let named: Vec<_> = names.iter().map(|name| nodes::called(&fleet.nodes, name)).collect::<Result<_>>()?;
     let (scene, readings) = (view.scene(), Reader::new(&fleet.layers).all(&fleet.labels()));
-    let plan = Plan::new(&fleet.layers, &readings, &scene);
+    let plan = Plan::new(&fleet.layers, &readings, &scene, &hub.info.addresses);
     let (mut items, mut rows, mut details, mut is_well) = (Vec::new(), Vec::new(), Vec::new(), true);
     for name in if names.is_empty() { fleet.nodes.iter().collect() } else { named }.into_iter().map(Object::name) {
         let (availability, node) = (view.availability(name).0, scene.world.node(name));

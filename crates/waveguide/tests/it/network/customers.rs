@@ -140,6 +140,7 @@ fn a_pop_announces_only_its_zone_and_only_what_is_up() {
     let (lab, [_pop, a, _b]) = start(&(nodes("far") + &layer_of("far", &other) + &mesh("pop, far", "pop-a a-b b-far")));
     until("the mesh leads to the other zone", || routes("pop", SHOP).contains("mesh1"));
     lab.learns(&[SEED, HOME]);
+    lab.hub.waveguide("network b").says(1, "no PoP announces its CPE prefixes until far has joined");
 
     // The mesh's own withdrawals are not needed.
     inside("pop", &format!("ip -6 route add {HOME} dev mesh1 metric 5000")).ok();
