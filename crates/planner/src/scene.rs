@@ -71,6 +71,15 @@ impl Probe {
 }
 
 impl Estate {
+    /// The hubs and the PoPs that a node is given. Until those are worked out, its Assignment says.
+    pub(crate) fn contacts_of(&self, node: &str) -> (&[String], Option<&NetworkOrders>) {
+        let stored = || self.assignments.get(&Key::global(node))?.spec.node.as_ref();
+        match &self.contacts {
+            Some(contacts) => (&contacts.hubs, contacts.nodes.get(node)),
+            None => stored().map(|it| (&it.hubs[..], it.network.as_ref())).unwrap_or_default(),
+        }
+    }
+
     pub fn has_limits(&self) -> bool {
         !(self.topologies.is_empty() && self.budgets.is_empty() && self.windows.is_empty())
     }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use waveguide_api::Key;
 use waveguide_api::resources::{NetworkOrders, PopContact};
 use waveguide_nodeconfig::network::zone_members;
 
@@ -35,22 +34,14 @@ impl<'a> Listener<'a> {
     }
 }
 
-/// The PoPs that a node has been given so far.
-fn given<'a>(name: &str, scene: &'a Scene) -> &'a [PopContact] {
-    let orders = match &scene.contacts {
-        Some(contacts) => contacts.nodes.get(name),
-        None => scene.assignments.get(&Key::global(name)).and_then(|it| it.spec.node.as_ref()?.network.as_ref()),
-    };
-    orders.map_or(&[], |it| &it.pops)
-}
-
 pub(super) fn introduce(plan: &mut Plan, members: &Members, graph: &Graph, scene: &Scene) {
     let all = |rank: usize| members.values().filter_map(move |it| it.network.hubs.get(rank));
     let mut seen = BTreeSet::new();
     plan.contacts.hubs = all(0).chain(all(1)).filter(|it| seen.insert(*it)).take(MAX_HUBS).cloned().collect();
     let listeners = Vec::from_iter(members.iter().filter_map(|(name, it)| Listener::of(name, it)));
     for (name, member) in members.iter().filter(|(_, it)| it.report.is_some()) {
-        let (given, mut own, mut open, mut kept) = (given(name, scene), Vec::new(), Vec::new(), Vec::new());
+        let given = scene.contacts_of(name).1.map_or(&[][..], |it| &it.pops);
+        let (mut own, mut open, mut kept) = (Vec::new(), Vec::new(), Vec::new());
         for Listener { contact, zone, is_settled } in listeners.iter().filter(|it| it.contact.name != *name) {
             let is_unreached = || member.report.is_some_and(|it| it.unreached_pops.contains(&contact.name));
             let may_announce = || !is_settled || zone.is_empty() && !is_unreached();

@@ -130,7 +130,7 @@ pub(super) fn divide<'a>(
         let announces = |pop: &str| {
             has(pop, member)
                 || written[pop].is_empty() && graph.mesh_of(pop) == graph.mesh_of(name)
-                || zoneless.contains(pop) && pop != *name && has_told(pop)
+                || zoneless.contains(pop) && has_told(pop)
         };
         let is_left = |pop: &&&str| member.report.is_some() && !is_taken_over && !own.contains(pop) && announces(pop);
         let left = Vec::from_iter(announcing.iter().copied().filter(is_left).copied());

@@ -166,14 +166,10 @@ pub fn node_orders(
         })
     };
     let orders = flashers(scene).filter_map(|it| Some(((it.spec.standing, it.created()), order_of(it)?)));
-    let stored = || scene.assignments.get(&node.key())?.spec.node.as_ref();
-    let (hubs, network) = match &scene.contacts {
-        Some(contacts) => (contacts.hubs.clone(), contacts.nodes.get(node.name()).cloned()),
-        None => stored().map(|it| (it.hubs.clone(), it.network.clone())).unwrap_or_default(),
-    };
+    let (hubs, network) = scene.contacts_of(node.name());
     NodeOrders {
-        hubs,
-        network,
+        hubs: hubs.to_vec(),
+        network: network.cloned(),
         prepare: orders.min_by_key(|(rank, _)| *rank).map(|(_, order)| order),
         reset: node.annotation(RESET).unwrap_or_default().into(),
         forgives: node.annotation(FORGIVE).and_then(Time::parse),

@@ -159,6 +159,7 @@ fn a_pop_announces_only_its_zone_and_only_what_is_up() {
     // With no agent, the machine still forwards. It is the PoP's knock that tells it from one that is off.
     a.touch("root/no-agent");
     kill(&a, "waveguide");
+    lab.hub.is("a", "Unreachable");
     let refusals = || inside("a", "busybox awk '/^Tcp: [0-9]/ {print $15}' /proc/net/snmp").ok().trim().parse::<u32>();
     let before = refusals().unwrap();
     until("it has refused more knocks than a node may miss", || refusals().unwrap() > before + 4);
