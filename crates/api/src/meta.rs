@@ -109,10 +109,28 @@ pub(crate) fn path(api_version: &str, plural: &str, namespace: &str, name: &str)
 }
 
 /// An object's place within its kind. The namespace is empty for a cluster-scoped object.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Key {
     pub namespace: String,
     pub name: String,
+}
+
+impl Ord for Key {
+    /// Targets have no namespace, and on some processors `memcmp` takes many times as long for two empty strings.
+    #[inline]
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        match self.namespace.is_empty() && other.namespace.is_empty() {
+            true => self.name.cmp(&other.name),
+            false => (&self.namespace, &self.name).cmp(&(&other.namespace, &other.name)),
+        }
+    }
+}
+
+impl PartialOrd for Key {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 impl Key {

@@ -22,6 +22,9 @@ pub const UPLOAD_PATH: &str = "/library/v1/images";
 /// On the embedded store: the caller's name and role, and pages of the audit log.
 pub const CALLER_PATH: &str = "/access/v1/caller";
 pub const AUDIT_PATH: &str = "/access/v1/audit";
+/// Likewise: the fleet summed up, and followed by `/<name>`, what lies ahead of one target.
+pub const CENSUS_PATH: &str = "/fleet/v1/census";
+pub const PROSPECTS_PATH: &str = "/fleet/v1/prospects";
 pub const RENEW_PATH: &str = "/agent/v1/renew";
 pub const CONNECT_PATH: &str = "/agent/v1/connect";
 

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use waveguide_api::resources::*;
 use waveguide_api::{Object, Time, names};
 use waveguide_hub::rest;
+pub use waveguide_planner::inquiry::upgrade;
 use waveguide_planner::some;
 
 use crate::Hub;
@@ -45,13 +46,4 @@ pub async fn reset(hub: &Hub, node: &ManagedNode) -> Result<String> {
     let earlier = node.annotation(RESET).and_then(Time::parse).unwrap_or_default();
     annotate(hub, node, RESET, &Time::now().max(earlier.plus(1)).to_string()).await?;
     Ok("is told to forget its upgrade status".into())
-}
-
-/// Where its upgrade stands, in a word.
-pub fn upgrade(node: &NodeReport) -> String {
-    match node.trial {
-        Some(state) => state.to_string(),
-        None if node.status == UpgradeStatus::None && node.revert.is_some() => CommitState::Reverted.to_string(),
-        None => node.status.to_string(),
-    }
 }

@@ -9,9 +9,8 @@ use waveguide_api::{Key, Object, Time};
 use waveguide_hub::sources::{fetch, graph_in};
 use waveguide_planner::sources::{Fetched, Source};
 use waveguide_planner::update::{self, Course};
-use waveguide_planner::{Objects, Survey, contents, rollout, some};
+use waveguide_planner::{Objects, Survey, contents, inquiry, rollout, some};
 use waveguide_policy::operators::text;
-use waveguide_policy::updates::pending;
 
 use crate::view::View;
 
@@ -139,10 +138,5 @@ impl Updates {
 
 /// What updates have left behind on a cluster where no rollout is at work: the pools that Waveguide paused, and the rest.
 pub fn leftovers(view: &View, cluster: &str) -> (Option<String>, Vec<String>) {
-    let platform = view.world().platform(cluster).filter(|_| !view.ledger.grants.contains_key(cluster));
-    let Some(platform) = platform else { return Default::default() };
-    let own = Vec::from_iter(platform.left_paused().map(|it| format!("{} (at {})", it.name, it.paused_at)));
-    let behind = platform.paused_by_others().filter(|pool| !pool.is_done);
-    let behind = behind.map(|pool| format!("its pool {} is not updated, as somebody else has paused it", pool.name));
-    ((!own.is_empty()).then(|| own.join(", ")), pending(platform).into_iter().chain(behind).collect())
+    inquiry::leftovers(&view.world(), cluster)
 }

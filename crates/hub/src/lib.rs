@@ -15,6 +15,7 @@ mod head;
 mod lead;
 mod lease;
 mod library;
+mod lobby;
 mod metrics;
 mod ocm;
 mod pki;
@@ -47,6 +48,7 @@ use crate::lease::Elector;
 use crate::metrics::Metrics;
 use crate::pki::Authority;
 use crate::table::Tables;
+pub use gateway::{Door, Line};
 pub use library::LibraryOptions;
 pub use ocm::OcmOptions;
 pub use table::{Scope, Table};
@@ -78,6 +80,8 @@ struct Shared {
     git: git::Git,
     library: library::Library,
     seats: Arc<gateway::Seats>,
+    lobby: lobby::Lobby,
+    inquiries: engine::inquiries::Inquiries,
     authority: Authority,
     audit: Audit,
     metrics: Metrics,
@@ -110,6 +114,8 @@ impl Shared {
             library: library::Library::default(),
             tables,
             seats: Arc::default(),
+            lobby: Default::default(),
+            inquiries: Default::default(),
             authority,
             audit: Audit::open(folder)?,
             metrics: Metrics::new(),
@@ -209,6 +215,11 @@ impl Hub {
         }
         tracing::info!(address = local, epoch = shared.epoch(), "the hub is serving");
         Ok(Self { shared, engine, _lock: folder })
+    }
+
+    /// For agents in this process.
+    pub fn door(&self) -> Door {
+        Door(self.shared.clone())
     }
 
     /// Waits for the stop, or for a fault that ends the hub, and then shuts down in order.

@@ -61,9 +61,14 @@ pub async fn get<T: Object>(client: &Client, key: &Key) -> Result<Option<T>> {
 
 /// Creates an object that has no resource version, and replaces one that has unless it has changed since.
 pub async fn save<T: Object>(client: &Client, object: &T) -> Result<T> {
+    let (method, path) = place_of(object);
+    call(client, method, &path, object).await
+}
+
+pub(crate) fn place_of<T: Object>(object: &T) -> (Method, String) {
     match object.meta().resource_version {
-        Some(_) => call(client, Method::PUT, &path::<T>(&object.key()), object).await,
-        None => call(client, Method::POST, &T::path(object.ns(), ""), object).await,
+        Some(_) => (Method::PUT, path::<T>(&object.key())),
+        None => (Method::POST, T::path(object.ns(), "")),
     }
 }
 

@@ -12,8 +12,9 @@ use http::{Method, StatusCode, Uri, header};
 use serde_json::json;
 use waveguide_api::resources::Role;
 use waveguide_api::{clip, protocol};
-use waveguide_store::{Attempt, Caller, Error};
+use waveguide_store::{Attempt, Caller, Error, Store};
 
+use crate::engine::inquiries::{self, Question};
 use crate::server::Peer;
 use crate::{Shared, audit, gateway, library};
 
@@ -50,9 +51,8 @@ async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
 }
 
 async fn api(State(shared): State<Arc<Shared>>, Extension(peer): Extension<Peer>, request: Request) -> Response {
-    // A client that hangs up must not take the audit entry of its write with it.
-    let answer = shared.tasks.spawn(call_store(shared.clone(), peer, request)).await;
-    let response = answer.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response());
+    let response = call_store(shared.clone(), peer, request).await;
+
     shared.metrics.requests.get_or_create(&[("code", response.status().as_str().into())]).inc();
     response
 }
@@ -69,6 +69,14 @@ async fn audit(shared: Arc<Shared>, name: &str, role: Role, uri: Uri) -> Result<
     page.flatten().map(Json).map_err(failed)
 }
 
+/// Every role may read all that the answers are made of.
+async fn inquire(shared: &Arc<Shared>, question: Question) -> Response {
+    match inquiries::ask(shared, question).await {
+        Some(json) => ([(header::CONTENT_TYPE, "application/json")], json).into_response(),
+        None => Error::new(StatusCode::REQUEST_TIMEOUT, "the hub is too busy to answer").into_response(),
+    }
+}
+
 async fn call_store(shared: Arc<Shared>, peer: Peer, request: Request) -> Response {
     let Some(store) = &shared.store else {
         let message = "this hub keeps its objects on a Kubernetes API server; use that server's kubeconfig";
@@ -82,10 +90,13 @@ async fn call_store(shared: Arc<Shared>, peer: Peer, request: Request) -> Respon
         }
         Ok(caller) => caller,
         Err(error) => {
-            tracing::info!(from = %peer.address, path = clip(request.uri().path(), 200), %error, "refused a request");
+            if shared.lobby.turn_away(&peer.ticket).await {
+                tracing::info!(from = %peer.address, path = clip(request.uri().path(), 200), %error, "refused a request");
+            }
             return error.into_response();
         }
     };
+    peer.ticket.vouch();
     let is_read = request.method() == Method::GET;
     match (&caller, request.uri().path()) {
         (Caller::User { name, role, .. }, protocol::CALLER_PATH) if is_read => {
@@ -94,8 +105,22 @@ async fn call_store(shared: Arc<Shared>, peer: Peer, request: Request) -> Respon
         (Caller::User { name, role, .. }, protocol::AUDIT_PATH) if is_read => {
             return audit(shared.clone(), name, *role, request.uri().clone()).await.into_response();
         }
+        (_, protocol::CENSUS_PATH) if is_read => return inquire(&shared, Question::Census).await,
+        (_, path) if is_read && let Some((protocol::PROSPECTS_PATH, name)) = path.rsplit_once('/') => {
+            return inquire(&shared, Question::Prospect(name.into())).await;
+        }
         _ => {}
     }
+    // A client that hangs up must not take the audit entry of its write with it.
+    let served = shared.tasks.spawn(serve_audited(shared.clone(), store.clone(), caller, peer, request)).await;
+    let response = served.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response());
+    // A watch would hold up the shutdown.
+    let end = shared.stop.clone().cancelled_owned();
+    let is_stream = is_read && axum::body::HttpBody::size_hint(response.body()).exact().is_none();
+    response.map(|body| if is_stream { Body::from_stream(body.into_data_stream().take_until(end)) } else { body })
+}
+
+async fn serve_audited(shared: Arc<Shared>, store: Store, caller: Caller, peer: Peer, request: Request) -> Response {
     let response = store.serve(&caller, request).await;
     if let (Some(attempt), Caller::User { name, role, .. }) = (response.extensions().get::<Attempt>(), &caller) {
         let mut entry = json!(attempt);
@@ -103,8 +128,5 @@ async fn call_store(shared: Arc<Shared>, peer: Peer, request: Request) -> Respon
             (json!(response.status().as_u16()), json!(role), json!(peer.address));
         shared.audit.record(name, entry);
     }
-    // A watch would hold up the shutdown.
-    let end = shared.stop.clone().cancelled_owned();
-    let is_stream = is_read && axum::body::HttpBody::size_hint(response.body()).exact().is_none();
-    response.map(|body| if is_stream { Body::from_stream(body.into_data_stream().take_until(end)) } else { body })
+    response
 }

@@ -14,6 +14,7 @@ use tower::ServiceExt;
 use waveguide_api::protocol::Refusal;
 
 use crate::Shared;
+use crate::lobby::Ticket;
 use crate::pki::Bearer;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
@@ -26,16 +27,21 @@ const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 pub struct Peer {
     pub address: SocketAddr,
     pub bearer: Result<Bearer, Refusal>,
+    pub ticket: Ticket,
 }
 
 pub async fn serve(listener: TcpListener, tls: Arc<ServerConfig>, router: Router, shared: Arc<Shared>) {
     while let Some(accepted) = shared.stop.run_until_cancelled(listener.accept()).await {
         match accepted {
             Ok((socket, address)) => {
-                let served = connection(socket, address, tls.clone().into(), router.clone(), shared.clone());
-                shared.tasks.spawn(async move {
+                let Some(ticket) = shared.stop.run_until_cancelled(shared.lobby.enter(address.ip())).await else {
+                    return;
+                };
+                let eviction = ticket.eviction();
+                let served = connection(socket, address, ticket, tls.clone().into(), router.clone(), shared.clone());
+                shared.tasks.spawn(eviction.run_until_cancelled_owned(async move {
                     _ = served.await.inspect_err(|error| tracing::debug!(%address, %error, "a connection failed"));
-                });
+                }));
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection; check the limit on open files");
@@ -48,6 +54,7 @@ pub async fn serve(listener: TcpListener, tls: Arc<ServerConfig>, router: Router
 async fn connection(
     mut socket: TcpStream,
     address: SocketAddr,
+    ticket: Ticket,
     tls: TlsAcceptor,
     router: Router,
     shared: Arc<Shared>,
@@ -66,10 +73,11 @@ async fn connection(
         return Ok(());
     };
     let stream = stream??;
-    let peer = Peer {
-        address,
-        bearer: shared.authority.recognise(stream.get_ref().1.peer_certificates().and_then(<[_]>::first)),
-    };
+    let bearer = shared.authority.recognise(stream.get_ref().1.peer_certificates().and_then(<[_]>::first));
+    if bearer.is_ok() {
+        ticket.vouch();
+    }
+    let peer = Peer { address, bearer, ticket };
     let service = hyper::service::service_fn(move |mut request: http::Request<hyper::body::Incoming>| {
         request.extensions_mut().insert(peer.clone());
         router.clone().oneshot(request)

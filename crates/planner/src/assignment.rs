@@ -103,7 +103,7 @@ pub fn update(assignment: &mut Assignment, scene: &Scene, news: &Outcomes) {
     }
 }
 
-fn forget_old(outcomes: &mut BTreeMap<String, Work>, newest: &str, scene: &Scene) {
+fn forget_old(outcomes: &mut Works, newest: &str, scene: &Scene) {
     let known = BTreeMap::from_iter(scene.rollouts.values().map(|it| (it.id(), it.phase().has_ended())));
     outcomes.retain(|uid, work| uid == newest || work.unwell || scene.is_partial || known.contains_key(uid.as_str()));
     let ended = outcomes.iter().filter(|(uid, _)| *uid != newest && known.get(uid.as_str()) != Some(&false));

@@ -36,7 +36,12 @@ pub(crate) fn object(api_version: &str, kind: &str, namespace: &str, name: &str)
 }
 
 /// `outcomes` are the cluster's.
-pub fn orders(target: &str, outcomes: &std::collections::BTreeMap<String, Work>, scene: &Scene) -> Vec<Errand> {
+pub fn orders<'a>(
+    target: &str,
+    outcomes: impl IntoIterator<Item = (&'a String, &'a Work)>,
+    scene: &Scene,
+) -> Vec<Errand> {
+    let outcomes = Vec::from_iter(outcomes);
     let awaiting = scene.errands.iter().filter(|(_, clusters)| clusters.contains_key(target));
     let upgrades = awaiting.filter_map(|(key, _)| scene.world.upgrades.get(key));
     let mut all = Vec::from_iter(upgrades.flat_map(|upgrade| cgu::errands_of(upgrade, target, scene)));
@@ -49,7 +54,12 @@ pub fn orders(target: &str, outcomes: &std::collections::BTreeMap<String, Work>,
             seconds,
             ..Errand::default()
         };
-        let precache = outcomes.get(rollout.id()).and_then(|work| work.precache.as_deref()).filter(|it| !it.is_done);
+        let precache = outcomes
+            .iter()
+            .find(|(uid, _)| *uid == rollout.id())
+            .map(|(_, work)| work)
+            .and_then(|work| work.precache.as_deref())
+            .filter(|it| !it.is_done);
         all.extend(precache.map(|work| {
             let spec = rollout.status.precache.clone().unwrap_or_default();
             let precache = Some(PrecacheOrder { spec, releases: work.releases.clone() });

@@ -15,6 +15,7 @@ pub mod contents;
 pub mod errands;
 pub mod gate;
 pub mod ibgu;
+pub mod inquiry;
 pub mod limits;
 pub mod mesh;
 pub mod ocm;
@@ -28,11 +29,13 @@ mod survey;
 pub mod terrain;
 pub mod update;
 mod wait;
+mod walk;
 mod world;
 
 pub use scene::{Estate, Probe, ProbeKey, Scene};
 pub use survey::Survey;
 pub use wait::{Cause, Reason, Wait, some};
+pub use walk::Walk;
 pub use world::{Objects, Presence, Verdict, World};
 
 #[cfg(test)]

@@ -85,10 +85,15 @@ impl<'a> World<'a> {
     pub(crate) fn heard(&self, target: &str) -> (Presence, Option<&'a TargetReport>) {
         let key = Key::global(target);
         let report = self.reports.get(&key).map(|report| &**report);
-        let presence = match report {
-            _ if !self.clusters.contains_key(&key) && !report.is_some_and(TargetReport::is_of_node) => {
-                Presence::Deleted
-            }
+        match self.clusters.contains_key(&key) || report.is_some_and(TargetReport::is_of_node) {
+            true => (self.presence_by(report), report),
+            false => (Presence::Deleted, report),
+        }
+    }
+
+    /// Of a target that exists.
+    pub(crate) fn presence_by(&self, report: Option<&TargetReport>) -> Presence {
+        match report {
             None => Presence::NeverJoined,
             Some(report) if !report.connection.connected => Presence::Offline,
             Some(report) if report.relayed.is_none() && !self.ledger.vouches_for(&report.connection) => {
@@ -96,8 +101,7 @@ impl<'a> World<'a> {
             }
             Some(report) if !report.observed.cluster.error.is_empty() => Presence::Offline,
             Some(_) => Presence::Live,
-        };
-        (presence, report)
+        }
     }
 
     fn relayed(&self, target: &str) -> Option<&'a Relayed> {

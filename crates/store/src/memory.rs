@@ -1,10 +1,11 @@
 //! The committed objects, and their recent changes for watches.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::ops::Bound;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use serde::Deserialize;
+
 use serde_json::{Value, json};
 use tokio::sync::{Notify, watch};
 use waveguide_api::kinds::{KINDS, Kind};
@@ -23,9 +24,10 @@ pub struct Stored {
     pub uid: String,
     pub revision: u64,
     generation: i64,
-    pub labels: Labels,
+    /// A map would take more room than all the rest.
+    labels: Box<[(Box<str>, Box<str>)]>,
     /// The UIDs of its owners. Empty if any is of a kind that this store cannot know about.
-    pub owners: Vec<String>,
+    pub owners: Box<[String]>,
     pub created: Time,
     pub deleting: bool,
     pub packed: Packed,
@@ -39,18 +41,23 @@ impl Stored {
             Kind::of_document(owner["apiVersion"].as_str()?, owner["kind"].as_str()?).ok()?;
             owner["uid"].as_str().map(String::from)
         };
+        let label = |(key, value): (&String, &Value)| Some((key.as_str().into(), value.as_str()?.into()));
         let owners: Option<_> = meta["ownerReferences"].as_array().into_iter().flatten().map(owner).collect();
         Self {
             key: Key::new(text("namespace"), text("name")),
             uid: text("uid").into(),
             revision: text("resourceVersion").parse().unwrap_or_default(),
             generation: meta["generation"].as_i64().unwrap_or_default(),
-            labels: Labels::deserialize(&meta["labels"]).unwrap_or_default(),
+            labels: meta["labels"].as_object().into_iter().flatten().filter_map(label).collect(),
             owners: owners.unwrap_or_default(),
             created: Time::parse(text("creationTimestamp")).unwrap_or_default(),
             deleting: meta["deletionTimestamp"].is_string(),
             packed,
         }
+    }
+
+    pub fn labels(&self) -> Labels {
+        self.labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
     }
 
     /// Only the metadata that the store itself sets.
@@ -124,10 +131,15 @@ impl Memory {
 
     /// The revision, and the objects of a namespace or of all.
     pub fn list(&self, kind: &Kind, namespace: &str) -> (u64, Vec<Arc<Stored>>) {
-        let state = self.state.read();
-        let from_first = state.shelves[kind.kind].objects.range(Key::new(namespace, "")..);
-        let inside = from_first.take_while(|(key, _)| namespace.is_empty() || key.namespace == namespace);
-        (state.revision, inside.map(|(_, stored)| stored.clone()).collect())
+        self.page(kind, namespace, &Key::default(), usize::MAX)
+    }
+
+    /// The same, with at most so many of those that follow a key.
+    pub fn page(&self, kind: &Kind, namespace: &str, after: &Key, most: usize) -> (u64, Vec<Arc<Stored>>) {
+        let (state, first) = (self.state.read(), Key::new(namespace, ""));
+        let following = state.shelves[kind.kind].objects.range((Bound::Excluded(after.max(&first)), Bound::Unbounded));
+        let inside = following.take_while(|(key, _)| namespace.is_empty() || key.namespace == namespace);
+        (state.revision, inside.take(most).map(|(_, stored)| stored.clone()).collect())
     }
 
     pub fn subscribe(&self, kind: &Kind) -> watch::Receiver<()> {

@@ -21,7 +21,7 @@ use crate::clock::HubClock;
 use crate::grant::Inbox;
 
 /// The hub keeps a buffer as large as the largest frame that a connection has carried.
-const FRAME_BYTES: usize = 4000;
+const FRAME_BYTES: usize = 1000;
 
 /// The message with which a node answers [`FromHub::AskBases`].
 pub type Bases = Arc<parking_lot::Mutex<Option<Arc<[u8]>>>>;

@@ -10,6 +10,9 @@ use super::{
 };
 use crate::{Labels, Object, Time};
 
+/// By the UID of a Rollout. A `BTreeMap` would take the room of eleven for the first, on every target.
+pub type Works = litemap::LiteMap<String, Work>;
+
 resource! {
     /// What one target should do. Written by the hub.
     pub struct Assignment(WAVEGUIDE_GROUP, "v1alpha1", "assignments", Cluster) {
@@ -18,7 +21,8 @@ resource! {
         /// The placements that chose the target, so that their choices outlast the hub.
         pub chosen_by: Vec<String>,
         /// By the UID of a Rollout, how it left the target.
-        pub outcomes: BTreeMap<String, Work>,
+        #[schemars(with = "BTreeMap<String, Work>")]
+        pub outcomes: Works,
         /// By the UID of a Rollout, its templated policies as they were rendered at its start, once that differs.
         pub pinned: BTreeMap<String, Vec<AssignedPolicy>>,
         /// The latest renderings whose place in the orders a Rollout's pins have taken.

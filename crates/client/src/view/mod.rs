@@ -1,5 +1,6 @@
 //! The fleet as the planner sees it, read through the API. The command line's reasons are thus the hub's own.
 
+mod inquire;
 mod ocm;
 mod target;
 
@@ -11,10 +12,12 @@ use serde::Serialize;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
 use waveguide_hub::rest;
-use waveguide_planner::cgu::first_contact::{self, Contact};
-use waveguide_planner::{Estate, Objects, Presence, Reason, Scene, Wait, World, gate};
+use waveguide_planner::cgu::first_contact;
+pub use waveguide_planner::inquiry::verdict;
+use waveguide_planner::{Estate, Objects, Scene, Wait, World, gate, inquiry};
 
 use crate::Hub;
+pub use inquire::{census, prospect};
 
 /// More targets than this are listed, not fetched one by one.
 const FEW: usize = 20;
@@ -153,8 +156,7 @@ impl View {
 
     /// The worst verdict on a cluster, in a word.
     pub fn compliance(judgements: &[Judgement]) -> String {
-        let worst = Compliance::roll_up(judgements.iter().map(|judged| judged.compliant));
-        if judgements.is_empty() { "NoPolicy".into() } else { verdict(worst) }
+        inquiry::compliance(judgements.iter().map(|judged| judged.compliant))
     }
 
     /// Why a site's first contact has not begun.
@@ -164,17 +166,7 @@ impl View {
         origins: first_contact::Origins,
         running: usize,
     ) -> Option<Wait> {
-        let contact = match &self.estate.ocm {
-            Some(mirror) => first_contact::consider_on_ocm(cluster, &self.world(), mirror, running),
-            None => first_contact::consider(cluster, &self.world(), origins, running),
-        };
-        match contact {
-            Contact::Waits(wait) => Some(wait),
-            Contact::Begins(_) | Contact::Replaces => {
-                Some(Reason::Starting.because("the hub is making sure that it has the latest policies"))
-            }
-            Contact::Nothing => None,
-        }
+        inquiry::first_contact(&self.scene(), cluster, origins, running)
     }
 
     /// A word, and a sentence.
@@ -184,38 +176,22 @@ impl View {
             .and_then(|report| report.connection.since)
             .map(|since| format!(" since {since}"))
             .unwrap_or_default();
-        match (self.world().presence(cluster), report.filter(|report| report.connection.connected)) {
-            (Presence::Live, _) if self.estate.ocm.is_some() => {
-                ("Available", "the OCM hub does not report it as away".into())
+        let (word, is_ocm) = (inquiry::availability(&self.scene(), cluster), self.estate.ocm.is_some());
+        let sentence = match word {
+            "Available" if is_ocm => "the OCM hub does not report it as away".into(),
+            "Unreachable" if is_ocm => format!("the OCM hub reports it as not available{since}"),
+            "AwaitingApproval" => format!("its MAC address is unknown; `waveguide node approve {cluster}` lets it in"),
+            "Available" => format!("its agent is connected{since}"),
+            "Unknown" => "its agent has not reached a running hub yet".into(),
+            "NotJoined" => "no agent has joined under this name".into(),
+            "Unavailable" => report.map(|report| report.observed.cluster.error.clone()).unwrap_or_default(),
+            _ if self.clusters.get(&Key::global(cluster)).is_some_and(|it| !it.is_accepted()) => {
+                "the hub turns its agent away, as spec.hubAcceptsClient is false".into()
             }
-            (Presence::Offline, _) if self.estate.ocm.is_some() => {
-                ("Unreachable", format!("the OCM hub reports it as not available{since}"))
-            }
-            _ if self.estate.nodes.get(&Key::global(cluster)).is_some_and(|it| !it.is_approved()) => (
-                "AwaitingApproval",
-                format!("its MAC address is unknown; `waveguide node approve {cluster}` lets it in"),
-            ),
-            (Presence::Live, _) => ("Available", format!("its agent is connected{since}")),
-            (Presence::Unknown, _) => ("Unknown", "its agent has not reached a running hub yet".into()),
-            (Presence::NeverJoined | Presence::Deleted, _) => {
-                ("NotJoined", "no agent has joined under this name".into())
-            }
-            (Presence::Offline, Some(report)) => ("Unavailable", report.observed.cluster.error.clone()),
-            (Presence::Offline, None)
-                if self.clusters.get(&Key::global(cluster)).is_some_and(|it| !it.is_accepted()) =>
-            {
-                ("Unreachable", "the hub turns its agent away, as spec.hubAcceptsClient is false".into())
-            }
-            (Presence::Offline, None) => (
-                "Unreachable",
-                format!("its agent is away{since}: {}", gate::silence(&self.world(), cluster, Time::now())),
-            ),
-        }
+            _ => format!("its agent is away{since}: {}", gate::silence(&self.world(), cluster, Time::now())),
+        };
+        (word, sentence)
     }
-}
-
-pub fn verdict(verdict: Option<Compliance>) -> String {
-    verdict.map_or("Unknown".into(), |verdict| verdict.to_string())
 }
 
 pub fn worst(counts: &Counts) -> Option<Compliance> {

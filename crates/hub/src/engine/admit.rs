@@ -43,7 +43,7 @@ impl<B: Backend> Engine<B> {
     pub(super) async fn store_ledger(&mut self, spec: Grants) -> bool {
         let next = Ledger { metadata: self.ledger.metadata.clone(), spec, ..Ledger::default() };
         let saved = match self.shared.tables.ledgers.is_served() {
-            true => written(&self.shared, "the ledger", self.shared.tables.ledgers.save(&next).await),
+            true => written(&self.shared, "the ledger", self.shared.tables.ledgers.store(next).await),
             false => Some(Arc::new(next)),
         };
         let Some(saved) = saved else {

@@ -25,6 +25,7 @@ pub struct Agents {
     /// The ledger's hubs when the targets were last looked at.
     hubs: Vec<String>,
     last_round: Option<Instant>,
+    pub(super) last_census: super::inquiries::LastCensus,
 }
 
 /// A hub whose rounds are this far apart was frozen, and heard nothing meanwhile.
@@ -77,22 +78,22 @@ impl Backend for Agents {
         let (tables, store) = (&engine.shared.tables, engine.shared.store.as_ref());
         tokio::try_join!(
             tables.clusters.refresh_with(store),
-            tables.cluster_sets.refresh(),
-            tables.set_bindings.refresh(),
-            tables.placements.refresh(),
-            tables.rules.refresh(),
+            tables.cluster_sets.refresh_with(store),
+            tables.set_bindings.refresh_with(store),
+            tables.placements.refresh_with(store),
+            tables.rules.refresh_with(store),
             tables.policies.refresh_with(store),
-            tables.policy_sets.refresh(),
-            tables.bindings.refresh(),
-            tables.nodes.refresh(),
-            tables.images.refresh(),
+            tables.policy_sets.refresh_with(store),
+            tables.bindings.refresh_with(store),
+            tables.nodes.refresh_with(store),
+            tables.images.refresh_with(store),
             tables.configs.refresh_with(store),
-            tables.topologies.refresh(),
-            tables.budgets.refresh(),
-            tables.windows.refresh(),
-            tables.sources.refresh(),
-            tables.templates.refresh(),
-            tables.precache_configs.refresh(),
+            tables.topologies.refresh_with(store),
+            tables.budgets.refresh_with(store),
+            tables.windows.refresh_with(store),
+            tables.sources.refresh_with(store),
+            tables.templates.refresh_with(store),
+            tables.precache_configs.refresh_with(store),
             engine.view.values.refresh(),
         )
         .map(drop)
@@ -110,7 +111,7 @@ impl Backend for Agents {
         if engine.back.last_round.replace(Instant::now()).is_some_and(|last| last.elapsed() > FREEZE) {
             engine.note_gap();
         }
-        engine.look()?;
+        engine.look_and_answer()?;
         engine.count_hubs().await?;
         if engine.view.values.load(&engine.shared, &engine.client).await {
             engine.back.binder.renderer.unpark();

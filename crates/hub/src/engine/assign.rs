@@ -1,18 +1,50 @@
 //! Keeps each target's Assignment, and the content that it names, in step with the bindings and the ledger.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
+use tokio::task::JoinSet;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Object};
 use waveguide_planner::assignment;
 
 use super::agents::Agents;
 use super::{Backend, Engine, RETRY, written};
+use crate::Shared;
 
 /// An edit that concerns the whole fleet is spread over rounds, so that timeouts and revocations do not wait for it.
 const WRITES_PER_ROUND: usize = 512;
+/// Those of grants get more room, as each round costs a look at every grant.
+const URGENT_WRITES_PER_ROUND: usize = 4096;
+/// The writes of a round are shared among tasks, so that they use more than one core.
+const WRITERS: usize = 4;
+const WRITES_AT_ONCE: usize = 64;
+
+/// Gives the names of those that were not stored.
+async fn store_all(shared: &Arc<Shared>, mut assignments: Vec<Assignment>) -> Vec<String> {
+    let (mut writers, share) = (JoinSet::new(), assignments.len().div_ceil(WRITERS));
+    while !assignments.is_empty() {
+        let (own, shared) = (assignments.split_off(assignments.len().saturating_sub(share)), shared.clone());
+        let store = move |assignment: Assignment| {
+            let (name, shared) = (assignment.name().to_owned(), shared.clone());
+            async move {
+                written(&shared, "an Assignment", shared.tables.assignments.store(assignment).await)
+                    .is_none()
+                    .then_some(name)
+            }
+        };
+        writers.spawn(
+            stream::iter(own)
+                .map(store)
+                .buffer_unordered(WRITES_AT_ONCE)
+                .filter_map(std::future::ready)
+                .collect::<Vec<_>>(),
+        );
+    }
+    writers.join_all().await.concat()
+}
 
 impl Engine<Agents> {
     /// Says whether every write worked.
@@ -45,7 +77,7 @@ impl Engine<Agents> {
             .take_while(|_| failed)
             .filter(|(_, all)| all.iter().any(|it| self.back.binder.renderer.unsaved.contains_key(&it.content)));
         let (waiting, mut saves) = (Vec::from_iter(waiting.map(|(name, _)| name.clone())), Vec::new());
-        while saves.len() < WRITES_PER_ROUND
+        while saves.len() < if self.urgent.is_empty() { WRITES_PER_ROUND } else { URGENT_WRITES_PER_ROUND }
             && let Some(name) = self.urgent.pop_first().or_else(|| self.unassigned.pop_first())
         {
             self.unassigned.remove(&name);
@@ -53,19 +85,14 @@ impl Engine<Agents> {
             let stamp = Stamp { epoch: self.epoch, sequence: (self.term << 32) + self.back.sequence + 1 };
             if let Some(mut assignment) = self.outdated(&name).filter(|it| it.spec.stamp < stamp) {
                 (assignment.spec.stamp, self.back.sequence) = (stamp, self.back.sequence + 1);
-                let shared = shared.clone();
-                saves.push(async move {
-                    written(&shared, "an Assignment", shared.tables.assignments.save(&assignment).await)
-                        .is_none()
-                        .then_some(name)
-                });
+                saves.push(assignment);
             }
         }
         if !self.unassigned.is_empty() || !self.urgent.is_empty() {
             self.wake_in(Duration::ZERO);
         }
         let has_news = !saves.is_empty();
-        let unsaved: Vec<_> = stream::iter(saves).buffer_unordered(128).filter_map(std::future::ready).collect().await;
+        let unsaved = store_all(&shared, saves).await;
         if has_news {
             waveguide_image::crash::point("hub-wrote");
         }

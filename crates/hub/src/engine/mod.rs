@@ -13,6 +13,7 @@ mod fetcher;
 mod health;
 mod histories;
 mod image_based;
+pub mod inquiries;
 mod meshes;
 pub mod ocm;
 mod probes;

@@ -19,6 +19,7 @@ use super::{Backend, Engine, RETRY, health, written};
 use crate::Shared;
 
 const PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
 #[derive(Default)]
 pub struct Publisher {
@@ -67,7 +68,7 @@ impl Engine<Agents> {
             jobs.extend(self.limit_jobs());
             jobs.extend(targets.iter().filter_map(|name| self.target_job(name)));
             // The larger the fleet, the longer the pause.
-            let pause = PAUSE.max(began.elapsed() * 20).min(Duration::from_secs(2));
+            let pause = PAUSE.max(began.elapsed() * 20).min(LONGEST_PAUSE);
             let run = async move {
                 let results: Vec<_> = futures::stream::iter(jobs).buffer_unordered(64).collect().await;
                 let worked = written(&shared, "a status", results.into_iter().collect::<kube::Result<()>>()).is_some();

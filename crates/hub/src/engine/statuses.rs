@@ -1,9 +1,11 @@
 //! The statuses that add up the fleet. They are for people: no decision reads them.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use waveguide_api::resources::*;
 use waveguide_api::{Condition, Key, MAX_LISTED_CLUSTERS, Object, Time};
+use waveguide_planner::Walk;
 use waveguide_policy::place::{self, Fit, Link, Member, Placed, placer_id};
 
 use super::binder::Binder;
@@ -19,18 +21,19 @@ fn placed_by(links: Option<&Vec<Link>>) -> Vec<PlacedBy> {
     links.into_iter().flatten().map(|link| link.via.clone()).collect()
 }
 
-impl Statuses<'_> {
-    fn verdict(&self, cluster: &str, policy: &str, revision: &str) -> Option<Compliance> {
-        self.view.reports.get(&Key::global(cluster))?.observed.on(policy, revision)?.compliant
-    }
+fn verdict(report: Option<&Arc<TargetReport>>, policy: &AssignedPolicy) -> Option<Compliance> {
+    report?.observed.on(&policy.name, &policy.revision)?.compliant
+}
 
+impl Statuses<'_> {
     fn verdicts(&self, policy: &Key) -> impl Iterator<Item = (&String, Option<Compliance>)> {
         let both = self.binder.members.get(policy).zip(self.binder.copies.get(policy));
         both.into_iter().flat_map(move |(members, (_, copy))| {
             let chosen = members.iter().filter(|(_, fit)| **fit == Fit::Chosen);
+            let (mut bound, mut reports) = (Walk::through(&self.binder.bound), Walk::through(&self.view.reports));
             chosen.map(move |(cluster, _)| {
-                let bound = self.binder.bound.get(cluster).into_iter().flatten().find(|bound| bound.name == copy.name);
-                (cluster, bound.and_then(|bound| self.verdict(cluster, &bound.name, &bound.revision)))
+                let own = bound.to(cluster).into_iter().flatten().find(|bound| bound.name == copy.name);
+                (cluster, own.and_then(|own| verdict(reports.to(cluster), own)))
             })
         })
     }
@@ -42,17 +45,16 @@ impl Statuses<'_> {
             observed_generation: policy.metadata.generation,
             ..PolicyStatus::default()
         };
-        for (cluster, compliant) in self.verdicts(&key) {
-            status.counts.add(compliant);
-            status.status.push(ClusterVerdict {
-                clustername: cluster.clone(),
-                clusternamespace: cluster.clone(),
+        let verdicts = Vec::from_iter(self.verdicts(&key));
+        verdicts.iter().for_each(|(_, compliant)| status.counts.add(*compliant));
+        status.compliant = Compliance::roll_up(verdicts.iter().map(|(_, compliant)| *compliant));
+        if verdicts.len() <= MAX_LISTED_CLUSTERS {
+            let entry = |(name, compliant): (&String, _)| ClusterVerdict {
+                clustername: name.clone(),
+                clusternamespace: name.clone(),
                 compliant,
-            });
-        }
-        status.compliant = Compliance::roll_up(status.status.iter().map(|entry| entry.compliant));
-        if status.status.len() > MAX_LISTED_CLUSTERS {
-            status.status.clear();
+            };
+            status.status = verdicts.into_iter().map(entry).collect();
         }
         status
     }
@@ -121,24 +123,27 @@ impl Statuses<'_> {
     }
 
     pub fn fleet(&self) -> FleetTotals {
-        let mut compliance = Counts::default();
+        let (mut compliance, mut reports) = (Counts::default(), Walk::through(&self.view.reports));
         for (cluster, policies) in &self.binder.bound {
-            compliance.add(Compliance::roll_up(
-                policies.iter().map(|policy| self.verdict(cluster, &policy.name, &policy.revision)),
-            ));
+            let report = reports.to(cluster);
+            compliance.add(Compliance::roll_up(policies.iter().map(|policy| verdict(report, policy))));
         }
         let available = self.view.clusters.values().filter(|cluster| cluster.available() == Some(true)).count();
         FleetTotals { clusters: self.view.clusters.len(), available, compliance }
     }
 
     /// The content that no policy and no Assignment names, and that is not `pinned`.
-    pub fn unused_content<'s>(
-        &'s self,
-        pinned: BTreeSet<&'s String>,
-    ) -> impl Iterator<Item = &'s std::sync::Arc<PolicyContent>> {
+    pub fn unused_content<'s>(&'s self, pinned: BTreeSet<&'s String>) -> impl Iterator<Item = &'s Arc<PolicyContent>> {
         let assigned = self.view.estate.assignments.values().flat_map(|assignment| assignment.contents());
         let current = self.binder.copies.values().map(|(hash, _)| hash).chain(self.binder.renderer.hashes());
-        let used: HashSet<&String> = assigned.chain(current).chain(pinned).collect();
-        self.view.contents.iter().filter(move |(key, _)| !used.contains(&key.name)).map(|(_, content)| content)
+        let mut unused =
+            HashMap::<_, _>::from_iter(self.view.contents.iter().map(|(key, content)| (&key.name, content)));
+        // Mostly all of it is current, and no Assignment is looked at.
+        for hash in current.chain(pinned).chain(assigned) {
+            if unused.remove(hash).is_some() && unused.is_empty() {
+                break;
+            }
+        }
+        unused.into_values()
     }
 }

@@ -29,35 +29,58 @@ pub(super) async fn read<T: DeserializeOwned>(body: Body) -> Result<T, Refusal> 
         .map_err(|error| RefusalReason::BadRequest.because(format!("cannot read the request: {error}")))
 }
 
-pub(super) fn answer(shared: &Shared, peer: &Peer, approved: Result<(String, rcgen::PublicKey), Refusal>) -> Response {
-    let issued = approved.and_then(|(name, key)| {
-        shared
-            .authority
-            .issue(&name, &key, Time::now())
-            .map_err(|error| RefusalReason::Unavailable.because(error.to_string()))
-    });
-    issued.map_or_else(|refusal| refuse(shared, peer, refusal), |issued| Json(issued).into_response())
+pub(super) fn issue(shared: &Shared, name: &str, key: &rcgen::PublicKey) -> Result<Issued, Refusal> {
+    shared
+        .authority
+        .issue(name, key, Time::now())
+        .map_err(|error| RefusalReason::Unavailable.because(error.to_string()))
+}
+
+pub(super) async fn answer(shared: &Shared, peer: &Peer, issued: Result<Issued, Refusal>) -> Response {
+    match issued {
+        Ok(issued) => Json(issued).into_response(),
+        Err(refusal) => refuse(shared, peer, refusal).await,
+    }
 }
 
 pub async fn join(State(shared): State<Arc<Shared>>, Extension(peer): Extension<Peer>, body: Body) -> Response {
-    let approved = async {
-        let request: JoinRequest = read(body).await?;
-        negotiate(&request.versions)?;
-        names::dns_label(&request.name).map_err(|why| RefusalReason::BadRequest.because(format!("the name {why}")))?;
-        let (key, hash) = pki::read_request(&request.csr)?;
-        let _turn = shared.seats.turn(&request.name).await;
-        if let Some(verb) = register(&shared, &request, hash).await? {
-            let entry =
-                json!({"verb": verb, "resource": "managedclusters", "name": request.name, "from": peer.address});
-            shared.audit.record(&format!("token:{}", request.token_id), entry);
-            tracing::info!(cluster = request.name, from = %peer.address, "a cluster joined");
-        }
-        Ok((request.name, key))
-    };
-    answer(&shared, &peer, approved.await)
+    let issued = async { join_cluster(&shared, &peer, &read(body).await?).await };
+    answer(&shared, &peer, issued.await).await
 }
 
-pub(super) async fn token_of(tables: &Tables, request: &JoinRequest) -> Result<Arc<JoinToken>, Refusal> {
+pub(super) async fn join_cluster(shared: &Shared, peer: &Peer, request: &JoinRequest) -> Result<Issued, Refusal> {
+    negotiate(&request.versions)?;
+    names::dns_label(&request.name).map_err(|why| RefusalReason::BadRequest.because(format!("the name {why}")))?;
+    let token = check_token(shared, peer, request).await?;
+    let (key, hash) = pki::read_request(&request.csr)?;
+    let _turn = shared.seats.turn(&request.name).await;
+    if let Some(verb) = register(shared, &token, request, hash).await? {
+        let entry = json!({"verb": verb, "resource": "managedclusters", "name": request.name, "from": peer.address});
+        shared.audit.record(&format!("token:{}", request.token_id), entry);
+        tracing::info!(cluster = request.name, from = %peer.address, "a cluster joined");
+    }
+    issue(shared, &request.name, &key)
+}
+
+/// Comes before all that is costly. The store is asked for a token that the cache does not know, as it may be new, but
+/// only at the pace of refusals.
+pub(super) async fn check_token(
+    shared: &Shared,
+    peer: &Peer,
+    request: &JoinRequest,
+) -> Result<Arc<JoinToken>, Refusal> {
+    let cached = shared.tables.tokens.get(&Key::global(&request.token_id));
+    if cached.is_none_or(|token| token.spec.secret_hash != digest(&request.secret)) {
+        shared.lobby.pace(&peer.ticket).await;
+    }
+    let token = token_of(&shared.tables, request).await?;
+    if token.spec.expires_at.is_none_or(|end| end > Time::now()) {
+        peer.ticket.vouch();
+    }
+    Ok(token)
+}
+
+async fn token_of(tables: &Tables, request: &JoinRequest) -> Result<Arc<JoinToken>, Refusal> {
     let token = match names::dns_subdomain(&request.token_id) {
         Ok(()) => tables.tokens.fetch(&Key::global(&request.token_id)).await.map_err(unavailable)?,
         Err(_) => None,
@@ -80,16 +103,21 @@ pub(super) fn check_terms(token: &JoinToken, name: &str, now: Time) -> Result<()
 }
 
 /// Makes the key the target's identity. Gives the audit log's verb, or `None` for a repeat of a join that worked.
-async fn register(shared: &Shared, request: &JoinRequest, key: String) -> Result<Option<&'static str>, Refusal> {
+async fn register(
+    shared: &Shared,
+    token: &JoinToken,
+    request: &JoinRequest,
+    key: String,
+) -> Result<Option<&'static str>, Refusal> {
     let (tables, name, now) = (&shared.tables, &request.name, Time::now());
-    let (token, at) = (token_of(tables, request).await?, Key::global(name));
+    let at = Key::global(name);
     let cluster = tables.clusters.fetch(&at).await.map_err(unavailable)?;
     let stored = tables.reports.fetch_whole(&at).await.map_err(unavailable)?;
     let joined = stored.as_ref().filter(|report| cluster.as_deref().is_some_and(|cluster| report.is_owned_by(cluster)));
     if joined.is_some_and(|report| report.identity.keys.contains(&key)) {
         return Ok(None);
     }
-    check_terms(&token, name, now)?;
+    check_terms(token, name, now)?;
     if token.spec.by_mac {
         return Err(bad_token("is only for nodes"));
     } else if joined.is_some() && !token.spec.replace {
@@ -183,7 +211,7 @@ pub async fn renew(State(shared): State<Arc<Shared>>, Extension(peer): Extension
             &format!("agent:{}", bearer.name),
             json!({"verb": "renew", "name": bearer.name, "from": peer.address}),
         );
-        Ok((bearer.name, key))
+        issue(&shared, &bearer.name, &key)
     };
-    answer(&shared, &peer, approved.await)
+    answer(&shared, &peer, approved.await).await
 }

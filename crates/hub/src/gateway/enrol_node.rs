@@ -11,7 +11,7 @@ use waveguide_api::protocol::*;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Labels, Object, Time, names};
 
-use super::enrol::{answer, bad_token, check_terms, read, spend, token_of};
+use super::enrol::{answer, bad_token, check_terms, check_token, issue, read, spend};
 use super::identity::not_approved;
 use super::unavailable;
 use crate::server::Peer;
@@ -24,7 +24,8 @@ pub async fn join_node(State(shared): State<Arc<Shared>>, Extension(peer): Exten
     let approved = async {
         let mut request: JoinRequest = read(body).await?;
         negotiate(&request.versions)?;
-        let ((key, hash), token) = (pki::read_request(&request.csr)?, token_of(&shared.tables, &request).await?);
+        let token = check_token(&shared, &peer, &request).await?;
+        let (key, hash) = pki::read_request(&request.csr)?;
         let is_named = !request.name.is_empty();
         if is_named && token.spec.by_mac {
             let message = "this token is for nodes that join by their MAC addresses; leave out --name";
@@ -41,9 +42,9 @@ pub async fn join_node(State(shared): State<Arc<Shared>>, Extension(peer): Exten
             shared.audit.record(&format!("token:{}", request.token_id), entry);
             tracing::info!(node = request.name, from = %peer.address, "a node joined");
         }
-        Ok((request.name, key))
+        issue(&shared, &request.name, &key)
     };
-    answer(&shared, &peer, approved.await)
+    answer(&shared, &peer, approved.await).await
 }
 
 /// The name of the approved node that has one of these addresses. A stranger gets a ManagedNode that awaits approval.

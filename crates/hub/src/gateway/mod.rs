@@ -2,6 +2,7 @@
 
 mod clerk;
 mod configs;
+mod door;
 mod enrol;
 mod enrol_node;
 mod identity;
@@ -20,6 +21,7 @@ use crate::server::Peer;
 use crate::{Shared, rest};
 pub use clerk::admit;
 pub use configs::Configs;
+pub use door::{Door, Line};
 pub use enrol::{join, renew};
 pub use enrol_node::join_node;
 pub use seats::Seats;
@@ -30,9 +32,16 @@ fn unavailable(error: kube::Error) -> Refusal {
     RefusalReason::Unavailable.because(format!("the hub's store failed: {}", rest::describe(&error)))
 }
 
-pub fn refuse(shared: &Shared, peer: &Peer, refusal: Refusal) -> Response {
-    tracing::warn!(from = %peer.address, reason = ?refusal.reason, "turned an agent away: {refusal}");
+/// Counts and logs a refusal. A stranger waits for it.
+async fn note_refusal(shared: &Shared, peer: &Peer, refusal: &Refusal) {
+    if shared.lobby.turn_away(&peer.ticket).await {
+        tracing::warn!(from = %peer.address, reason = ?refusal.reason, "turned an agent away: {refusal}");
+    }
     shared.metrics.refusals.get_or_create(&[("reason", format!("{:?}", refusal.reason))]).inc();
+}
+
+pub async fn refuse(shared: &Shared, peer: &Peer, refusal: Refusal) -> Response {
+    note_refusal(shared, peer, &refusal).await;
     let code = match refusal.reason {
         RefusalReason::BadRequest | RefusalReason::UnsupportedVersion => StatusCode::BAD_REQUEST,
         RefusalReason::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,

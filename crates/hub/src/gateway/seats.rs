@@ -8,13 +8,15 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::{MutexGuard, Notify, Semaphore};
 
-enum Seat {
-    Taken(Arc<Notify>),
-    Left(Instant),
+#[derive(Default)]
+struct Chart {
+    taken: HashMap<String, Arc<Notify>>,
+    /// When each left, until the store has that on record.
+    left: HashMap<String, Instant>,
 }
 
 pub struct Seats {
-    seats: Mutex<HashMap<String, Seat>>,
+    seats: Mutex<Chart>,
     /// Writers of one TargetReport take turns. Names share locks, so that strangers cannot make the hub keep any.
     turns: Vec<tokio::sync::Mutex<()>>,
     hasher: RandomState,
@@ -43,46 +45,53 @@ impl Seats {
 
     /// Tells the target's session to look at the store again.
     pub fn nudge(&self, name: &str) {
-        if let Some(Seat::Taken(bell)) = self.seats.lock().get(name) {
+        if let Some(bell) = self.seats.lock().taken.get(name) {
             bell.notify_one();
         }
     }
 
     /// The newest connection wins.
     pub fn take(&self, name: &str) -> Arc<Notify> {
-        let bell = Arc::new(Notify::new());
-        if let Some(Seat::Taken(older)) = self.seats.lock().insert(name.into(), Seat::Taken(bell.clone())) {
+        let (bell, mut seats) = (Arc::new(Notify::new()), self.seats.lock());
+        seats.left.remove(name);
+        if let Some(older) = seats.taken.insert(name.into(), bell.clone()) {
             older.notify_one();
         }
         bell
     }
 
     pub fn is_held_by(&self, name: &str, bell: &Arc<Notify>) -> bool {
-        matches!(self.seats.lock().get(name), Some(Seat::Taken(holder)) if Arc::ptr_eq(holder, bell))
+        self.seats.lock().taken.get(name).is_some_and(|holder| Arc::ptr_eq(holder, bell))
     }
 
     pub fn leave(&self, name: &str, bell: &Arc<Notify>) {
-        if let Some(seat) = self
-            .seats
-            .lock()
-            .get_mut(name)
-            .filter(|seat| matches!(seat, Seat::Taken(holder) if Arc::ptr_eq(holder, bell)))
-        {
-            *seat = Seat::Left(Instant::now());
+        let mut seats = self.seats.lock();
+        if seats.taken.get(name).is_some_and(|holder| Arc::ptr_eq(holder, bell)) {
+            seats.taken.remove(name);
+            seats.left.insert(name.into(), Instant::now());
         }
     }
 
     /// Tells every session to look again.
     pub fn nudge_all(&self) {
-        for seat in self.seats.lock().values() {
-            if let Seat::Taken(bell) = seat {
-                bell.notify_one();
-            }
-        }
+        self.seats.lock().taken.values().for_each(|bell| bell.notify_one());
     }
 
-    /// For how long the target has been away from this hub: zero while it is here, `None` if it never was.
+    /// For how long the target has been away from this hub: zero while it is here, `None` if it has not been here lately.
     pub(super) fn absence(&self, name: &str) -> Option<Duration> {
-        self.seats.lock().get(name).map(|seat| if let Seat::Left(at) = seat { at.elapsed() } else { Duration::ZERO })
+        let seats = self.seats.lock();
+        seats.taken.get(name).map(|_| Duration::ZERO).or_else(|| seats.left.get(name).map(Instant::elapsed))
+    }
+
+    pub(super) fn leavers(&self) -> Vec<String> {
+        self.seats.lock().left.keys().cloned().collect()
+    }
+
+    /// Unless it has come and gone again since then.
+    pub(super) fn forget(&self, name: &str, before: Instant) {
+        let mut seats = self.seats.lock();
+        if seats.left.get(name).is_some_and(|at| *at < before) {
+            seats.left.remove(name);
+        }
     }
 }

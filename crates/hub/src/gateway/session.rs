@@ -1,14 +1,15 @@
 //! One agent's connection.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::net::IpAddr;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use axum::Extension;
 use axum::extract::State;
 use axum::response::Response;
-use futures::{SinkExt, StreamExt};
+
 use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
@@ -22,12 +23,16 @@ use super::refuse;
 use super::socket::{self, Socket};
 use crate::Shared;
 use crate::crew::{self, Members};
+use crate::pki::Bearer;
 use crate::server::Peer;
 
 /// An agent may send a burst of messages, and then one in each interval. Any more are read late.
 const MESSAGE_INTERVAL: Duration = Duration::from_millis(100);
 const BURST: u32 = 50;
 const RETRY: Duration = Duration::from_millis(500);
+/// Pings fall on common beats, so that an idle hub wakes a few times a second and not once for each.
+const PING_BEAT: Duration = Duration::from_millis(250);
+static FIRST_BEAT: LazyLock<Instant> = LazyLock::new(Instant::now);
 /// While there is another hub, an agent leaves one that is silent for this long.
 const SILENCE: Duration = Duration::from_secs(9);
 
@@ -69,64 +74,74 @@ pub async fn connect(
     };
     let (bearer, lease, (response, opened)) = match admitted.await {
         Ok(admitted) => admitted,
-        Err(refusal) => return refuse(&shared, &peer, refusal),
+        Err(refusal) => return refuse(&shared, &peer, refusal).await,
     };
     tokio::spawn(async move {
-        let Some(socket) = opened.await else { return };
-        let (name, bell, content) = (bearer.name.clone(), shared.seats.take(&bearer.name), BTreeSet::new());
-        let mut session = Session {
-            shared: shared.clone(),
-            socket,
-            clerk: Clerk::new(bearer, peer.address.ip(), bell, lease, shared.epoch()),
-            sequence: 0,
-            content,
-            documents: BTreeSet::new(),
-            is_asked: false,
-            sent: None,
-            peers: Arc::default(),
-            pinged: Instant::now(),
-            called: 0,
-        };
-        shared.metrics.agents.inc();
-        if let Some(Err(error)) = shared.stop.run_until_cancelled(session.run()).await {
-            tracing::debug!(cluster = name, %error, "an agent's connection ended");
-            if let Ok(refusal) = error.downcast::<Refusal>() {
-                _ = session.send(FromHub::Refused { refusal }).await;
-            }
+        if let Some(socket) = opened.await {
+            tokio::spawn(serve(shared, socket, bearer, peer.address.ip(), lease));
         }
-        shared.metrics.agents.dec();
-        shared.seats.leave(&name, &session.clerk.bell);
     });
     response
 }
 
+pub(super) async fn serve(shared: Arc<Shared>, socket: Socket, bearer: Bearer, address: IpAddr, lease: Duration) {
+    let (name, bell, content) = (bearer.name.clone(), shared.seats.take(&bearer.name), BTreeSet::new());
+    let mut session = Session {
+        shared: shared.clone(),
+        socket,
+        clerk: Clerk::new(bearer, address, bell, lease, shared.epoch()),
+        sequence: 0,
+        content,
+        documents: BTreeSet::new(),
+        is_asked: false,
+        sent: None,
+        peers: Arc::default(),
+        pinged: Instant::now(),
+        called: 0,
+    };
+    shared.metrics.agents.inc();
+    if let Some(Err(error)) = shared.stop.run_until_cancelled(session.run()).await {
+        tracing::debug!(cluster = name, %error, "an agent's connection ended");
+        if let Ok(refusal) = error.downcast::<Refusal>() {
+            _ = Box::pin(session.send(FromHub::Refused { refusal })).await;
+        }
+    }
+    shared.metrics.agents.dec();
+    shared.seats.leave(&name, &session.clerk.bell);
+}
+
 impl Session {
-    async fn run(&mut self) -> Result<()> {
+    async fn greet(&mut self) -> Result<()> {
         let first = text(timeout(self.clerk.lease, self.socket.next()).await?)?;
         let Some(FromAgent::Hello { versions, content }) = first.as_deref().map(read).transpose()? else {
             bail!(RefusalReason::BadRequest.because("the first message must be a hello"));
         };
         self.content = content.into_iter().collect();
         self.documents.clone_from(&self.content);
-        self.send(FromHub::Welcome { version: negotiate(&versions)?, lease_seconds: self.clerk.lease.as_secs() })
-            .await?;
-        let (mut heard, mut allowance) = (Instant::now(), Instant::now());
+        self.send(FromHub::Welcome { version: negotiate(&versions)?, lease_seconds: self.clerk.lease.as_secs() }).await
+    }
+
+    async fn run(&mut self) -> Result<()> {
+        Box::pin(self.greet()).await?;
+        let (mut heard, mut allowance, mut retry, mut has_news) = (Instant::now(), Instant::now(), None, true);
         loop {
-            let retry = (!self.catch_up().await?).then(|| Instant::now() + RETRY);
+            if std::mem::replace(&mut has_news, true) {
+                retry = (!Box::pin(self.catch_up()).await?).then(|| Instant::now() + RETRY);
+            }
             let ping = self.next_ping();
             tokio::select! {
                 biased;
                 message = self.socket.next() => {
                     heard = Instant::now();
                     if matches!(&message, Some(Ok(Message::Pong(number))) if **number == self.called.to_be_bytes()) {
-                        self.clerk.roll_call = self.called;
+                        has_news = std::mem::replace(&mut self.clerk.roll_call, self.called) != self.called;
                     }
                     if let Some(text) = text(message)? {
-                        self.receive(text).await?;
+                        Box::pin(self.receive(text)).await?;
                     }
                     allowance = allowance.max(heard) + MESSAGE_INTERVAL;
                     if allowance > heard + MESSAGE_INTERVAL * BURST {
-                        sleep_until(allowance - MESSAGE_INTERVAL * BURST).await;
+                        Box::pin(sleep_until(allowance - MESSAGE_INTERVAL * BURST)).await;
                     }
                 }
                 () = self.clerk.bell.notified() => {}
@@ -135,7 +150,7 @@ impl Session {
                 }
             }
             if Instant::now() >= ping {
-                self.ping().await?;
+                Box::pin(self.ping()).await?;
             }
         }
     }
@@ -158,12 +173,13 @@ impl Session {
 
     async fn ping(&mut self) -> Result<()> {
         self.pinged = Instant::now();
-        let ping = Message::Ping(self.called.to_be_bytes().to_vec().into());
-        Ok(timeout(self.clerk.lease, self.socket.send(ping)).await??)
+        Ok(timeout(self.clerk.lease, self.socket.ping(&self.called.to_be_bytes())).await??)
     }
 
     fn next_ping(&self) -> Instant {
-        self.pinged + if self.peers.len() > 1 { SILENCE.min(self.clerk.lease) } else { self.clerk.lease } / 3
+        let interval = if self.peers.len() > 1 { SILENCE.min(self.clerk.lease) } else { self.clerk.lease } / 3;
+        let (due, beat) = (self.pinged + interval, PING_BEAT.min(interval / 10).as_nanos().max(1));
+        due - Duration::from_nanos((due.saturating_duration_since(*FIRST_BEAT).as_nanos() % beat) as u64)
     }
 
     /// Stores the latest report and sends the latest orders. False if either must be tried again.
@@ -181,7 +197,7 @@ impl Session {
             loop {
                 match timeout_at(ping, &mut filing).await {
                     Ok(target) => break target?,
-                    Err(_) => timeout(pause * 3, self.socket.send(Message::Ping(Default::default()))).await??,
+                    Err(_) => timeout(pause * 3, self.socket.ping(&[])).await??,
                 }
                 (self.pinged, ping) = (Instant::now(), Instant::now() + pause);
             }
@@ -260,8 +276,8 @@ impl Session {
         self.sequence += 1;
         let (now, millis) = Time::now_exactly();
         let json =
-            serde_json::to_vec(&Envelope { epoch: self.clerk.epoch, sequence: self.sequence, now, millis, body })?;
-        Ok(timeout(self.clerk.lease, socket::send(&mut self.socket, &json)).await??)
+            serde_json::to_string(&Envelope { epoch: self.clerk.epoch, sequence: self.sequence, now, millis, body })?;
+        Ok(timeout(self.clerk.lease, self.socket.send(json)).await??)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Follows the epoch, and records the targets that have stayed away.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -16,6 +16,10 @@ const BLIP: Duration = Duration::from_secs(5);
 /// How long a target has to reach a hub once its own is gone, or to connect after joining. It is twice the agents'
 /// longest pause between tries.
 const GRACE: Duration = Duration::from_secs(60);
+
+/// How often all reports are looked through for targets that count as connected, and are not here. It is well within
+/// [`GRACE`].
+const FULL_LOOK: Duration = Duration::from_secs(10);
 
 /// Takes on the ledger's epoch. All orders go out under it, so the cache must first hold the latest.
 pub async fn follow_epoch(shared: &Shared) -> bool {
@@ -58,7 +62,34 @@ impl Calm {
     }
 }
 
+/// The targets that may be overdue: the store has them as connected, and this hub does not.
+#[derive(Default)]
+struct Absentees {
+    names: BTreeSet<String>,
+    looked_at: Option<Instant>,
+}
+
+impl Absentees {
+    fn reports(&mut self, shared: &Shared) -> Vec<Arc<TargetReport>> {
+        let (reports, seats, began) = (&shared.tables.reports, &shared.seats, Instant::now());
+        let is_absent =
+            |it: &Arc<TargetReport>| it.connection.connected && seats.absence(it.name()) != Some(Duration::ZERO);
+        if self.looked_at.is_none_or(|at| at.elapsed() > FULL_LOOK) {
+            self.names = reports.all().into_iter().filter(is_absent).map(|it| it.name().into()).collect();
+            self.looked_at = Some(began);
+        }
+        self.names.extend(seats.leavers());
+        let mut absent = Vec::new();
+        self.names.retain(|name| {
+            let report = reports.get(&Key::global(name)).filter(is_absent);
+            report.map(|it| absent.push(it)).ok_or_else(|| seats.forget(name, began - BLIP)).is_ok()
+        });
+        absent
+    }
+}
+
 pub async fn sweep(shared: Arc<Shared>) {
+    let mut absentees = Absentees::default();
     let (reports, mut calm) =
         (&shared.tables.reports, Calm { since: Instant::now(), has_shed: false, lost: BTreeMap::new() });
     while shared.stop.run_until_cancelled(tokio::time::sleep(Duration::from_secs(1))).await.is_some() {
@@ -66,8 +97,8 @@ pub async fn sweep(shared: Arc<Shared>) {
         if follow_epoch(&shared).await || is_shedding {
             (calm.since, calm.has_shed) = (Instant::now(), true);
         }
-        let (mut overdue, live) = (reports.all(), shared.crew.live());
-        let named = overdue.iter().filter(|it| it.connection.connected).map(|it| &it.connection.hub);
+        let (mut overdue, live) = (absentees.reports(&shared), shared.crew.live());
+        let named = overdue.iter().map(|it| &it.connection.hub);
         let lost = named.filter(|hub| !hub.is_empty() && !live.contains_key(*hub));
         calm.lost = lost.map(|hub| (hub.clone(), calm.lost.get(hub).copied().unwrap_or_else(Instant::now))).collect();
         overdue.retain(|report| calm.is_overdue(&shared, report));

@@ -33,7 +33,7 @@ pub async fn serve(
     headers: HeaderMap,
 ) -> Response {
     if let Err(refusal) = async { gateway::admit(&shared, &peer.bearer.clone()?).await }.await {
-        return gateway::refuse(&shared, &peer, refusal);
+        return gateway::refuse(&shared, &peer, refusal).await;
     }
     let path = match (shared.library.shelf(), name.split_once('.').filter(|(digest, _)| names::digest(digest).is_ok()))
     {

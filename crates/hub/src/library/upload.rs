@@ -56,6 +56,7 @@ pub async fn upload(
         .filter(|it| secret.is_some() && it.annotation(UPLOAD_TICKET) == Some(&ticket) && !it.is_deleting())
         .filter(|it| names::digest(&it.spec.digest).is_ok())
         .ok_or_else(|| Error::new(StatusCode::FORBIDDEN, "no Image awaits this upload; use `waveguide image add`"))?;
+    peer.ticket.vouch();
     let (options, shelf) = (&shared.library.options, shared.library.shelf());
     let shelf = shelf.map_err(|why| Error::new(StatusCode::BAD_REQUEST, why))?;
     let receive = async {

@@ -58,6 +58,11 @@ macro_rules! tables {
                 $(self.$field.is_current.load(Ordering::Relaxed))&&*
             }
 
+            /// Waits until the watches have brought all that the embedded store has acknowledged.
+            pub async fn catch_up_with(&self, store: &waveguide_store::Store) {
+                $(self.$field.catch_up_with(store).await;)*
+            }
+
             pub fn have_unreadable(&self) -> bool {
                 $(!self.$field.state.lock().unreadable.is_empty())||*
             }

@@ -21,6 +21,8 @@ use crate::head::Head;
 use crate::rest;
 
 const WATCH_SECONDS: u64 = 290;
+/// How long a watch of the embedded store is waited for. A list of a large fleet takes longer.
+const WATCH_LAG: Duration = Duration::from_secs(1);
 /// How often a kind that is not installed is asked for again.
 const PROBE: Duration = Duration::from_secs(3);
 
@@ -100,15 +102,17 @@ impl<T: Object> Table<T> {
 
     /// The same, for a large kind. The embedded store says how far its watch must get, which usually saves the list.
     pub async fn refresh_with(&self, store: Option<&Store>) -> Result<()> {
-        if let Some(last) = store.map(|store| store.last_change(Kind::of::<T>())) {
-            for _ in 0..20 {
-                if self.state.lock().mark >= last {
-                    return Ok(());
-                }
-                tokio::time::sleep(Duration::from_millis(5)).await;
-            }
+        match store {
+            Some(store) if tokio::time::timeout(WATCH_LAG, self.catch_up_with(store)).await.is_ok() => Ok(()),
+            _ => self.refresh().await,
         }
-        self.refresh().await
+    }
+
+    pub(super) async fn catch_up_with(&self, store: &Store) {
+        let last = store.last_change(Kind::of::<T>());
+        while self.state.lock().mark < last {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
     }
 
     /// Follows one watch to its end.

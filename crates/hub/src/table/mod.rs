@@ -148,11 +148,16 @@ impl<T: Object> Table<T> {
     }
 
     /// Saves an object in which the store changes nothing but metadata, and so does not read the rest back.
-    pub async fn replace(&self, mut object: T) -> Result<()> {
-        let answer = rest::text(&self.client, Method::PUT, &rest::path::<T>(&object.key()), &object).await?;
+    pub async fn replace(&self, object: T) -> Result<()> {
+        self.store(object).await.map(drop)
+    }
+
+    /// Like [`Table::replace`], and gives what the cache then holds. An object that is new is created.
+    pub async fn store(&self, mut object: T) -> Result<Arc<T>> {
+        let (method, path) = rest::place_of(&object);
+        let answer = rest::text(&self.client, method, &path, &object).await?;
         *object.meta_mut() = Head::of(&answer).map_err(kube::Error::SerdeError)?.metadata;
-        self.absorb(object);
-        Ok(())
+        Ok(self.absorb(object))
     }
 
     pub async fn save(&self, object: &T) -> Result<Arc<T>> {

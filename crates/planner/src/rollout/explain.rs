@@ -63,10 +63,14 @@ pub fn standings(
         rollout.status.pinned = pin_all(stored, scene).0;
     }
     let mut limits = Limits::new(survey, &scene.world, &scene.world.ledger.grants, now);
-    let mut field = Field::new(&rollout, scene, survey, scene.world.ledger, &mut limits);
+    let (only, has_ended) = (only.map(|name| survey.terrain.id(name)), rollout.phase().has_ended());
+    let mut field = match only.flatten().filter(|_| has_ended) {
+        Some(id) => Field::of_one(id, &rollout, scene, survey, &mut limits),
+        None => Field::new(&rollout, scene, survey, scene.world.ledger, &mut limits),
+    };
     let mut ids = field.having(|state| state != State::Out);
-    ids.retain(|id| only.is_none_or(|name| survey.terrain.name(*id) == name));
-    if !rollout.phase().has_ended() && ids.iter().any(|id| field.is_due(*id)) {
+    ids.retain(|id| only.is_none_or(|only| only == Some(*id)));
+    if !has_ended && rollout.objection().is_none() && ids.iter().any(|id| field.is_due(*id)) {
         field.find_order(survey, &scene.world, now);
     }
     ids.into_iter().map(|id| (survey.terrain.name(id).into(), field.standing(id, scene, &mut limits))).collect()

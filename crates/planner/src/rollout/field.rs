@@ -78,13 +78,30 @@ pub struct Field<'a> {
 
 impl<'a> Field<'a> {
     pub fn new(rollout: &'a Rollout, scene: &Scene, survey: &'a Survey, ledger: &Grants, limits: &mut Limits) -> Self {
+        let mut rosters = survey.rosters();
+        let roster = rosters.entry(rollout.id().into()).or_insert_with(|| Roster::new(rollout));
+        let seats = roster.seats(rollout, scene, survey).to_vec();
+        drop(rosters);
+        Self::with_seats(seats, rollout, scene, survey, ledger, limits)
+    }
+
+    /// As if the rollout had only this target. No roster is kept of one that has ended, and the others no longer matter.
+    pub(super) fn of_one(id: Id, rollout: &'a Rollout, scene: &Scene, survey: &'a Survey, limits: &mut Limits) -> Self {
+        let (rules, mut seats) = (Rules::of(rollout, survey), vec![Seat::default(); survey.sites.len()]);
+        seats[id] =
+            Usher::new(rollout, &rules, scene, survey).seat(id, scene.outcome(survey.terrain.name(id), rollout.id()));
+        Self::with_seats(seats, rollout, scene, survey, scene.world.ledger, limits)
+    }
+
+    fn with_seats(
+        mut seats: Vec<Seat>,
+        rollout: &'a Rollout,
+        scene: &Scene,
+        survey: &'a Survey,
+        ledger: &Grants,
+        limits: &mut Limits,
+    ) -> Self {
         let (rules, terrain) = (Rules::of(rollout, survey), &survey.terrain);
-        let mut seats = survey
-            .rosters()
-            .entry(rollout.id().into())
-            .or_insert_with(|| Roster::new(rollout))
-            .seats(rollout, scene, survey)
-            .to_vec();
         let (usher, mut locked) = (Usher::new(rollout, &rules, scene, survey), vec![false; seats.len()]);
         let own = ledger.holders.iter().find(|(_, holder)| holder.rollout.uid == rollout.id()).map(|(key, _)| key);
         for (id, grant) in ledger.grants.iter().filter_map(|(name, grant)| Some((terrain.id(name)?, grant))) {

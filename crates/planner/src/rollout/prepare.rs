@@ -126,13 +126,14 @@ pub(super) fn progress(node: &NodeReport) -> String {
 }
 
 /// What a node's agent is told, besides its grant. `outcomes` are the node's.
-pub fn node_orders(
+pub fn node_orders<'a>(
     node: &ManagedNode,
-    outcomes: &std::collections::BTreeMap<String, Work>,
+    outcomes: impl IntoIterator<Item = (&'a String, &'a Work)>,
     scene: &Scene,
 ) -> NodeOrders {
+    let outcomes = Vec::from_iter(outcomes);
     let order_of = |rollout: &Rollout| {
-        let (work, options) = (outcomes.get(rollout.id())?, &rollout.spec.images);
+        let (work, options) = (outcomes.iter().find(|(uid, _)| *uid == rollout.id())?.1, &rollout.spec.images);
         // A node that is through preparing keeps its order, and so goes on serving the others.
         let is_open = work.state == WorkState::Resting || work.state == WorkState::Done && !work.touched;
         let order = work.prepare.as_ref().filter(|_| is_open && !rollout.status.undoing)?;

@@ -11,6 +11,7 @@ pub struct Filter {
     labels: Selector,
     /// A JSON pointer, a value, and whether they must be equal.
     fields: Vec<(String, String, bool)>,
+    is_selective: bool,
 }
 
 impl Filter {
@@ -35,12 +36,18 @@ impl Filter {
             }
             fields.push((format!("/{}", field.replace('.', "/")), value.into(), equal));
         }
-        Ok(Self { labels: Selector::parse(call.text("labelSelector")).map_err(Error::bad)?, fields })
+        let is_selective = ["labelSelector", "fieldSelector"].iter().any(|it| !call.text(it).is_empty());
+        Ok(Self { labels: Selector::parse(call.text("labelSelector")).map_err(Error::bad)?, fields, is_selective })
+    }
+
+    /// Whether it may leave out an object of the namespace that was asked for.
+    pub fn is_selective(&self) -> bool {
+        self.is_selective
     }
 
     pub fn passes(&self, stored: &Stored) -> bool {
         let object = std::cell::LazyCell::new(|| stored.value());
-        self.labels.matches(&stored.labels)
+        (self.labels == Selector::default() || self.labels.matches(&stored.labels()))
             && self.fields.iter().all(|(pointer, value, equal)| {
                 let actual = match pointer.as_str() {
                     "/metadata/name" => &stored.key.name,

@@ -70,7 +70,7 @@ impl Store {
             self.authorize(caller, call.kind, is_write, call.to_status)?;
             match attempt.verb {
                 "watch" => self.watch(caller, call),
-                "get" => self.read(&call),
+                "get" => self.read(call),
                 "create" | "update" | "patch" | "delete" if !call.is_core_event => {
                     self.write(caller, &call, &body, &mut attempt).await
                 }

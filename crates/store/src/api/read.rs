@@ -12,15 +12,14 @@ use super::{json, view};
 use crate::{Error, Store};
 
 impl Store {
-    pub(super) fn read(&self, call: &Call) -> Result<Response, Error> {
+    pub(super) fn read(&self, call: Call) -> Result<Response, Error> {
         if !call.key.name.is_empty() {
             let stored =
                 self.memory.get(call.kind, &call.key).ok_or_else(|| Error::not_found(call.kind, &call.key.name))?;
-            return Ok(json(view::one(call, &stored)));
+            return Ok(json(view::one(&call, &stored)));
         }
-        let (filter, limit) = (Filter::of(call)?, call.number("limit")?.map_or(usize::MAX, |limit| limit as usize));
-        let (mut revision, all) = self.memory.list(call.kind, &call.key.namespace);
-        let mut after = Key::default();
+        let (filter, limit) = (Filter::of(&call)?, call.number("limit")?.map_or(usize::MAX, |limit| limit as usize));
+        let (mut revision, mut after) = (None, Key::default());
         if !call.text("continue").is_empty() {
             // Later pages show the objects as they are now, under the first page's revision, so that a watch from
             // that revision misses nothing.
@@ -29,13 +28,16 @@ impl Store {
             (revision, after.namespace, after.name) =
                 token.ok_or_else(|| Error::bad("the continue token is damaged"))?;
         }
-        let mut wanted = all.into_iter().filter(|stored| stored.key > after && filter.passes(stored));
-        let page: Vec<_> = wanted.by_ref().take(limit).collect();
+        // One more than the page holds shows whether another follows.
+        let most = if filter.is_selective() { usize::MAX } else { limit.saturating_add(1) };
+        let (now, following) = self.memory.page(call.kind, &call.key.namespace, &after, most);
+        let mut wanted = following.into_iter().filter(|stored| filter.passes(stored));
+        let (page, revision) = (Vec::from_iter(wanted.by_ref().take(limit)), revision.unwrap_or(now));
         let mut metadata = json!({"resourceVersion": revision.to_string()});
         if let Some(last) = wanted.next().and(page.last()) {
             let token = json!([revision, last.key.namespace, last.key.name]).to_string();
             metadata["continue"] = URL_SAFE_NO_PAD.encode(token).into();
         }
-        Ok(json(view::list(call, &page, metadata)))
+        Ok(json(view::list(call, page, metadata)))
     }
 }

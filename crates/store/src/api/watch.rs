@@ -1,6 +1,7 @@
 //! Watches. Each follows the shared history at its own pace, so a slow client holds up nobody.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -21,7 +22,7 @@ const LONGEST_SECONDS: u64 = 24 * 3600;
 struct Watch {
     store: Store,
     caller: Caller,
-    call: Call,
+    call: Arc<Call>,
     filter: Filter,
     seen: u64,
     changed: Receiver<()>,
@@ -35,19 +36,22 @@ impl Store {
     pub(super) fn watch(&self, caller: &Caller, call: Call) -> Result<Response, Error> {
         let (filter, changed) = (Filter::of(&call)?, self.memory.subscribe(call.kind));
         let seconds = call.number("timeoutSeconds")?.map_or(LONGEST_SECONDS, |asked| asked.min(LONGEST_SECONDS));
-        let (seen, existing) = match call.number("resourceVersion")? {
+        let (seen, mut existing) = match call.number("resourceVersion")? {
             Some(revision) if !call.flag("sendInitialEvents") => (revision, Vec::new()),
             _ => self.memory.list(call.kind, &call.key.namespace),
         };
-        let existing =
-            existing.iter().filter(|stored| call.text("sendInitialEvents") != "false" && filter.passes(stored));
-        let mut first: Vec<_> = existing.map(|stored| line("ADDED", &view::one(&call, stored))).collect();
+        existing.retain(|stored| call.text("sendInitialEvents") != "false" && filter.passes(stored));
+        let (call, mut bookmark) = (Arc::new(call), None);
+        let first = existing.into_iter().map({
+            let call = call.clone();
+            move |stored| line("ADDED", &view::one(&call, &stored))
+        });
         if call.flag("sendInitialEvents") {
             let version = if call.is_core_event { "v1".into() } else { call.kind.api_version() };
             let metadata =
                 json!({"resourceVersion": seen.to_string(), "annotations": {"k8s.io/initial-events-end": "true"}});
             let mark = json!({"apiVersion": version, "kind": call.kind.kind, "metadata": metadata});
-            first.push(line("BOOKMARK", mark.to_string().as_bytes()));
+            bookmark = Some(line("BOOKMARK", mark.to_string().as_bytes()));
         }
         let watch = Watch { store: self.clone(), caller: caller.clone(), call, filter, seen, changed };
         let later = stream::unfold(Some(watch), |watch| async {
@@ -58,7 +62,9 @@ impl Store {
             })
         });
         let end = tokio::time::timeout(Duration::from_secs(seconds), self.closing.clone().cancelled_owned());
-        Ok(json(Body::from_stream(stream::iter(first).chain(later).take_until(end).map(Ok::<_, Infallible>))))
+        Ok(json(Body::from_stream(
+            stream::iter(first.chain(bookmark)).chain(later).take_until(end).map(Ok::<_, Infallible>),
+        )))
     }
 }
 

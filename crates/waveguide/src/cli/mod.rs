@@ -338,6 +338,12 @@ pub struct Get {
     /// The default is a table
     #[arg(short, long)]
     pub output: Option<Format>,
+    /// Show only one page, of at most this many objects
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub limit: Option<u32>,
+    /// Show the page after an earlier one, which printed this token
+    #[arg(long = "continue", value_name = "TOKEN", requires = "limit")]
+    pub after: Option<String>,
 }
 
 #[derive(Args)]

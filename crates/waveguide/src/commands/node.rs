@@ -22,7 +22,7 @@ async fn retry(hub: &Hub, node: &ManagedNode) -> Result<Option<String>> {
         *report(hub, node).await?.and_then(|it| it.observed.node).unwrap_or_default();
     let (outcomes, forgiven) =
         (rest::get::<Assignment>(&hub.client, &node.key()).await?, node.annotation(FORGIVE).and_then(Time::parse));
-    let outcomes = outcomes.into_iter().flat_map(|it| it.outcomes.into_values());
+    let outcomes = outcomes.into_iter().flat_map(|it| it.outcomes.into_iter().map(|(_, work)| work));
     let failed = outcomes.filter(|work| {
         matches!(work.state, WorkState::Failed | WorkState::Resting) && work.config.is_some() && work.since > forgiven
     });

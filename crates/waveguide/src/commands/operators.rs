@@ -25,7 +25,8 @@ pub fn is_meant(flags: &Get) -> bool {
     flags.pick.words.first().is_some_and(|word| ["operators", "operator"].contains(&word.to_lowercase().as_str()))
 }
 
-pub async fn run(hub: &Hub, Get { pick, output: format }: Get) -> Result<()> {
+pub async fn run(hub: &Hub, Get { pick, output: format, limit, .. }: Get) -> Result<()> {
+    anyhow::ensure!(limit.is_none(), "`get operators` has no pages; narrow it with -l or by package");
     let (view, packages) = (View::load(hub, None).await?, &pick.words[1..]);
     let selector = Selector::parse(pick.selector.as_deref().unwrap_or_default()).map_err(|why| anyhow!(why))?;
     let (mut rows, mut errors) = (Vec::new(), serde_json::Map::new());

@@ -47,24 +47,45 @@ pub fn key_of(object: &Value) -> Key {
 
 impl Wanted {
     pub fn path(&self) -> String {
-        let encode = |selector: &String| form_urlencoded::byte_serialize(selector.as_bytes()).collect::<String>();
-        let query = self.selector.as_ref().map(|selector| format!("?labelSelector={}", encode(selector)));
-        self.kind.path(&self.key.namespace, &self.key.name) + &query.unwrap_or_default()
+        self.page_path(None, "")
+    }
+
+    /// `after` is an earlier page's token.
+    pub fn page_path(&self, limit: Option<u32>, after: &str) -> String {
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        query.extend_pairs(self.selector.iter().map(|selector| ("labelSelector", selector)));
+        query.extend_pairs(limit.filter(|_| self.key.name.is_empty()).map(|limit| ("limit", limit.to_string())));
+        query.extend_pairs((!after.is_empty()).then_some(("continue", after)));
+        format!("{}?{}", self.kind.path(&self.key.namespace, &self.key.name), query.finish())
+            .trim_end_matches('?')
+            .into()
+    }
+
+    /// With the token of the next page, unless this is the last.
+    pub async fn fetch_page(&self, hub: &Hub, limit: u32, after: &str) -> Result<(Vec<Value>, String)> {
+        hub.require(self.kind).await?;
+        let page: rest::List<Value> =
+            rest::call(&hub.client, Method::GET, &self.page_path(Some(limit), after), &()).await?;
+        Ok((self.tidied(page.items), page.metadata.r#continue))
     }
 
     pub async fn fetch(&self, hub: &Hub) -> Result<Vec<Value>> {
         hub.require(self.kind).await?;
-        let mut objects: Vec<Value> = if self.key.name.is_empty() {
+        let objects = if self.key.name.is_empty() {
             rest::list(&hub.client, &self.path()).await?.items
         } else {
             let found = rest::unless(404, rest::call(&hub.client, Method::GET, &self.path(), &()).await)?;
             vec![found.ok_or_else(|| missing(self.kind, &self.key))?]
         };
+        Ok(self.tidied(objects))
+    }
+
+    fn tidied(&self, mut objects: Vec<Value>) -> Vec<Value> {
         for object in &mut objects {
             (object["apiVersion"], object["kind"]) = (json!(self.kind.api_version()), json!(self.kind.kind));
             object["metadata"].as_object_mut().map(|meta| meta.remove("managedFields"));
         }
-        Ok(objects)
+        objects
     }
 
     pub fn note_none(&self) {

@@ -1,24 +1,51 @@
 //! `status`: the fleet on one screen.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use serde_json::json;
+use serde::Serialize;
+use serde_json::{Value, json};
 use waveguide_api::resources::*;
-use waveguide_api::{Condition, Object, Time, clip};
+use waveguide_api::{Condition, Object, clip};
 use waveguide_client::Hub;
 use waveguide_client::progress::Summary;
-use waveguide_client::view::{View, newer, policy_state, worst};
+use waveguide_client::view::{census, newer, policy_state, worst};
 use waveguide_planner::cgu::{self, first_contact};
-use waveguide_planner::{Survey, soundness};
+use waveguide_planner::inquiry::{Census, Group};
 
 use super::sync;
 use crate::cli::Output;
 use crate::output::{self, some};
 
+/// The targets are not made into a `Value`, which would take most of the time.
+#[derive(Serialize)]
+struct Document<'a> {
+    clusters: Vec<ClusterRow<'a>>,
+    nodes: Vec<NodeRow<'a>>,
+    policies: Vec<Value>,
+    rollouts: Value,
+    sources: Vec<Value>,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct ClusterRow<'a> {
+    availability: &'a str,
+    compliance: &'a str,
+    name: &'a str,
+}
+
+#[derive(Serialize)]
+struct NodeRow<'a> {
+    availability: &'a str,
+    name: &'a str,
+    upgrade: &'a str,
+    version: &'a str,
+}
+
 pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result<()> {
-    let (view, placements, sources) = tokio::try_join!(View::whole(hub), newer::<Placement>(hub), newer(hub))?;
+    let (placements, sources) = tokio::try_join!(newer::<Placement>(hub), newer(hub))?;
+    let (view, mut census) = census(hub, first_contact::Origins { sources: &sources, placements: &placements }).await?;
     let is_shown = |of: &str| namespace.as_ref().is_none_or(|only| only == of);
     let policies = Vec::from_iter(view.policies.values().filter(|policy| is_shown(policy.ns())));
     let upgrades = view.upgrades.values().map(|upgrade| Summary::of(upgrade));
@@ -40,8 +67,7 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
     let mut warnings = Vec::from_iter(
         unsatisfied.chain(unbound.map(|policy| format!("Policy {}: No PlacementBinding places it", policy.key()))),
     );
-    let findings = soundness::findings(&view.scene(), &Survey::of(&view.scene()), Time::now());
-    warnings.extend(findings.iter().map(ToString::to_string));
+    warnings.append(&mut census.findings);
     for rollout in view.estate.rollouts.values().filter(|it| is_shown(it.ns())) {
         warnings.extend(
             rollout.infeasibility().map(|condition| format!("Rollout {}: {}", rollout.key(), condition.message)),
@@ -54,37 +80,8 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
         );
     }
 
-    let mut left = BTreeMap::<_, Vec<_>>::new();
-    for cluster in view.reports.keys().map(|key| &key.name) {
-        let (paused, others) = waveguide_client::updates::leftovers(&view, cluster);
-        let paused = paused.map(|pools| ("An update has left pools paused on", pools));
-        let all = paused.into_iter().chain(others.into_iter().map(|text| ("On", text)));
-        all.for_each(|said| left.entry(said).or_default().push(cluster));
-    }
-    warnings.extend(left.iter().map(|((start, text), names)| format!("{start} {}: {text}", some(names))));
-    warnings.extend(first_contacts(&view, first_contact::Origins { sources: &sources, placements: &placements }));
-
-    // Counted from the reports: a Policy's own status lags a little, and leaves out clusters that are offline.
-    let mut counts = BTreeMap::<String, Counts>::new();
-    let (mut clusters, mut groups) = (Vec::new(), BTreeMap::<String, Vec<&str>>::new());
-    for name in view.clusters.keys().map(|key| key.name.as_str()) {
-        let (judgements, (availability, _)) = (view.judgements(name), view.availability(name));
-        for judged in &judgements {
-            counts.entry(judged.policy.clone()).or_default().add(judged.compliant);
-        }
-        let compliance = View::compliance(&judgements);
-        groups.entry(format!("{availability}, {compliance}")).or_default().push(name);
-        clusters.push(json!({"name": name, "availability": availability, "compliance": compliance}));
-    }
-
-    let (mut nodes, mut node_groups) = (Vec::new(), BTreeMap::<_, Vec<&str>>::new());
-    for name in view.estate.nodes.keys().map(|key| key.name.as_str()) {
-        let (availability, node) = (view.availability(name).0, view.world().node(name));
-        let (version, upgrade) =
-            node.map(|it| (it.running.version.clone(), waveguide_client::nodes::upgrade(it))).unwrap_or_default();
-        nodes.push(json!({"name": name, "availability": availability, "version": version, "upgrade": upgrade}));
-        node_groups.entry([availability.into(), version, upgrade]).or_default().push(name);
-    }
+    warnings.append(&mut census.warnings);
+    let Census { clusters, nodes, policies: counts, .. } = &census;
 
     let counts_of = |policy: &Policy| counts.get(&policy.key().to_string()).cloned().unwrap_or_default();
     if format.is_json() {
@@ -96,9 +93,19 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
                 "counts": {"compliant": compliant, "nonCompliant": non_compliant, "pending": pending, "unknown": unknown},
             })
         }));
-        output::json(
-            &json!({"clusters": clusters, "nodes": nodes, "policies": policies, "rollouts": rollouts, "warnings": warnings, "sources": Vec::from_iter(sources.values().map(|it| sync::summary(it)))}),
-        );
+        output::json(&Document {
+            clusters: rows(clusters, |name, [availability, compliance]| ClusterRow { availability, compliance, name }),
+            nodes: rows(nodes, |name, [availability, version, upgrade]| NodeRow {
+                availability,
+                name,
+                upgrade,
+                version,
+            }),
+            policies,
+            rollouts: json!(rollouts),
+            sources: sources.values().map(|it| sync::summary(it)).collect(),
+            warnings,
+        });
         return Ok(());
     }
     if clusters.is_empty() && nodes.is_empty() && !hub.info.is_ocm() {
@@ -106,12 +113,12 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
     }
     output::table(
         &["clusters", "state", "names"],
-        groups.iter().map(|(state, names)| vec![names.len().to_string(), state.clone(), some(names)]),
+        clusters.iter().map(|Group { state, names }| vec![names.len().to_string(), state.join(", "), some(names)]),
     );
     (!clusters.is_empty() && !nodes.is_empty()).then(|| say!(""));
     let row =
-        |(state, names): (&[String; 3], &Vec<&str>)| [&[names.len().to_string()], &state[..], &[some(names)]].concat();
-    output::table(&["nodes", "state", "version", "upgrade", "names"], node_groups.iter().map(row));
+        |Group { state, names }: &Group<[String; 3]>| [&[names.len().to_string()], &state[..], &[some(names)]].concat();
+    output::table(&["nodes", "state", "version", "upgrade", "names"], nodes.iter().map(row));
     (!policies.is_empty()).then(|| say!(""));
     output::table(
         &["policy", "action", "state", "compliant", "drifted", "pending", "unknown"],
@@ -135,22 +142,11 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
     Ok(())
 }
 
-/// The sites whose first contact waits, or leaves a policy out.
-fn first_contacts(view: &View, origins: first_contact::Origins) -> impl Iterator<Item = String> {
-    let (mut groups, running) = (BTreeMap::<String, Vec<&str>>::new(), first_contact::running(&view.world()));
-    for cluster in view.clusters.values() {
-        let waits = view
-            .first_contact(cluster, origins, running)
-            .map(|wait| format!("waits: {}: {}", wait.reason, wait.message));
-        let upgrade =
-            view.upgrades.get(&first_contact::key(cluster.name())).filter(|it| !it.status.phase().has_ended());
-        let left_out = upgrade
-            .and_then(|it| it.annotation(LEFT_OUT))
-            .map(|names| format!("leaves out, for lack of a wave, {names}"));
-        waits.or(left_out).into_iter().for_each(|text| groups.entry(text).or_default().push(cluster.name()));
-    }
-    Vec::from_iter(groups.iter().map(|(text, names)| format!("The first contact of {} {text}", some(names))))
-        .into_iter()
+/// A row for each target, in the order of their names.
+fn rows<'a, S, R>(groups: &'a [Group<S>], row: impl Fn(&'a str, &'a S) -> R) -> Vec<R> {
+    let mut all = Vec::from_iter(groups.iter().flat_map(|it| it.names.iter().map(|name| (name, &it.state))));
+    all.sort_by_key(|(name, _)| *name);
+    all.into_iter().map(|(name, state)| row(name, state)).collect()
 }
 
 fn policy_row(policy: &Policy, counts: &Counts) -> Vec<String> {

@@ -2,66 +2,39 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+use waveguide_api::Key;
 use waveguide_api::kinds::Kind;
 use waveguide_api::resources::*;
-use waveguide_api::{Key, Object, Time};
-use waveguide_client::progress::Member;
-use waveguide_client::view::{View, newer};
+use waveguide_client::view::{newer, prospect};
 use waveguide_client::{Hub, missing};
-use waveguide_planner::cgu::{self, Standing, first_contact};
-use waveguide_planner::limits::Limits;
-use waveguide_planner::{Survey, rollout};
+use waveguide_planner::cgu::first_contact;
+use waveguide_planner::inquiry::Prospect;
 
 use crate::cli::Output;
 use crate::output::{self, indented, verdict};
 
 pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
-    let (view, key, now) =
-        (View::around(hub, Some(std::slice::from_ref(&name))).await?, Key::global(&name), Time::now());
+    let (view, Prospect { rollouts, mut is_planned, remarks, config }) = prospect(hub, &name).await?;
+    let key = Key::global(&name);
     ensure!(
         view.clusters.contains_key(&key) || view.estate.nodes.contains_key(&key),
         missing(Kind::of::<ManagedCluster>(), &key)
     );
-    let (scene, judgements, (availability, connection)) =
-        (view.scene(), view.judgements(&name), view.availability(&name));
-    let (world, survey) = (scene.world, Survey::of(&scene));
-    let (mut limits, mut rollouts, mut is_planned) =
-        (Limits::new(&survey, &world, &world.ledger.grants, now), Vec::new(), false);
-    for (key, upgrade) in &view.upgrades {
-        let Some(standing) = cgu::standing(upgrade, &world, now).remove(&name) else { continue };
-        is_planned |= matches!(standing, Standing::Waiting(_));
-        rollouts.push((
-            ClusterGroupUpgrade::KIND,
-            key,
-            Member::of_upgrade(upgrade, &name, standing, &world, &mut limits),
-        ));
-    }
-    for (key, rollout) in &view.estate.rollouts {
-        let Some(standing) = rollout::standings(rollout, &scene, &survey, Some(&name), now).remove(&name) else {
-            continue;
-        };
-        is_planned |= !rollout.phase().has_ended() || matches!(standing, rollout::Standing::Settled("Failed", _));
-        rollouts.push((Rollout::KIND, key, standing.into()));
-    }
-    let remarks = view.remarks(&name, &mut limits);
+    let (world, judgements, (availability, connection)) =
+        (view.world(), view.judgements(&name), view.availability(&name));
     let (sources, running) = (newer(hub).await?, first_contact::running(&world));
     let origins = first_contact::Origins { sources: &sources, placements: &newer(hub).await? };
     let contact = view.clusters.get(&key).and_then(|cluster| view.first_contact(cluster, origins, running));
     is_planned |= contact.is_some();
     let observed = world.observed(&name).cloned().unwrap_or_default();
     let grant = view.ledger.of(&name).map(|(grant, holder)| (grant, holder.rollout.key()));
-    let config = waveguide_planner::config::standing(&name, &scene);
+
     let terminating = Vec::from_iter(observed.policies.iter().filter(|report| report.terminating));
 
     if format.is_json() {
-        let entry = |(kind, key, member): &(&str, &Key, Member)| {
-            let mut entry = json!(member);
-            (entry["kind"], entry["namespace"], entry["name"]) = (json!(kind), json!(key.namespace), json!(key.name));
-            entry
-        };
         output::json(&json!({
             "name": name, "availability": availability, "message": connection, "readOnly": observed.read_only,
-            "node": observed.node, "platform": observed.cluster.platform, "config": config.as_ref().map(|it| json!({"state": it.state, "message": it.message})), "remarks": remarks, "firstContact": contact, "policies": judgements, "terminating": terminating, "rollouts": Vec::from_iter(rollouts.iter().map(entry)),
+            "node": observed.node, "platform": observed.cluster.platform, "config": config, "remarks": remarks, "firstContact": contact, "policies": judgements, "terminating": terminating, "rollouts": rollouts,
             "grant": grant.map(|(grant, rollout)| json!({"rollout": rollout.to_string(), "state": grant.state, "deadline": grant.deadline})),
         }));
         return Ok(());
@@ -101,7 +74,7 @@ pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
         report.details.iter().for_each(|template| indented(template.message(), 4));
     }
     say!("\nRollouts:{}", if rollouts.is_empty() { " none includes it" } else { "" });
-    rollouts.iter().for_each(|(_, key, member)| say!("  {key}: {}: {}", member.state, member.message));
+    rollouts.iter().for_each(|it| say!("  {}: {}: {}", it.key(), it.member.state, it.member.message));
     match grant.map(|(grant, rollout)| (grant.state, rollout)) {
         Some((GrantState::Revoked, rollout)) => {
             say!("\nIt stays locked until its agent confirms that it has stopped enforcing {rollout}.")

@@ -25,5 +25,6 @@ mod planning;
 mod reference;
 mod rollouts;
 mod sliding;
+mod strain;
 mod templates;
 mod updates;

@@ -2,6 +2,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
+use futures::StreamExt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
@@ -84,6 +85,13 @@ impl Server {
         let (code, text) = self.raw(method, path, &body);
         assert_eq!(code, expected, "{method} {path}: {text}");
         serde_json::from_str(&text).unwrap()
+    }
+
+    /// Many at once.
+    pub fn create_all(&self, path: &str, objects: impl Iterator<Item = Value>) {
+        let client = RUNTIME.block_on(self.client()).unwrap();
+        let create = async |object| assert_eq!(exchange(&client, "POST", path, &object).await.unwrap().0, 201);
+        RUNTIME.block_on(futures::stream::iter(objects).for_each_concurrent(64, create));
     }
 
     /// Null if it is absent, or the server is away.
