@@ -6,9 +6,12 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use waveguide_api::Time;
+use waveguide_api::protocol::Issued;
 use waveguide_policy::Evaluator;
 
 use crate::clock::Reading;
@@ -29,7 +32,10 @@ pub struct Identity {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub peers: Vec<String>,
     pub ca_fingerprint: String,
-    /// In PEM. Nodes know each other by it.
+    /// Those that it knew the hub by before a rotation. A token that names one is not another hub's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub former_cas: Vec<String>,
+    /// In PEM, each that is trusted. Nodes know each other by them.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub ca: String,
     /// The token that the agent joined with. A cluster never uses it again, so that it stays deleted.
@@ -52,6 +58,21 @@ pub struct Progress {
     /// The last grant that the agent began.
     pub begun: String,
     pub evaluator: Evaluator,
+}
+
+impl Identity {
+    /// Takes a certificate, and from then on knows the hub by the CA that issued it.
+    pub fn certified(mut self, issued: Issued, key: String) -> Result<Self> {
+        let ca = CertificateDer::from_pem_slice(issued.ca.as_bytes()).context("the hub sent no CA")?;
+        let earlier = std::mem::replace(&mut self.ca_fingerprint, waveguide_api::digest(ca));
+        self.former_cas.extend((earlier != self.ca_fingerprint).then_some(earlier));
+        let ca = if issued.trusted.is_empty() { issued.ca } else { issued.trusted };
+        Ok(Self { ca, certificate: issued.certificate, key, renew_at: issued.renew_at, ..self })
+    }
+
+    pub fn is_of(&self, ca: &String) -> bool {
+        self.ca_fingerprint == *ca || self.former_cas.contains(ca)
+    }
 }
 
 impl Kept for Identity {

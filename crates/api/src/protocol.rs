@@ -12,6 +12,10 @@ use crate::resources::{Observed, Opaque, Orders, PolicyCopy};
 /// The versions that this build speaks.
 pub const VERSIONS: &[u32] = &[1];
 
+/// The program's own version, in an agent's requests and in the answer that opens a WebSocket. 0.1 sends none.
+pub const VERSION_HEADER: &str = "waveguide-version";
+pub const PROGRAM_VERSION: &str = env!("CARGO_PKG_VERSION");
+
 pub const JOIN_PATH: &str = "/agent/v1/join";
 /// A path of its own, as a hub from before nodes would take one for a cluster.
 pub const JOIN_NODE_PATH: &str = "/agent/v1/join-node";
@@ -65,6 +69,9 @@ pub struct Issued {
     /// Whom the certificate names.
     #[serde(default)]
     pub name: String,
+    /// During a rotation, `ca` and all the others that agents' certificates may come from.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub trusted: String,
 }
 
 /// Why the hub turned an agent away.
@@ -176,6 +183,19 @@ pub enum FromHub {
     Unknown,
 }
 
+/// What a client offers in ALPN to be served under this CA. It is never chosen as the protocol.
+pub fn ca_hint(fingerprint: &str) -> Vec<u8> {
+    format!("waveguide-ca/{}", crate::clip(fingerprint, 16)).into()
+}
+
+/// What an agent should say of a hub that has stated this version, or none.
+pub fn skew(own: &str, hub: Option<&str>) -> Option<String> {
+    let stated = hub.unwrap_or("0.1.0");
+    (semver::Version::parse(stated).ok()? < semver::Version::parse(own).ok()?).then(|| {
+        format!("the hub runs {stated}, which is older than this agent's {own}; upgrade the hub, as what is new in the agent goes unused")
+    })
+}
+
 /// The newest version that both sides speak.
 pub fn negotiate(theirs: &[u32]) -> Result<u32, Refusal> {
     VERSIONS.iter().copied().filter(|version| theirs.contains(version)).max().ok_or_else(|| {
@@ -203,4 +223,11 @@ mod tests {
         assert_eq!(negotiate(&[1, 7]), Ok(1));
         assert_eq!(negotiate(&[7]).unwrap_err().reason, RefusalReason::UnsupportedVersion);
     }
+}
+
+#[test]
+fn an_agent_speaks_up_only_to_an_older_hub() {
+    assert!(skew("0.2.0", None).is_some_and(|it| it.starts_with("the hub runs 0.1.0, which is older")));
+    assert!(skew("0.10.0", Some("0.9.1")).is_some());
+    assert_eq!([skew("0.2.0", Some("0.2.0")), skew("0.2.0", Some("0.3.0"))], [None, None]);
 }

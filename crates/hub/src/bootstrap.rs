@@ -11,12 +11,18 @@ use waveguide_api::selector::Selector;
 use waveguide_api::{Key, Object, yaml};
 use waveguide_store::Store;
 
-use crate::folder::{ADMIN_KUBECONFIG, Folder, write_private};
+use crate::folder::{ADMIN_KUBECONFIG, CA, Folder, write_private};
 use crate::table::Tables;
 use crate::{access, pki, rest};
 
-/// The CA's certificate and key.
-const CA: &str = "ca.pem";
+/// Where the CA is on the Kubernetes store.
+pub fn ca_key() -> Key {
+    Key::new(SYSTEM_NAMESPACE, "waveguide-ca")
+}
+
+pub fn ca_in(secret: &Secret) -> Option<String> {
+    String::from_utf8(STANDARD.decode(secret.data.get(CA)?).ok()?).ok()
+}
 
 async fn ensure_exists<T: Object>(client: &Client, object: T) -> Result<()> {
     let created = rest::unless(409, rest::save(client, &object).await);
@@ -39,15 +45,14 @@ pub async fn authority(client: &Client, folder: Option<&Folder>, tables: &Tables
         }
         return Ok(folder.read(CA)?.unwrap_or_default());
     }
-    let key = Key::new(SYSTEM_NAMESPACE, "waveguide-ca");
+    let key = ca_key();
     if rest::get::<Secret>(client, &key).await?.is_none() {
         let string_data = [(CA.into(), may_create(format!("the Secret {key}"))?)].into();
         ensure_exists(client, Namespace::at(&Key::global(SYSTEM_NAMESPACE))).await?;
         ensure_exists(client, Secret { string_data, ..Secret::at(&key) }).await?;
     }
     let secret = rest::get::<Secret>(client, &key).await?.unwrap_or_default();
-    let pem = secret.data.get(CA).and_then(|data| String::from_utf8(STANDARD.decode(data).ok()?).ok());
-    pem.with_context(|| format!("the Secret {key} holds no {CA}; restore it"))
+    ca_in(&secret).with_context(|| format!("the Secret {key} holds no {CA}; restore it"))
 }
 
 /// Makes what a store without a ledger lacks, and the namespace of first contacts.

@@ -8,6 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 pub const ADMIN_KUBECONFIG: &str = "admin.kubeconfig";
+pub(crate) const DATABASE: &str = "hub.db";
+/// Each CA's certificate and key.
+pub(crate) const CA: &str = "ca.pem";
 
 /// A folder that this process alone uses. The lock ends with the process, however that ends.
 pub(crate) struct Folder {

@@ -25,6 +25,7 @@ mod server;
 mod slim;
 pub mod sources;
 mod table;
+pub mod upkeep;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
@@ -38,7 +39,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use waveguide_api::Key;
-use waveguide_api::resources::{Fleet, HubInfo, SINGLETON};
+use waveguide_api::resources::{Fleet, HubInfo, RESTORED_WINDOW, SINGLETON};
 use waveguide_store::{Caller, Store};
 
 use crate::audit::Audit;
@@ -74,6 +75,7 @@ pub struct Options {
 
 /// What all parts of a running hub share.
 struct Shared {
+    client: kube::Client,
     tables: Tables,
     contents: content::Contents,
     configs: gateway::Configs,
@@ -108,6 +110,7 @@ impl Shared {
     ) -> Result<Self> {
         tables.set_drained(false);
         Ok(Self {
+            client: client.clone(),
             contents: content::Contents::new(client.clone(), tables.contents.clone()),
             configs: gateway::Configs::default(),
             git: git::Git::default(),
@@ -131,6 +134,11 @@ impl Shared {
 
     fn epoch(&self) -> u64 {
         self.epoch.load(Ordering::Relaxed)
+    }
+
+    /// `None` unless the hub has been restored, and nobody has let it go on yet.
+    fn restored_at(&self) -> Option<waveguide_api::Time> {
+        self.tables.windows.get(&Key::global(RESTORED_WINDOW))?.restored_at()
     }
 
     fn is_leading(&self) -> bool {
@@ -160,8 +168,8 @@ impl Hub {
         let (folder, store, client) = match options.backend {
             Backend::Kubernetes(client, folder) => (folder.map(Folder::lock).transpose()?, None, client),
             Backend::Embedded(path) => {
-                let (file, folder) = (path.join("hub.db"), Folder::lock(path)?);
-                let store = Store::open(&file).with_context(|| format!("cannot open {}", file.display()))?;
+                let folder = Folder::lock(path)?;
+                let store = upkeep::open(&folder)?;
                 (Some(folder), Some(store.clone()), in_process(store))
             }
         };

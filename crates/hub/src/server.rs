@@ -11,7 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
-use waveguide_api::protocol::Refusal;
+use waveguide_api::protocol::{Refusal, VERSION_HEADER};
 
 use crate::Shared;
 use crate::lobby::Ticket;
@@ -28,6 +28,8 @@ pub struct Peer {
     pub address: SocketAddr,
     pub bearer: Result<Bearer, Refusal>,
     pub ticket: Ticket,
+    /// Whether it has stated its version, which every agent does that can change its CA.
+    pub can_rotate: bool,
 }
 
 pub async fn serve(listener: TcpListener, tls: Arc<ServerConfig>, router: Router, shared: Arc<Shared>) {
@@ -77,9 +79,10 @@ async fn connection(
     if bearer.is_ok() {
         ticket.vouch();
     }
-    let peer = Peer { address, bearer, ticket };
+    let peer = Peer { address, bearer, ticket, can_rotate: false };
     let service = hyper::service::service_fn(move |mut request: http::Request<hyper::body::Incoming>| {
-        request.extensions_mut().insert(peer.clone());
+        let can_rotate = request.headers().contains_key(VERSION_HEADER);
+        request.extensions_mut().insert(Peer { can_rotate, ..peer.clone() });
         router.clone().oneshot(request)
     });
     let mut builder = hyper::server::conn::http1::Builder::new();

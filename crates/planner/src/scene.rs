@@ -37,6 +37,8 @@ pub struct Estate {
     pub is_partial: bool,
     /// When the hub last could not reach its store, and so could not hear the targets.
     pub deaf_at: Option<Time>,
+    /// When its clock was last found to have jumped ahead. No soak may count the time that was skipped.
+    pub jumped_at: Option<Time>,
     /// Present on an OCM hub.
     pub ocm: Option<Mirror>,
 }

@@ -1,9 +1,11 @@
 //! Two kinds of simulation. Here, clusters and nodes in memory behind real agents, each with a TLS
 //! connection of its own. In [`simulator`], the planner and a model of a fleet on a virtual clock, under faults.
 
+pub mod record;
 pub mod simulator;
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -24,6 +26,8 @@ pub struct Simulated {
     pub stuck: bool,
     /// What it holds from the start.
     pub objects: MemoryCluster,
+    /// A file for its [`record`]. What that ends with takes the place of `objects`.
+    pub record: Option<PathBuf>,
 }
 
 struct Running {
@@ -37,7 +41,7 @@ pub async fn run(fleet: Vec<Simulated>, shared: Options) -> Result<()> {
     for spec in fleet {
         let (name, state_dir) = (spec.name.clone(), shared.state_dir.as_ref().map(|folder| folder.join(&spec.name)));
         let options = Options { name: Some(name.clone()), state_dir, ..shared.clone() };
-        agents.spawn(async move { waveguide_agent::run(options, Running { spec }).await.context(name) });
+        agents.spawn(async move { waveguide_agent::run(options, Running::resume(spec)?).await.context(name) });
     }
     finish(agents).await
 }
@@ -64,7 +68,25 @@ async fn finish(mut agents: JoinSet<Result<()>>) -> Result<()> {
 }
 
 impl Running {
-    async fn writable(&mut self) -> Result<&mut MemoryCluster, ApiError> {
+    fn resume(mut spec: Simulated) -> Result<Self> {
+        let entries = spec.record.as_deref().map(record::read).transpose()?.unwrap_or_default();
+        if let Some(objects) = entries.into_iter().rev().find_map(|entry| entry.holds) {
+            spec.objects = MemoryCluster::default();
+            objects.into_iter().try_for_each(|it| spec.objects.insert(it)).map_err(anyhow::Error::msg)?;
+        }
+        Ok(Self { spec })
+    }
+
+    fn note(&self, at: &Read, object: &Value, has_ended: bool) -> Result<(), ApiError> {
+        let Some(path) = &self.spec.record else { return Ok(()) };
+        let holds = has_ended.then(|| self.spec.objects.objects().cloned().collect());
+        let entry = record::Entry { at: record::now(), name: at.name.clone(), object: object.clone(), holds };
+        record::append(path, &entry)
+            .map_err(|error| Failure::Unavailable.because(format!("cannot write {}: {error}", path.display())))
+    }
+
+    async fn begin(&mut self, at: &Read, object: &Value) -> Result<&mut MemoryCluster, ApiError> {
+        self.note(at, object, false)?;
         if !self.spec.delay.is_zero() {
             tokio::time::sleep(self.spec.delay).await;
         }
@@ -122,14 +144,17 @@ impl Cluster for Running {
     }
 
     async fn create(&mut self, at: &Read, object: &Value) -> Result<Value, ApiError> {
-        self.writable().await?.create(at, object).await
+        let stored = self.begin(at, object).await?.create(at, object).await?;
+        self.note(at, object, true).map(|()| stored)
     }
 
     async fn update(&mut self, at: &Read, object: &Value) -> Result<Value, ApiError> {
-        self.writable().await?.update(at, object).await
+        let stored = self.begin(at, object).await?.update(at, object).await?;
+        self.note(at, object, true).map(|()| stored)
     }
 
     async fn delete(&mut self, at: &Read, uid: &str) -> Result<(), ApiError> {
-        self.writable().await?.delete(at, uid).await
+        self.begin(at, &Value::Null).await?.delete(at, uid).await?;
+        self.note(at, &Value::Null, true)
     }
 }

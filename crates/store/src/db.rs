@@ -3,7 +3,7 @@
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use rusqlite::{Connection, params};
+use rusqlite::{Connection, ErrorCode, OpenFlags, params};
 use rusqlite_migration::{M, Migrations};
 use waveguide_api::Key;
 use waveguide_api::kinds::{KINDS, Kind};
@@ -50,6 +50,25 @@ impl From<rusqlite::Error> for OpenError {
     }
 }
 
+fn check_version(connection: &Connection) -> Result<(), OpenError> {
+    match connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize {
+        version if version > FORMAT_VERSION => Err(OpenError::Newer(version)),
+        _ => Ok(()),
+    }
+}
+
+/// Copies a database as it is at one instant, also while a hub writes to it. `to` must be absent or empty.
+pub fn copy(from: &Path, to: &Path) -> Result<(), OpenError> {
+    let connection = Connection::open_with_flags(from, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    check_version(&connection)?;
+    match connection.execute("VACUUM INTO CAST(? AS TEXT)", [to.as_os_str().as_encoded_bytes()]) {
+        Err(error) if error.sqlite_error_code() == Some(ErrorCode::DiskFull) => {
+            Err(std::io::Error::from(std::io::ErrorKind::StorageFull).into())
+        }
+        copied => Ok(copied.map(drop)?),
+    }
+}
+
 pub struct Db(Connection);
 
 impl Db {
@@ -57,10 +76,7 @@ impl Db {
         // It holds Secrets. SQLite gives its other files the same mode.
         std::fs::OpenOptions::new().create(true).append(true).mode(0o600).open(path)?;
         let mut connection = Connection::open(path)?;
-        let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        if version as usize > FORMAT_VERSION {
-            return Err(OpenError::Newer(version as usize));
-        }
+        check_version(&connection)?;
         connection.pragma_update(None, "journal_mode", "WAL")?;
         connection.pragma_update(None, "synchronous", "FULL")?;
         // A longer log writes a page that changes often back fewer times.

@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use access::Caller;
 pub use api::{Attempt, read_body};
-pub use db::{FORMAT_VERSION, OpenError};
+pub use db::{FORMAT_VERSION, OpenError, copy};
 pub use error::Error;
 
 #[derive(Clone)]

@@ -81,6 +81,11 @@ impl Dialer {
             .header(header::SEC_WEBSOCKET_VERSION, "13")
             .header(header::SEC_WEBSOCKET_KEY, generate_key());
         let response = self.send(request.body(Full::default())?, |it| it == StatusCode::SWITCHING_PROTOCOLS).await?;
+        if let Some(warning) =
+            skew(PROGRAM_VERSION, response.headers().get(VERSION_HEADER).and_then(|it| it.to_str().ok()))
+        {
+            tracing::warn!("{warning}");
+        }
         let limit = Some(MAX_ORDER_BYTES);
         let config = WebSocketConfig::default()
             .read_buffer_size(4096)
@@ -162,6 +167,7 @@ async fn ask(hub: &Uri, stream: TlsStream<TcpStream>, mut request: Request<Full<
     let limit = if request.extensions().get::<Lasting>().is_some() { Duration::MAX } else { 2 * PATIENCE };
     tokio::spawn(timeout(limit, connection.with_upgrades()));
     request.headers_mut().insert(header::HOST, hub.authority().context("the URL has no host")?.as_str().parse()?);
+    request.headers_mut().insert(VERSION_HEADER, http::HeaderValue::from_static(PROGRAM_VERSION));
     Ok(sender.send_request(request).await?)
 }
 

@@ -83,7 +83,7 @@ impl<'a> Link<'a> {
         if node.is_none() || options.name.is_some() {
             names::dns_label(&identity.name).map_err(|why| anyhow::anyhow!("--name: {why}"))?;
         }
-        let joining = options.token.as_ref().filter(|token| !has_joined || token.ca != identity.ca_fingerprint);
+        let joining = options.token.as_ref().filter(|token| !has_joined || !identity.is_of(&token.ca));
         ensure!(
             has_joined || joining.is_some(),
             "this agent has not joined yet; give it --join with a line from `waveguide token create`"
@@ -134,18 +134,14 @@ impl<'a> Link<'a> {
             }
             self.pause(&mut backoff, &error).await;
         };
-        self.identity = Identity {
-            name: if request.name.is_empty() { issued.name } else { request.name },
+        let joined = Identity {
+            name: if request.name.is_empty() { issued.name.clone() } else { request.name },
             hubs: token.hubs.clone(),
-            peers: Vec::new(),
             ca_fingerprint: token.ca.clone(),
-            ca: issued.ca,
             token_id: token.id.clone(),
-            certificate: issued.certificate,
-            key: std::mem::take(&mut self.identity.joining_key),
-            renew_at: issued.renew_at,
-            joining_key: String::new(),
+            ..Identity::default()
         };
+        self.identity = joined.certified(issued, self.identity.joining_key.clone())?;
         tracing::info!(name = self.identity.name, "joined the hub");
         self.folder.save(&self.identity).await
     }
@@ -228,10 +224,9 @@ impl<'a> Link<'a> {
 
     async fn renew(&mut self, dialer: &Dialer) -> Result<()> {
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?.serialize_pem();
-        let Issued { certificate, ca, renew_at, .. } =
-            dialer.post(RENEW_PATH, &RenewRequest { csr: signing_request(&key)? }).await?;
+        let issued = dialer.post(RENEW_PATH, &RenewRequest { csr: signing_request(&key)? }).await?;
         // The old key stops working once the new one is used, so the new one must be on disk by then.
-        let renewed = Identity { certificate, ca, key, renew_at, ..self.identity.clone() };
+        let renewed = self.identity.clone().certified(issued, key)?;
         self.folder.save(&renewed).await?;
         self.identity = renewed;
         tracing::info!("renewed the certificate");

@@ -118,7 +118,7 @@ impl Session<'_> {
         ensure!(
             epoch >= newest,
             "the hub is stale: its epoch is {epoch} and this agent has seen {newest} (if it was restored from a backup, \
-             start it with --min-epoch {})",
+             run `waveguide hub restore --taken-at TIME`, or start it with --min-epoch {})",
             newest + 1
         );
         if sequence <= self.sequence {

@@ -41,6 +41,7 @@ pub fn config(fingerprint: &str, identity: Option<(&str, &str)>) -> anyhow::Resu
             PrivateKeyDer::from_pem_slice(key.as_bytes())?,
         )?,
     };
+    config.alpn_protocols = vec![b"http/1.1".into(), waveguide_api::protocol::ca_hint(fingerprint)];
     config.resumption = rustls::client::Resumption::disabled();
     Ok(Arc::new(config))
 }

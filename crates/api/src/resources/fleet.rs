@@ -53,6 +53,15 @@ shapes! {
         pub holders: BTreeMap<String, Holder>,
         /// By target. A target has one grant at most.
         pub grants: BTreeMap<String, Grant>,
+        /// The stretches of time of which the store knows nothing.
+        pub restores: Vec<Restore>,
+    }
+
+    pub struct Restore {
+        /// When the backup was taken.
+        pub taken_at: Time,
+        /// When it was put back.
+        pub restored_at: Time,
     }
 
     pub struct Holder {
@@ -66,6 +75,8 @@ shapes! {
         pub commit: Option<CommitOrder>,
         /// For a Rollout that updates clusters, what its step asks for.
         pub update: Option<WantedVersion>,
+        /// The name of its agents' journals, where that is not its UID.
+        pub journal: String,
     }
 
     pub struct Grant {
@@ -100,9 +111,9 @@ shapes! {
     pub struct HubInfo {
         /// The URLs that agents dial.
         pub addresses: Vec<String>,
-        /// SHA-256 of the CA's certificate.
+        /// SHA-256 of the newest CA's certificate.
         pub ca_fingerprint: String,
-        /// That certificate, in PEM.
+        /// The certificate of each CA that is trusted, in PEM.
         pub ca: String,
         /// `embedded` or `kubernetes`.
         pub store: String,

@@ -15,6 +15,18 @@ pub const ORIGINAL_NAME: &str = "waveguide.dev/original-name";
 /// On a ClusterGroupUpgrade: how long each policy should take on a cluster.
 pub const EXPECTED_DURATION: &str = "waveguide.dev/expected-duration";
 
+/// The name of the MaintenanceWindow that a restore makes, and its annotation for the time of that. While it exists,
+/// the agents that joined before then get no orders.
+pub const RESTORED_WINDOW: &str = "restored";
+pub const RESTORED_AT: &str = "waveguide.dev/restored-at";
+
+impl MaintenanceWindow {
+    pub fn restored_at(&self) -> Option<crate::Time> {
+        use crate::Object;
+        self.annotation(RESTORED_AT).filter(|_| self.name() == RESTORED_WINDOW).and_then(crate::Time::parse)
+    }
+}
+
 resource! {
     /// How targets reach the hub. All Topology objects merge into one graph; a target in none depends on no other.
     #[schemars(extend("required" = ["spec"]))]

@@ -186,6 +186,8 @@ shapes! {
         pub precache: Option<PrecacheSpec>,
         /// By GitSource, its commit at the start.
         pub commits: BTreeMap<String, String>,
+        /// After a move to another store, its first UID. Its agents know their journals by that.
+        pub journal: String,
         /// By step, the median of the seconds that it has taken so far; 0 if that is not known.
         pub step_seconds: Vec<i64>,
         /// Whether a rollback has begun. That is final.

@@ -202,6 +202,8 @@ shapes! {
         pub joined_at: Option<Time>,
         /// Present if it joined as a new site. It tells that join from an earlier one.
         pub new_site: String,
+        /// When the newest of the keys was certified, unless that was at the join.
+        pub renewed_at: Option<Time>,
     }
 
     pub struct Relayed {}
@@ -219,6 +221,8 @@ shapes! {
         pub address: String,
         /// The latest roll call that the agent has answered.
         pub roll_call: u64,
+        /// The start of the fingerprint of the CA that issued its certificate.
+        pub ca: String,
     }
 
     pub struct Observed {

@@ -33,9 +33,7 @@ impl Engine<Agents> {
         let touched = touched.filter(|name| scene.world.node(name).is_some() || scene.configs.contains_key(*name));
         let touched = touched.cloned().collect();
         if !changes.configs.is_empty() || changes.strategy || self.view.estate.config_revision.is_none() {
-            let strategy = self.view.strategies.values().map(|it| format!("{} {:?}", it.id(), it.metadata.generation));
-            let revision = waveguide_api::digest(own.keeper.layers().revision() + &String::from_iter(strategy));
-            let revision = Some(revision[..12].to_owned());
+            let revision = Some(config::revision(own.keeper.layers(), &self.view.strategies));
             if revision != self.view.estate.config_revision {
                 (self.view.estate.config_revision, own.edited_at) = (revision, Some(began));
             }

@@ -48,6 +48,8 @@ pub use agents::Agents;
 use snapshot::{Changes, Snapshot};
 
 const RETRY: Duration = Duration::from_secs(1);
+/// A smaller step of the wall clock is passed over.
+const JUMP_SECONDS: i64 = 5;
 
 pub trait Backend: Sized + Send + Sync + 'static {
     /// Lets a burst of changes share one round.
@@ -113,6 +115,8 @@ pub struct Engine<B> {
     webhooks: webhooks::Webhooks,
     web: web::Web,
     events: events::Events,
+    /// Both clocks, when the last round began.
+    clocks: (Instant, Time),
     /// When the next round is due even if nothing changes.
     wake: Option<Instant>,
 }
@@ -161,6 +165,7 @@ impl<B: Backend> Engine<B> {
             prober: Default::default(),
             webhooks: Default::default(),
             web: Default::default(),
+            clocks: (Instant::now(), Time::now()),
             wake: Some(Instant::now()),
         }
     }
@@ -184,10 +189,23 @@ impl<B: Backend> Engine<B> {
             .await;
         tokio::time::sleep(B::GATHER).await;
         let began = Instant::now();
+        self.check_clock(began);
         // Unboxed, each caller's frame holds copies of this large future, and a debug build overflows its stack.
         Box::pin(B::round(self)).await?;
         self.shared.metrics.rounds.observe(began.elapsed().as_secs_f64());
         Ok(())
+    }
+
+    /// Time that a clock has skipped fails no target, and soaks none.
+    fn check_clock(&mut self, steady: Instant) {
+        let (now, (steady_before, before)) = (Time::now(), self.clocks);
+        let jump = now.since(before) - (steady - steady_before).as_secs() as i64;
+        self.clocks = (steady, now);
+        if jump.abs() > JUMP_SECONDS {
+            tracing::warn!(seconds = jump, "this machine's clock has jumped");
+            self.note_gap();
+            self.view.estate.jumped_at = Some(now).filter(|_| jump > 0);
+        }
     }
 
     fn wake_in(&mut self, delay: Duration) {

@@ -43,7 +43,7 @@ pub async fn admit(shared: &Shared, bearer: &Bearer) -> Result<Target, Refusal> 
     if shared.crew.is_cut_off() {
         return Err(RefusalReason::Unavailable.because("this hub cannot reach its store; try another"));
     }
-    let target = identity::verify(&shared.tables, bearer).await?;
+    let target = identity::verify(shared, bearer).await?;
     if bearer.expires < Time::now() {
         return Err(RefusalReason::CertificateExpired.because(format!("the certificate expired at {}", bearer.expires)));
     }
@@ -56,16 +56,16 @@ impl Clerk {
     }
 
     pub fn name(&self) -> &str {
-        &self.bearer.name
+        &self.bearer.subject.name
     }
 
     /// Stores the latest report, if it can. An error ends the connection.
     pub async fn file(&mut self, shared: &Shared) -> Result<Target> {
-        let _turn = shared.seats.turn(&self.bearer.name).await;
+        let _turn = shared.seats.turn(&self.bearer.subject.name).await;
         let target = admit(shared, &self.bearer).await?;
         // After a freeze, this hub may still read old reports of an agent that has long gone to another.
         let has_moved = self.is_recorded && target.report.connection.hub != shared.crew.id();
-        if has_moved || !shared.seats.is_held_by(&self.bearer.name, &self.bell) {
+        if has_moved || !shared.seats.is_held_by(&self.bearer.subject.name, &self.bell) {
             bail!(
                 RefusalReason::Unavailable
                     .because("a newer connection speaks for this target; is its agent running twice?")
@@ -80,7 +80,7 @@ impl Clerk {
             match Box::pin(self.store(shared, &target.report, observed)).await {
                 Ok(()) => self.is_recorded = true,
                 Err(error) => {
-                    tracing::warn!(cluster = self.bearer.name, error = %unavailable(error), "cannot store a report; retrying");
+                    tracing::warn!(cluster = self.bearer.subject.name, error = %unavailable(error), "cannot store a report; retrying");
                     self.unsaved = Some(text);
                 }
             }
@@ -100,6 +100,7 @@ impl Clerk {
         let inherit = || whole.as_ref().map(|it| report::Inherited::new(&it.observed, &observed)).unwrap_or_default();
         self.inherited.get_or_insert_with(inherit).add_to(&mut observed);
         let mut report = report::merge(cached, observed, &self.bearer.key, self.epoch, shared.crew.id(), Time::now());
+        report.connection.ca.clone_from(&self.bearer.ca);
         if cached.is_of_node() {
             report.connection.address = self.address.to_canonical().to_string();
         }

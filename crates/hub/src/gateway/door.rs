@@ -29,7 +29,7 @@ impl Door {
     fn peer(&self, certificate: &str) -> Peer {
         let certificate = CertificateDer::from_pem_slice(certificate.as_bytes()).ok();
         let bearer = self.0.authority.recognise(certificate.as_ref());
-        Peer { address: (Ipv4Addr::LOCALHOST, 0).into(), bearer, ticket: Default::default() }
+        Peer { address: (Ipv4Addr::LOCALHOST, 0).into(), bearer, ticket: Default::default(), can_rotate: true }
     }
 
     /// For a cluster.

@@ -14,6 +14,7 @@ use waveguide_api::resources::*;
 use waveguide_api::{Key, Labels, Object, Time, digest, names};
 
 use super::{identity, refuse, unavailable};
+use crate::pki::Subject;
 use crate::server::Peer;
 use crate::table::Tables;
 use crate::{Shared, pki};
@@ -29,10 +30,15 @@ pub(super) async fn read<T: DeserializeOwned>(body: Body) -> Result<T, Refusal> 
         .map_err(|error| RefusalReason::BadRequest.because(format!("cannot read the request: {error}")))
 }
 
-pub(super) fn issue(shared: &Shared, name: &str, key: &rcgen::PublicKey) -> Result<Issued, Refusal> {
+pub(super) fn issue(
+    shared: &Shared,
+    peer: &Peer,
+    subject: &Subject,
+    key: &rcgen::PublicKey,
+) -> Result<Issued, Refusal> {
     shared
         .authority
-        .issue(name, key, Time::now())
+        .issue(subject, key, peer.can_rotate, Time::now())
         .map_err(|error| RefusalReason::Unavailable.because(error.to_string()))
 }
 
@@ -59,7 +65,7 @@ pub(super) async fn join_cluster(shared: &Shared, peer: &Peer, request: &JoinReq
         shared.audit.record(&format!("token:{}", request.token_id), entry);
         tracing::info!(cluster = request.name, from = %peer.address, "a cluster joined");
     }
-    issue(shared, &request.name, &key)
+    issue(shared, peer, &Subject { name: request.name.clone(), is_node: false, joined: Time::now() }, &key)
 }
 
 /// Comes before all that is costly. The store is asked for a token that the cache does not know, as it may be new, but
@@ -143,7 +149,7 @@ async fn register(
     report.metadata.owner_references = Some(vec![cluster.as_owner()]);
     // A new agent on the same installation carries on with the first contact that the old one was at.
     let new_site = if token.spec.ztp { key[..16].into() } else { report.identity.new_site };
-    report.identity = Identity { keys: vec![key], joined_at: Some(now), new_site };
+    report.identity = Identity { keys: vec![key], joined_at: Some(now), new_site, renewed_at: None };
     // Under no hub's epoch it counts as unknown until its first report.
     report.connection = Connection { connected: true, since: Some(now), ..Connection::default() };
     // The history stays, but the old agent's verdicts say nothing about the new cluster.
@@ -168,7 +174,7 @@ pub(super) async fn spend(shared: &Shared, request: &JoinRequest, key: &str) -> 
 }
 
 /// Creates the ManagedCluster, or adds what a declared one lacks.
-async fn adopt(
+pub(super) async fn adopt(
     tables: &Tables,
     at: &Key,
     declared: Option<Arc<ManagedCluster>>,
@@ -202,16 +208,17 @@ pub async fn renew(State(shared): State<Arc<Shared>>, Extension(peer): Extension
         let request = read::<RenewRequest>(body).await;
         let bearer = peer.bearer.clone()?;
         let (key, hash) = pki::read_request(&request?.csr)?;
-        let _turn = shared.seats.turn(&bearer.name).await;
-        let report = identity::verify(&shared.tables, &bearer).await?.report;
+        let _turn = shared.seats.turn(&bearer.subject.name).await;
+        let report = identity::verify(&shared, &bearer).await?.report;
         // The old key works until the new one is first used, in case this answer is lost.
-        let keys = json!({"identity": {"keys": [bearer.key, hash]}});
+        let keys = json!({"identity": {"keys": [bearer.key, hash], "renewedAt": Time::now()}});
         shared.tables.reports.amend(&report, keys).await.map_err(unavailable)?;
         shared.audit.record(
-            &format!("agent:{}", bearer.name),
-            json!({"verb": "renew", "name": bearer.name, "from": peer.address}),
+            &format!("agent:{}", bearer.subject.name),
+            json!({"verb": "renew", "name": bearer.subject.name, "from": peer.address}),
         );
-        issue(&shared, &bearer.name, &key)
+        let (is_node, joined) = (report.is_of_node(), report.identity.joined_at.unwrap_or_default());
+        issue(&shared, &peer, &Subject { is_node, joined, ..bearer.subject }, &key)
     };
     answer(&shared, &peer, approved.await).await
 }

@@ -7,7 +7,8 @@ use waveguide_api::protocol::{Refusal, RefusalReason};
 use waveguide_api::resources::{Assignment, ManagedCluster, ManagedNode, TargetReport};
 use waveguide_api::{Key, Object};
 
-use super::unavailable;
+use super::{forgotten, unavailable};
+use crate::Shared;
 use crate::pki::Bearer;
 use crate::table::Tables;
 
@@ -42,7 +43,7 @@ fn judge(
     node: Option<Arc<ManagedNode>>,
     report: Option<Arc<TargetReport>>,
 ) -> Result<Target, Refusal> {
-    let name = &bearer.name;
+    let name = &bearer.subject.name;
     let revoked = |why: &str| RefusalReason::Revoked.because(format!("the certificate of {name} is revoked: {why}"));
     let deleted = || revoked("it was deleted from the hub; to add it again, join with a new token");
     let report = report.ok_or_else(deleted)?;
@@ -60,11 +61,27 @@ fn judge(
 }
 
 /// A refusal can end an agent, so it rests on the store itself and never on the cache.
-pub async fn verify(tables: &Tables, bearer: &Bearer) -> Result<Target, Refusal> {
-    let key = Key::global(&bearer.name);
+pub async fn verify(shared: &Shared, bearer: &Bearer) -> Result<Target, Refusal> {
+    let (tables, key) = (&shared.tables, Key::global(&bearer.subject.name));
     if let Ok(target) = judge(bearer, tables.clusters.get(&key), tables.nodes.get(&key), tables.reports.get(&key)) {
         return Ok(target);
     }
+    Box::pin(async {
+        match by_the_store(tables, bearer).await {
+            Err(refusal)
+                if refusal.reason == RefusalReason::Revoked
+                    && forgotten::take_back(shared, bearer).await.map_err(unavailable)? =>
+            {
+                by_the_store(tables, bearer).await
+            }
+            judged => judged,
+        }
+    })
+    .await
+}
+
+async fn by_the_store(tables: &Tables, bearer: &Bearer) -> Result<Target, Refusal> {
+    let key = Key::global(&bearer.subject.name);
     let cluster = tables.clusters.fetch(&key).await.map_err(unavailable)?;
     let node = tables.nodes.fetch(&key).await.map_err(unavailable)?;
     judge(bearer, cluster, node, tables.reports.fetch(&key).await.map_err(unavailable)?)

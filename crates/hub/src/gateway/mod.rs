@@ -5,6 +5,7 @@ mod configs;
 mod door;
 mod enrol;
 mod enrol_node;
+mod forgotten;
 mod identity;
 mod report;
 mod seats;

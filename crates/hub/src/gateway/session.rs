@@ -70,6 +70,10 @@ pub async fn connect(
     let admitted = async {
         let bearer = peer.bearer.clone()?;
         let lease = admit(&shared, &bearer).await?.lease;
+        if bearer.is_outdated && peer.can_rotate {
+            return Err(RefusalReason::CertificateExpired
+                .because("the hub's CAs have changed, so the certificate must be renewed"));
+        }
         Ok((bearer, lease, socket::accept(&mut request)?))
     };
     let (bearer, lease, (response, opened)) = match admitted.await {
@@ -85,7 +89,7 @@ pub async fn connect(
 }
 
 pub(super) async fn serve(shared: Arc<Shared>, socket: Socket, bearer: Bearer, address: IpAddr, lease: Duration) {
-    let (name, bell, content) = (bearer.name.clone(), shared.seats.take(&bearer.name), BTreeSet::new());
+    let (name, bell, content) = (bearer.subject.name.clone(), shared.seats.take(&bearer.subject.name), BTreeSet::new());
     let mut session = Session {
         shared: shared.clone(),
         socket,
@@ -118,7 +122,13 @@ impl Session {
         };
         self.content = content.into_iter().collect();
         self.documents.clone_from(&self.content);
-        self.send(FromHub::Welcome { version: negotiate(&versions)?, lease_seconds: self.clerk.lease.as_secs() }).await
+        self.send(FromHub::Welcome { version: negotiate(&versions)?, lease_seconds: self.clerk.lease.as_secs() })
+            .await?;
+        // An agent thus learns of an address before the hub moves there.
+        if self.shared.addresses.len() > 1 && self.shared.crew.id().is_empty() {
+            self.send(FromHub::Peers { addresses: self.shared.addresses.clone(), silence_seconds: None }).await?;
+        }
+        Ok(())
     }
 
     async fn run(&mut self) -> Result<()> {
@@ -202,7 +212,10 @@ impl Session {
                 (self.pinged, ping) = (Instant::now(), Instant::now() + pause);
             }
         };
-        let Some(assignment) = target.assignment(&shared.tables) else { return Ok(self.clerk.unsaved.is_none()) };
+        let is_withheld = shared.restored_at().is_some_and(|at| target.report.identity.joined_at <= Some(at));
+        let Some(assignment) = target.assignment(&shared.tables).filter(|_| !is_withheld) else {
+            return Ok(self.clerk.unsaved.is_none());
+        };
         let delivered = self.deliver(&assignment.spec).await? && Box::pin(self.supply(&assignment.spec)).await?;
         let is_answered = assignment.roll_call <= target.report.connection.roll_call;
         if !is_answered && assignment.roll_call > self.called {

@@ -12,7 +12,7 @@ use tokio_tungstenite::tungstenite::protocol::frame::Frame;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message, Result};
-use waveguide_api::protocol::{MAX_REPORT_BYTES, Refusal, RefusalReason};
+use waveguide_api::protocol::{MAX_REPORT_BYTES, PROGRAM_VERSION, Refusal, RefusalReason, VERSION_HEADER};
 
 const FRAME_BYTES: usize = 4000;
 
@@ -45,7 +45,7 @@ pub fn accept(request: &mut Parts) -> Result<(Response, impl Future<Output = Opt
         let stream = WebSocketStream::from_raw_socket(TokioIo::new(upgrade.await.ok()?), Role::Server, Some(config));
         Some(Socket::Web(Box::new(stream.await)))
     };
-    Ok(((StatusCode::SWITCHING_PROTOCOLS, headers).into_response(), open))
+    Ok(((StatusCode::SWITCHING_PROTOCOLS, headers, [(VERSION_HEADER, PROGRAM_VERSION)]).into_response(), open))
 }
 
 impl Socket {

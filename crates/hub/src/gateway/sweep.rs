@@ -46,7 +46,8 @@ impl Calm {
     /// Each hub judges its own targets, and the leader those whose hub is gone.
     fn is_overdue(&self, shared: &Shared, report: &TargetReport) -> bool {
         let connection = &report.connection;
-        let joined_lately = report.identity.joined_at.is_some_and(|at| Time::now().since(at) < GRACE.as_secs() as i64);
+        let joined_lately =
+            report.identity.joined_at.is_some_and(|at| Time::now().since(at).abs() < GRACE.as_secs() as i64);
         let (is_settled, is_current) = (self.since.elapsed() > GRACE, connection.epoch == shared.epoch());
         let is_lost = !is_current
             || connection.hub.is_empty()
@@ -89,10 +90,13 @@ impl Absentees {
 }
 
 pub async fn sweep(shared: Arc<Shared>) {
-    let mut absentees = Absentees::default();
+    let (mut absentees, mut restored_at) = (Absentees::default(), shared.restored_at());
     let (reports, mut calm) =
         (&shared.tables.reports, Calm { since: Instant::now(), has_shed: false, lost: BTreeMap::new() });
     while shared.stop.run_until_cancelled(tokio::time::sleep(Duration::from_secs(1))).await.is_some() {
+        if std::mem::replace(&mut restored_at, shared.restored_at()) != restored_at {
+            shared.seats.nudge_all();
+        }
         let is_shedding = shared.crew.is_cut_off();
         if follow_epoch(&shared).await || is_shedding {
             (calm.since, calm.has_shed) = (Instant::now(), true);

@@ -53,3 +53,10 @@ pub(crate) fn is_due(wanted: &WantedConfig, report: &ConfigReport) -> bool {
     let is_free = wanted.withheld.is_none() && wanted.staged_in.is_empty() && !wanted.first;
     wanted.managed && wanted.hash != report.hash && is_free
 }
+
+/// Names the state of all that an edit's Rollout follows from.
+pub fn revision(layers: &waveguide_nodeconfig::Layers, strategies: &crate::Objects<ConfigStrategy>) -> String {
+    use waveguide_api::Object;
+    let strategy = strategies.values().map(|it| format!("{} {:?}", it.id(), it.metadata.generation));
+    waveguide_api::digest(layers.revision() + &String::from_iter(strategy))[..12].to_owned()
+}

@@ -242,6 +242,7 @@ pub fn order(ledger: &Grants, target: &str) -> Option<GrantOrder> {
     let (grant, holder) = ledger.of(target).filter(|(grant, _)| !grant.steps.is_empty())?;
     let undo = grant.work.as_ref().is_some_and(|work| work.undoing);
     let leg = grant.work.as_ref().filter(|_| !undo).and_then(|work| work.leg());
+    let journal = if holder.journal.is_empty() { &holder.rollout.uid } else { &holder.journal };
     Some(GrantOrder {
         id: grant.id.clone(),
         rollout: holder.rollout.to_string(),
@@ -257,7 +258,7 @@ pub fn order(ledger: &Grants, target: &str) -> Option<GrantOrder> {
         deadline: grant.deadline,
         revoked: grant.state == GrantState::Revoked,
         turn: grant.turn,
-        journal: grant.work.as_ref().map(|_| holder.rollout.uid.clone()).unwrap_or_default(),
+        journal: grant.work.as_ref().map(|_| journal.clone()).unwrap_or_default(),
         undo,
         current: grant
             .steps

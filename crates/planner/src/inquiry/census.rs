@@ -68,9 +68,16 @@ impl Census {
             nodes: nodes.into_iter().map(|(state, names)| Group { state, names }).collect(),
             policies: counts.into_iter().map(named).collect(),
             findings: soundness::findings(scene, survey, now).iter().map(ToString::to_string).collect(),
-            warnings: [left_behind(scene), first_contacts(scene, origins)].concat(),
+            warnings: [restored(scene), left_behind(scene), first_contacts(scene, origins)].concat(),
         }
     }
+}
+
+fn restored(scene: &Scene) -> Vec<String> {
+    let warning = |at| {
+        format!("The hub was restored at {at}, and gives no orders until `waveguide delete window {RESTORED_WINDOW}`")
+    };
+    scene.windows.values().filter_map(|window| window.restored_at()).map(warning).collect()
 }
 
 fn left_behind(scene: &Scene) -> Vec<String> {

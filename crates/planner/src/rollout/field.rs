@@ -178,7 +178,8 @@ impl<'a> Field<'a> {
             ..CommitOrder::default()
         });
         let steps = pins.iter().map(|pin| pin.name.clone()).collect();
-        Holder { rollout: Reference::to(self.rollout), steps, pins, commit, update: self.rollout.update().cloned() }
+        let (update, journal) = (self.rollout.update().cloned(), self.rollout.status.journal.clone());
+        Holder { rollout: Reference::to(self.rollout), steps, pins, commit, update, journal }
     }
 
     pub(super) fn is_undoing(&self) -> bool {

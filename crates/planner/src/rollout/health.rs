@@ -66,7 +66,8 @@ impl Doctor<'_> {
         if let Some(node) = node.filter(|node| !node.fault.is_empty()) {
             return Health::Bad(fault_in_words("its health command fails", &node.fault));
         }
-        let mut last_lapse = report.connection.since.max(node.and_then(|node| node.last_lapse));
+        let mut last_lapse =
+            report.connection.since.max(node.and_then(|node| node.last_lapse)).max(self.scene.jumped_at);
         for verdict in verdicts {
             if verdict.compliant != Some(Compliance::Compliant) {
                 return Health::Bad(complaint(verdict, None));

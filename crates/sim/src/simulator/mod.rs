@@ -19,6 +19,7 @@ use std::collections::{BTreeMap, VecDeque};
 use fastrand::Rng;
 use waveguide_api::Time;
 
+pub use checker::deeds::{Deed, Run, Testimony};
 pub use hub::Bug;
 pub use random::random;
 pub use scenario::{Fault, Scenario, Site};

@@ -65,7 +65,7 @@ pub enum Command {
         #[arg(long)]
         exit: bool,
     },
-    /// Run the hub
+    /// Run the hub, or back it up, restore it, move it or replace its CA
     Hub(Hub),
     /// Serve the web console: see the fleet, and run rollouts and upgrades from a browser
     Console(Console),
@@ -278,6 +278,9 @@ pub struct Sim {
     /// A target that refuses every write; repeat it for more
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub stuck: Vec<String>,
+    /// Logs each write to a cluster in DIR/NAME.jsonl, from which the cluster gets its objects back after a restart
+    #[arg(long, value_name = "DIR")]
+    pub record: Option<PathBuf>,
     /// Keeps the agents' keys, so that they can come back after a restart
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,

@@ -3,6 +3,7 @@
 mod advice;
 mod apply;
 mod build;
+mod ca;
 mod check;
 mod config;
 mod console;
@@ -35,6 +36,7 @@ mod token;
 mod topology;
 mod update_path;
 mod upgrade;
+mod upkeep;
 mod watch;
 mod why;
 
@@ -78,6 +80,7 @@ pub async fn run(Cli { server, command }: Cli) -> Result<bool> {
         Command::Build(flags) => build::run(flags)?,
         Command::Agent(cli::Agent::Manifest(flags)) => manifest::run(&server, flags).await?,
         Command::Console(flags) => console::run(&server, flags).await?,
+        Command::Hub(flags) if flags.upkeep.is_some() => return upkeep::run(&server, flags).await,
         Command::Hub(flags) => serve::hub(&server, flags).await?,
         Command::Agent(cli::Agent::Cluster(flags)) => serve::agent(&server, *flags).await?,
         Command::Sim(flags) => sim::run(flags).await?,

@@ -27,7 +27,12 @@ pub async fn run(flags: cli::Sim) -> Result<()> {
         _ = objects.insert(source.value.clone()).map_err(|why| findings.error(&source, "", why));
     }
     findings.conclude("nothing was started")?;
+    if let Some(folder) = &flags.record {
+        std::fs::create_dir_all(folder)
+            .map_err(|error| anyhow!("--record: cannot use {}: {error}", folder.display()))?;
+    }
     for cluster in &mut fleet {
+        cluster.record = flags.record.as_ref().map(|folder| folder.join(format!("{}.jsonl", cluster.name)));
         cluster.objects = objects.clone();
         names::dns_label(&cluster.name).map_err(|why| anyhow!("--prefix: {why}"))?;
         (cluster.delay, cluster.stuck) = (flags.delay, flags.stuck.contains(&cluster.name));

@@ -6,6 +6,7 @@ use serde_json::json;
 use waveguide_api::Time;
 
 use crate::harness::*;
+use crate::ordeal::{Fault, Rig};
 
 on_both_stores!(a_killed_hub_and_agent_carry_on, a_hub_killed_again_and_again_breaks_no_limit);
 
@@ -74,6 +75,14 @@ fn a_hub_killed_again_and_again_breaks_no_limit(store: Store) {
     outcomes.sort();
     assert_eq!(outcomes, Vec::from_iter((1..=9).map(|number| format!("sim-{number}=complete"))));
     hub.shows("/apis/waveguide.dev/v1alpha1/ledgers/fleet", "/spec/grants", serde_json::Value::Null);
+}
+
+#[test]
+fn kills_in_mid_change_break_no_promise() {
+    let mut rig = Rig::start(Store::Embedded, 1, false);
+    rig.round(&mut [Fault::KillHub, Fault::KillAgent, Fault::KillAgent, Fault::KillHub, Fault::KillAgent].into_iter());
+    let verdict = rig.verdict();
+    assert!(verdict.broken.is_empty() && verdict.writes >= 48 && verdict.acknowledged > 0, "{verdict:#?}");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! An admission is judged by what the hub knew when it wrote it, as nobody can keep to a limit that they have not heard
 //! of. What is said of a target is judged by what really happened to it.
 
+pub mod deeds;
 mod graph;
 mod limits;
 

@@ -44,7 +44,7 @@ impl Credentials {
 
 fn ends(identity: &Identity) -> Result<(TlsAcceptor, TlsConnector)> {
     let (provider, mut roots) = (Arc::new(rustls::crypto::aws_lc_rs::default_provider()), RootCertStore::empty());
-    roots.add(CertificateDer::from_pem_slice(identity.ca.as_bytes())?)?;
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(identity.ca.as_bytes()).flatten());
     let fellow = Arc::new(Fellow(WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build()?));
     let chain = vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes())?];
     let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?;
