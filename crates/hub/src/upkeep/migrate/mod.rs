@@ -79,7 +79,7 @@ async fn check_target(target: &Client, ca: &str) -> Result<()> {
             "a hub has run on this API server; use one on which none has"
         ),
     }
-    for kind in kinds() {
+    for kind in kinds().into_iter().filter(|kind| !kind.is_built_in()) {
         let is_served = rest::serves(target, &kind.api_version(), kind.plural).await == Some(true);
         ensure!(
             is_served,
