@@ -26,6 +26,13 @@ pub(crate) fn turn(grant: &GrantOrder) -> String {
     if grant.turn == 0 { grant.id.clone() } else { format!("{}/{}", grant.id, grant.turn) }
 }
 
+/// What to say of a grant, given what was said last. One that has stopped and is gone is still named, which saves the
+/// hub a report for each.
+pub fn settled(report: Option<GrantReport>, last: &mut Option<GrantReport>) -> Option<GrantReport> {
+    *last = report.or(last.take().filter(|it| it.phase == Some(GrantPhase::Stopped)));
+    last.clone()
+}
+
 impl Inbox {
     /// Takes newer orders and drops older ones. The error names content that is missing.
     pub fn accept(&mut self, orders: Orders, arrived: &BTreeMap<String, Arc<PolicyCopy>>) -> Result<(), String> {

@@ -113,7 +113,7 @@ async fn list(command: &str, name: &str) -> Result<Vec<String>> {
     tokio::time::timeout(PATIENCE, run).await.ok().context("it ran for more than 10s")?
 }
 
-fn names(output: &str) -> Result<Vec<String>> {
+pub(crate) fn names(output: &str) -> Result<Vec<String>> {
     let lines = output.trim_start_matches('\u{feff}').lines().map(str::trim);
     let names = BTreeSet::from_iter(lines.filter(|line| !line.is_empty() && !line.starts_with('#')));
     if let Some(odd) = names.iter().find(|name| name.len() > MAX_NAME_BYTES || name.starts_with(['{', '['])) {

@@ -10,7 +10,7 @@ use waveguide_api::{Key, clip};
 use waveguide_policy::Leave;
 
 use crate::clock::HubClock;
-use crate::grant::Inbox;
+use crate::grant::{Inbox, settled};
 use crate::journal::{Journals, Recorder};
 use crate::local::{self, Local};
 use crate::state::{Folder, Progress};
@@ -42,6 +42,7 @@ impl Runtime<'_> {
             _ = tokio::time::timeout(FIRST_WORD, self.received.changed()).await;
         }
         state.evaluator.assign(&state.inbox.assigned());
+        let mut last_grant = None;
         loop {
             let cluster = site.facts().await;
             // The file is read afresh, so that a hold counts from the moment at which it is set.
@@ -59,6 +60,7 @@ impl Runtime<'_> {
                 ..Box::pin(self.evaluate(site, &mut state, left.is_some() || is_undoing)).await
             };
             observed.grant.iter_mut().for_each(|grant| grant.left.clone_from(&left));
+            observed.grant = settled(observed.grant, &mut last_grant);
             Box::pin(self.tend(site, &state, &mut observed)).await?;
             let is_running = observed.grant.as_ref().is_some_and(|grant| grant.phase == Some(GrantPhase::Running));
             let report = Arc::from(trim::message(observed));

@@ -9,6 +9,8 @@ mod content;
 mod crew;
 mod engine;
 pub mod folder;
+#[doc(hidden)]
+pub mod fuzz;
 mod gateway;
 mod git;
 mod head;

@@ -6,6 +6,8 @@
 
 mod bundle;
 pub mod catalog;
+#[doc(hidden)]
+pub mod fuzz;
 pub mod install;
 mod property;
 mod range;

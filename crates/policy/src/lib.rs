@@ -6,6 +6,8 @@
 mod cluster;
 mod compare;
 mod evaluator;
+#[doc(hidden)]
+pub mod fuzz;
 mod judge;
 mod memory;
 pub mod operators;

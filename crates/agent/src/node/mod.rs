@@ -7,6 +7,8 @@ mod config;
 mod configured;
 mod fetch;
 mod flash;
+#[doc(hidden)]
+pub mod fuzz;
 mod health;
 mod live;
 mod network;

@@ -164,7 +164,7 @@ impl Slots {
     }
 }
 
-fn rauc_status(json: &str) -> Result<Booted> {
+pub(super) fn rauc_status(json: &str) -> Result<Booted> {
     let status: Value = serde_json::from_str(json).context("cannot read what `rauc status` printed")?;
     let slots = Vec::from_iter(status["slots"].as_array().into_iter().flatten().filter_map(Value::as_object).flatten());
     let (slot, booted) =

@@ -83,7 +83,7 @@ impl Verdict {
         clip(&text, 400).replace(char::is_control, " ").trim_end().into()
     }
 
-    fn read(text: &str) -> Self {
+    pub(super) fn read(text: &str) -> Self {
         match text.trim().split_once(' ').unwrap_or((text.trim(), "")) {
             ("Keep", _) => Self::Keep,
             ("Failed", why) => Self::Failed(why.into()),

@@ -65,6 +65,11 @@ impl<B: Backend> Engine<B> {
         for (available, count) in [(true, totals.available), (false, totals.clusters - totals.available)] {
             metrics.clusters.get_or_create(&[("available", available.to_string())]).set(count as i64);
         }
+        let nodes = |state: &str| self.view.estate.nodes.values().filter(|it| it.status.availability == state).count();
+        for (available, count) in [(true, nodes("Available")), (false, nodes("Unreachable"))] {
+            metrics.nodes.get_or_create(&[("available", available.to_string())]).set(count as i64);
+        }
+        metrics.restored.set(self.shared.restored_at().is_some().into());
         for (verdict, count) in
             [("Compliant", compliant), ("NonCompliant", non_compliant), ("Pending", pending), ("Unknown", unknown)]
         {

@@ -1,6 +1,6 @@
 //! What keeps a hub for years: backups, upgrades, a move to Kubernetes, and a new CA.
 
-mod archive;
+pub(crate) mod archive;
 mod backup;
 pub mod ca;
 mod migrate;

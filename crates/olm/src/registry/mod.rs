@@ -2,7 +2,7 @@
 
 mod access;
 mod pull;
-mod unpack;
+pub(crate) mod unpack;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};

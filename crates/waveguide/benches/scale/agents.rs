@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use tokio::sync::OnceCell;
-use waveguide_agent::grant::Inbox;
+use waveguide_agent::grant::{Inbox, settled};
 use waveguide_api::Time;
 use waveguide_api::protocol::*;
 use waveguide_api::resources::*;
@@ -52,6 +52,7 @@ async fn obey(mut line: Line) {
 #[derive(Default)]
 struct Agent {
     begun: String,
+    last_grant: Option<GrantReport>,
     is_fixed: bool,
     /// The hash of its last report.
     said: u64,
@@ -76,7 +77,7 @@ impl Agent {
         let observed = Observed {
             agent_version: env!("CARGO_PKG_VERSION").into(),
             cluster: ClusterFacts { version: "simulated".into(), ..ClusterFacts::default() },
-            grant: inbox.report(&self.begun, now),
+            grant: settled(inbox.report(&self.begun, now), &mut self.last_grant),
             policies: policy.and(VERDICTS.get()).map(|all| all[usize::from(self.is_fixed)].clone()).unwrap_or_default(),
             undoes: true,
             ..Observed::default()

@@ -151,9 +151,26 @@ pub enum Command {
     Simulate(Simulate),
     /// Judge policies against files or a cluster, with no hub and no changes
     Check(Check),
+    /// Write the reference for the commands or the resources, or the man pages
+    #[command(subcommand)]
+    Reference(Reference),
     /// Print a shell's completion script
     #[command(alias = "completion")]
     Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub enum Reference {
+    /// Print every command and flag, as Markdown
+    Commands,
+    /// Print every field of the kinds that you declare, as Markdown
+    Resources,
+    /// Write a man page for each command
+    Man {
+        /// Such as ~/.local/share/man/man1
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
 }
 
 #[derive(Args, Default)]

@@ -24,6 +24,7 @@ mod operator;
 mod operators;
 mod pick;
 mod plan;
+mod reference;
 mod restore;
 mod rollout;
 mod serve;
@@ -97,6 +98,7 @@ pub async fn run(Cli { server, command }: Cli) -> Result<bool> {
         Command::Status { namespace, output } => status::run(&hub().await?, namespace, output).await?,
         Command::Why { target, output } => why::run(&hub().await?, target, output).await?,
         Command::Crds(flags) => output::documents(&if flags.ocm { crd::for_ocm() } else { crd::all() }, &flags.output),
+        Command::Reference(command) => reference::run(command)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "waveguide", &mut script);

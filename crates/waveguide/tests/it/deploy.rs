@@ -1,4 +1,4 @@
-//! What `deploy/` holds: the chart, and the health checks for Argo CD.
+//! What `deploy/` holds: the chart, the health checks for Argo CD, and the alerts.
 
 use serde_json::{Value, json};
 
@@ -97,4 +97,68 @@ fn applying_as_argo_cd_does_undoes_no_pause_and_no_approval() {
     assert_eq!(health(&hub.get(&format!("{UPGRADES}/u"))), "Suspended");
     hub.waveguide("rollout resume u").ok();
     until("the upgrade is healthy", || health(&hub.get(&format!("{UPGRADES}/u"))) == "Healthy");
+}
+
+#[test]
+fn the_alerts_pass_their_tests_and_name_only_what_a_hub_serves() {
+    if !has("promtool") {
+        return;
+    }
+    let folder = repository().join("deploy/prometheus");
+    for words in ["check rules alerts.yaml", "test rules alerts.test.yaml"] {
+        run(command("promtool").args(words.split(' ')).current_dir(&folder), "").ok();
+    }
+    let (hub, source) = (Hub::start(Store::Embedded), Repository::new());
+    hub.raw("GET", "/agent/v1/connect", &Value::Null);
+    source.write("policy.yaml", &setting("p", "v"));
+    source.push();
+    hub.apply(&source.source("s", ""));
+    until("the source is synced", || hub.metric("git_syncs_total{result=\"Synced\"}") > 0);
+    let rules = std::fs::read_to_string(folder.join("alerts.yaml")).unwrap();
+    let words = rules.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
+    for name in words.filter(|word| word.starts_with("waveguide_")) {
+        until(name, || {
+            hub.raw("GET", "/metrics", &Value::Null).1.lines().any(|line| line.split([' ', '{']).next() == Some(name))
+        });
+    }
+}
+
+#[test]
+fn a_rollout_upgrades_an_agent_and_only_the_new_one_ends_it() {
+    if !has_kubernetes() || !has("helm") {
+        return;
+    }
+    let (hub, cluster, port) = (Hub::start(Store::Embedded), Kubernetes::start(), free_port());
+    let rules = "agent.rules[0].apiGroups={apps},agent.rules[0].resources={deployments},agent.rules[0].verbs={get,list,watch,update},\
+        agent.rules[1].apiGroups[0]=,agent.rules[1].resources={pods},agent.rules[1].verbs={get,list,watch}";
+    let release = Release::install(
+        &cluster,
+        "waveguide",
+        "waveguide-agent",
+        &format!("mode=agent,agent.name=a,agent.token=t,{rules}"),
+    );
+    let mut launch = release.command(port);
+    let mut old = Process::start(launch.env("WAVEGUIDE_JOIN", hub.token("")).arg("--state-dir").arg(hub.file("a")));
+    hub.is("a", "Available");
+    hub.waveguide(&format!("apply --strict -f {}", repository().join("examples/agent-upgrade.yaml").display())).ok();
+    let deployment = "/apis/apps/v1/namespaces/waveguide-agent/deployments/waveguide-agent";
+    cluster.shows(deployment, "/spec/template/spec/containers/0/image", "registry.example.com/waveguide:0.2.1");
+    hub.waits("a", "agents-0-2-1", "Remediating");
+
+    // The test plays the Deployment's controller and the kubelet.
+    old.terminate().ok();
+    let (pods, spec) =
+        ("/api/v1/namespaces/waveguide-agent/pods", cluster.get(deployment)["spec"]["template"]["spec"].take());
+    assert_eq!(spec["containers"][0]["args"], release.pod["containers"][0]["args"]);
+    cluster.call("POST", pods, json!({"metadata": {"name": "new"}, "spec": spec}), 201);
+    let _new = Process::start(&mut launch);
+    until("the new agent is ready", || release.probe("readinessProbe", port) == 200);
+    assert_eq!(hub.get(&format!("{ROLLOUTS}/agents-0-2-1"))["status"]["phase"], "InProgress");
+    cluster.call(
+        "PATCH",
+        &format!("{pods}/new/status"),
+        json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}}),
+        200,
+    );
+    hub.reaches("agents-0-2-1", "Completed");
 }

@@ -23,6 +23,7 @@ mod ocm;
 mod operators;
 mod ordeal;
 mod planning;
+mod project;
 mod reference;
 mod rollouts;
 mod sliding;

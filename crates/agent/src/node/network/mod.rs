@@ -4,7 +4,7 @@
 //! the kernel. The mesh's own protocol carries the routes; nodes only tell their PoPs which of those are customers'.
 
 mod announce;
-mod bird;
+pub(super) mod bird;
 mod claims;
 mod drain;
 mod guard;
@@ -13,7 +13,7 @@ mod intent;
 mod keeper;
 mod kernel;
 mod radvd;
-mod relay;
+pub(super) mod relay;
 mod report;
 mod settings;
 

@@ -1,7 +1,7 @@
 //! A BIRD of the agent's own. It writes to a routing table of its own too, as two BIRDs delete each other's routes and
 //! the mesh may run one.
 
-mod text;
+pub(crate) mod text;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;

@@ -3,7 +3,7 @@
 mod leases;
 mod rules;
 mod sockets;
-mod wire;
+pub(crate) mod wire;
 
 use std::collections::BTreeMap;
 use std::net::Ipv6Addr;

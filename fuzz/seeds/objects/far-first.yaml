@@ -1,0 +1,1 @@
+../../../crates/sim/scenarios/far-first.yaml

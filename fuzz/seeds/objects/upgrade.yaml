@@ -1,0 +1,1 @@
+../../../examples/upgrade.yaml
