@@ -2,6 +2,7 @@
 rule_files: [alerts.yaml]
 tests:
 - name: a sound leader, and a follower whose old figures do not count
+  interval: 1m
   input_series:
   - {series: 'up{job="waveguide", instance="a"}', values: 1x90}
   - {series: 'waveguide_leader{instance="a"}', values: 1x90}
@@ -14,6 +15,7 @@ tests:
   promql_expr_test:
   - {expr: ALERTS, eval_time: 80m, exp_samples: []}
 - name: everything is wrong with a leader
+  interval: 1m
   input_series:
   - {series: 'waveguide_leader{instance="a"}', values: 1x90}
   - {series: 'waveguide_store_write_errors_total{instance="a"}', values: 0+9x90}
@@ -30,6 +32,7 @@ tests:
     eval_time: 80m
     exp_samples: [{labels: "{}", value: 8}]
 - name: the only hub is down
+  interval: 1m
   input_series:
   - {series: 'up{job="waveguide", instance="a"}', values: 0x10}
   promql_expr_test:

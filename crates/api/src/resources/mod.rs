@@ -1,6 +1,7 @@
 //! The kinds that the hub stores, by family.
 
 mod access;
+mod assignment;
 mod builtin;
 mod cgu;
 mod cluster;
@@ -20,14 +21,15 @@ pub mod ocm;
 mod operator;
 mod placement;
 mod policy;
+mod report;
 mod rollout;
 mod site;
 pub mod steer;
-mod target;
 mod update;
 mod work;
 
 pub use access::*;
+pub use assignment::*;
 pub use builtin::*;
 pub use cgu::*;
 pub use cluster::*;
@@ -45,9 +47,9 @@ pub use node::*;
 pub use operator::*;
 pub use placement::*;
 pub use policy::*;
+pub use report::*;
 pub use rollout::*;
 pub use site::*;
-pub use target::*;
 pub use update::*;
 pub use work::*;
 

@@ -106,7 +106,7 @@ fn sequel(before: &Fleet, after: &Fleet) -> String {
             .layers
             .all()
             .iter()
-            .filter_map(|it| tree::get(&it.spec.config, &["kvstoreParams", "e2e-network-prefix"]));
+            .filter_map(|it| tree::get(&it.spec.config, &waveguide_nodeconfig::network::SEED_PATH));
         BTreeSet::from_iter(stated.map(Value::to_string))
     };
     let prefixes = " The hub then gives each node of that network a prefix, unless its own fits.";

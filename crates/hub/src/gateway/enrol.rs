@@ -13,6 +13,7 @@ use waveguide_api::protocol::*;
 use waveguide_api::resources::*;
 use waveguide_api::{Key, Labels, Object, Time, digest, names};
 
+use super::report::with_identity;
 use super::{identity, refuse, unavailable};
 use crate::pki::Subject;
 use crate::server::Peer;
@@ -144,14 +145,11 @@ async fn register(
     }
 
     let cluster = adopt(tables, &at, cluster, joined.is_none(), token.spec.ztp).await.map_err(unavailable)?;
-    let mut report = joined.cloned().unwrap_or_else(|| TargetReport::at(&at));
-    report.metadata.resource_version = stored.as_ref().and_then(|stored| stored.metadata.resource_version.clone());
-    report.metadata.owner_references = Some(vec![cluster.as_owner()]);
+    let kept = joined.cloned().unwrap_or_else(|| TargetReport::at(&at));
     // A new agent on the same installation carries on with the first contact that the old one was at.
-    let new_site = if token.spec.ztp { key[..16].into() } else { report.identity.new_site };
-    report.identity = Identity { keys: vec![key], joined_at: Some(now), new_site, renewed_at: None };
-    // Under no hub's epoch it counts as unknown until its first report.
-    report.connection = Connection { connected: true, since: Some(now), ..Connection::default() };
+    let new_site = if token.spec.ztp { key[..16].into() } else { kept.identity.new_site.clone() };
+    let identity = Identity { keys: vec![key], joined_at: Some(now), new_site, renewed_at: None };
+    let mut report = with_identity(kept, stored.as_ref(), cluster.as_owner(), identity, now);
     // The history stays, but the old agent's verdicts say nothing about the new cluster.
     report.observed.policies.iter_mut().for_each(|policy| policy.revision.clear());
     tables.reports.save(&report).await.map_err(unavailable)?;

@@ -13,6 +13,7 @@ use waveguide_api::{Key, Labels, Object, Time, names};
 
 use super::enrol::{answer, bad_token, check_terms, check_token, issue, read, spend};
 use super::identity::not_approved;
+use super::report::with_identity;
 use super::unavailable;
 use crate::server::Peer;
 use crate::{Shared, pki};
@@ -125,12 +126,8 @@ async fn register(
         Some(node) => node,
         None => tables.nodes.save(&ManagedNode::at(&at)).await.map_err(unavailable)?,
     };
-    let mut report = TargetReport::at(&at);
-    report.metadata.resource_version = stored.as_ref().and_then(|stored| stored.metadata.resource_version.clone());
-    report.metadata.owner_references = Some(vec![node.as_owner()]);
-    report.identity = Identity { keys: vec![key], joined_at: Some(now), ..Identity::default() };
-    // Under no hub's epoch it counts as unknown until its first report.
-    report.connection = Connection { connected: true, since: Some(now), ..Connection::default() };
+    let identity = Identity { keys: vec![key], joined_at: Some(now), ..Identity::default() };
+    let report = with_identity(TargetReport::at(&at), stored.as_ref(), node.as_owner(), identity, now);
     tables.reports.save(&report).await.map_err(unavailable)?;
     Ok(Some(if joined.is_some() { "replace" } else { "join" }))
 }

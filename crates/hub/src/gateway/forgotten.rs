@@ -4,6 +4,7 @@ use waveguide_api::resources::*;
 use waveguide_api::{Key, Object, Time};
 
 use super::enrol;
+use super::report::with_identity;
 use crate::pki::{Bearer, Subject};
 use crate::{Shared, rest};
 
@@ -58,14 +59,10 @@ pub async fn take_back(shared: &Shared, bearer: &Bearer) -> kube::Result<bool> {
         (Some(cluster), _) if known.is_some() || !cluster.is_accepted() => cluster.as_owner(),
         (declared, _) => enrol::adopt(tables, &at, declared, true, false).await?.as_owner(),
     };
-    let mut report = known.cloned().unwrap_or_else(|| TargetReport::at(&at));
-    report.metadata.resource_version = stored.as_ref().and_then(|it| it.metadata.resource_version.clone());
-    report.metadata.owner_references = Some(vec![owner]);
-    let (keys, joined_at) = (vec![bearer.key.clone()], Some(*joined).max(report.identity.joined_at));
-    report.identity = Identity { keys, joined_at, renewed_at: Some(bearer.issued), ..report.identity };
-    // Under no hub's epoch it counts as unknown until its first report.
-    report.connection = Connection { connected: true, since: Some(Time::now()), ..Connection::default() };
-    tables.reports.save(&report).await?;
+    let kept = known.cloned().unwrap_or_else(|| TargetReport::at(&at));
+    let (keys, joined_at) = (vec![bearer.key.clone()], Some(*joined).max(kept.identity.joined_at));
+    let identity = Identity { keys, joined_at, renewed_at: Some(bearer.issued), ..kept.identity.clone() };
+    tables.reports.save(&with_identity(kept, stored.as_ref(), owner, identity, Time::now())).await?;
     if *joined >= gap.taken_at {
         rest::unless(409, rest::create_with_namespace(&shared.client, &Secret::at(&marker)).await)?;
     }

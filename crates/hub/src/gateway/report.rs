@@ -1,6 +1,7 @@
 //! How a new report replaces the stored one.
 
 use waveguide_api::Time;
+use waveguide_api::meta::OwnerReference;
 use waveguide_api::resources::*;
 
 /// By policy and template, the history that the hub has and the agent does not: that of an agent that was replaced.
@@ -30,6 +31,22 @@ impl Inherited {
             }
         }
     }
+}
+
+/// The report of a target that gets a new identity. `kept` is what carries over, and `stored` what it replaces.
+pub fn with_identity(
+    kept: TargetReport,
+    stored: Option<&TargetReport>,
+    owner: OwnerReference,
+    identity: Identity,
+    now: Time,
+) -> TargetReport {
+    // Under no hub's epoch it counts as unknown until its first report.
+    let connection = Connection { connected: true, since: Some(now), ..Connection::default() };
+    let mut report = TargetReport { identity, connection, ..kept };
+    report.metadata.resource_version = stored.and_then(|stored| stored.metadata.resource_version.clone());
+    report.metadata.owner_references = Some(vec![owner]);
+    report
 }
 
 /// `key` is the one that the agent connected with.

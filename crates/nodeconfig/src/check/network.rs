@@ -85,7 +85,7 @@ pub fn of_edit(before: &Layers, after: &Layers, nodes: Nodes) -> Vec<Finding> {
 
 /// A small edit that concerns every node.
 fn renumbering(before: &Layers, after: &Layers, nodes: Nodes) -> Vec<Finding> {
-    let path = ["kvstoreParams", "e2e-network-prefix"];
+    let path = crate::network::SEED_PATH;
     let seed =
         |it: &NodeConfig| tree::get(&it.spec.config, &path).and_then(|_| Reading::of(&it.spec.config).network.seed);
     let warn = |object: &NodeConfig| {

@@ -89,7 +89,7 @@ struct Claim<'a> {
 impl Claim<'_> {
     fn path(&self) -> Path {
         let parts: &[&str] = match self.purpose {
-            Use::Seed(_) => &["kvstoreParams", "e2e-network-prefix"],
+            Use::Seed(_) => &super::SEED_PATH,
             Use::Delegated => &["bgpParams", "delegatedNetworkPrefixes"],
             Use::Node => &[TOPOLOGY_INFO, NODE_PREFIX_KEY],
             Use::Uplink | Use::PopAddress => &["popParams", "POP_ADDR"],

@@ -30,6 +30,8 @@ pub const HUB_KEYS: [&str; 4] = [NODE_PREFIX_KEY, NETWORK_PREFIX_KEY, FORMER_PRE
 
 /// The agent's own action, which ends once a change is in effect.
 pub const APPLY_NETWORK: &str = "APPLY_NETWORK";
+/// Where a config has the prefix that nodes' own are cut from.
+pub const SEED_PATH: [&str; 2] = ["kvstoreParams", "e2e-network-prefix"];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -177,7 +179,7 @@ impl Reading {
             network.former_prefixes.clone_from(&earlier.former_prefixes);
             network.zone.clone_from(&earlier.zone);
         }
-        if is_faulty(&["kvstoreParams", "e2e-network-prefix"]) {
+        if is_faulty(&SEED_PATH) {
             network.seed = earlier.seed;
         }
         for (name, cpe) in &earlier.cpe {

@@ -49,7 +49,7 @@ pub(super) fn read(config: &Tree) -> Reading {
         network_prefix: reader.value(&[TOPOLOGY_INFO, NETWORK_PREFIX_KEY], values::prefix),
         former_prefixes: reader.value(&[TOPOLOGY_INFO, FORMER_PREFIXES_KEY], values::prefixes).unwrap_or_default(),
         zone: reader.value(&[TOPOLOGY_INFO, ZONE_KEY], values::text).unwrap_or_default().into(),
-        seed: reader.value(&["kvstoreParams", "e2e-network-prefix"], values::seed),
+        seed: reader.value(&super::SEED_PATH, values::seed),
         pop: reader.pop().map(Box::new),
         cpe: reader.interfaces(),
         ..Network::default()
