@@ -137,7 +137,8 @@ impl Memory {
     /// The same, with at most so many of those that follow a key.
     pub fn page(&self, kind: &Kind, namespace: &str, after: &Key, most: usize) -> (u64, Vec<Arc<Stored>>) {
         let (state, first) = (self.state.read(), Key::new(namespace, ""));
-        let following = state.shelves[kind.kind].objects.range((Bound::Excluded(after.max(&first)), Bound::Unbounded));
+        let start = if *after > first { Bound::Excluded(after) } else { Bound::Included(&first) };
+        let following = state.shelves[kind.kind].objects.range((start, Bound::Unbounded));
         let inside = following.take_while(|(key, _)| namespace.is_empty() || key.namespace == namespace);
         (state.revision, inside.take(most).map(|(_, stored)| stored.clone()).collect())
     }
