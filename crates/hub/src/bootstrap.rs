@@ -15,6 +15,9 @@ use crate::folder::{ADMIN_KUBECONFIG, CA, Folder, write_private};
 use crate::table::Tables;
 use crate::{access, pki, rest};
 
+/// In the CA's place while a fleet is being moved there.
+pub const MIGRATING: &str = "migrating";
+
 /// Where the CA is on the Kubernetes store.
 pub fn ca_key() -> Key {
     Key::new(SYSTEM_NAMESPACE, "waveguide-ca")
@@ -52,6 +55,10 @@ pub async fn authority(client: &Client, folder: Option<&Folder>, tables: &Tables
         ensure_exists(client, Secret { string_data, ..Secret::at(&key) }).await?;
     }
     let secret = rest::get::<Secret>(client, &key).await?.unwrap_or_default();
+    ensure!(
+        !secret.data.contains_key(MIGRATING),
+        "a fleet's move to this API server has not finished; run `waveguide hub migrate` again"
+    );
     ca_in(&secret).with_context(|| format!("the Secret {key} holds no {CA}; restore it"))
 }
 
@@ -121,7 +128,7 @@ pub async fn admin(client: &Client, store: &Store, folder: &Folder, server: &str
             token
         }
     };
-    write_private(&folder.path.join("ca.crt"), ca)?;
+
     write_private(
         &folder.path.join(ADMIN_KUBECONFIG),
         &access::kubeconfig(access::cluster(server, ca), "admin", &token),

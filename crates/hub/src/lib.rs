@@ -201,6 +201,9 @@ impl Hub {
         let pem = bootstrap::authority(&client, embedded.map(|(folder, _)| folder), &tables).await?;
         let authority =
             Authority::new(&pem, options.certificate_lifetime).context("the hub's CA is damaged; restore it")?;
+        if let Some(folder) = &folder {
+            folder::write_private(&folder.path.join("ca.crt"), &authority.certificate)?;
+        }
         let tls = authority.server_config(addresses.iter().chain([&local]))?;
         let info = HubInfo {
             addresses,

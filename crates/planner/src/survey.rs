@@ -17,7 +17,8 @@ pub struct Site {
     pub presence: Presence,
     /// When its connection last changed.
     pub since: Time,
-    /// A Rollout failed on it, and it has not recovered: the policy at which, unless that was a rollback.
+    /// A Rollout failed on it, and it has not recovered: the policy at which, unless that was a rollback. It
+    /// is empty too while a rollout that a restore has lost is changing it.
     pub unwell: Option<String>,
     /// Set on the target itself.
     pub hold: Option<String>,
@@ -105,11 +106,21 @@ impl Survey {
         };
         let alive = report.and_then(|report| report.observed.neighbours.as_ref()?.alive.as_ref());
         let alive = alive.map(|names| BTreeSet::from_iter(names.iter().filter_map(|name| self.terrain.called(name))));
+        let lost = report
+            .filter(|it| scene.world.has_lost_grant(it))
+            .map(|_| "it still has a grant from before the hub was restored");
         Site {
             presence,
             since: report.and_then(|report| report.connection.since).unwrap_or_default(),
-            unwell: scene.assignments.get(&key).and_then(|it| Some(it.ailment()?.policy.clone())),
-            hold: report.map(|report| report.observed.hold.clone()).filter(|why| !why.is_empty()),
+            unwell: scene
+                .assignments
+                .get(&key)
+                .and_then(|it| Some(it.ailment()?.policy.clone()))
+                .or(lost.map(|_| String::new())),
+            hold: report
+                .map(|report| report.observed.hold.clone())
+                .filter(|why| !why.is_empty())
+                .or(lost.map(String::from)),
             dead: alive
                 .map(|alive| self.terrain.neighbours(id).filter(|it| !alive.contains(it)).collect())
                 .unwrap_or_default(),

@@ -104,6 +104,15 @@ impl<'a> World<'a> {
         }
     }
 
+    /// Whether the agent acts on a grant that a restore has lost. The epochs after one are the clock's seconds.
+    pub(crate) fn has_lost_grant(&self, report: &TargetReport) -> bool {
+        let Some((restore, grant)) = self.ledger.restores.last().zip(report.observed.grant.as_ref()) else {
+            return false;
+        };
+        let epoch = grant.id.split('-').next().and_then(|epoch| epoch.parse::<i64>().ok());
+        grant.phase == Some(GrantPhase::Running) && epoch.is_some_and(|epoch| epoch < restore.restored_at.0)
+    }
+
     fn relayed(&self, target: &str) -> Option<&'a Relayed> {
         self.reports.get(&Key::global(target))?.relayed.as_ref()
     }

@@ -22,6 +22,8 @@ use crate::grant::Inbox;
 
 /// The hub keeps a buffer as large as the largest frame that a connection has carried.
 const FRAME_BYTES: usize = 1000;
+/// How long a new connection waits for a report that names the grant.
+const LONGEST_PASS: Duration = Duration::from_secs(60);
 
 /// The message with which a node answers [`FromHub::AskBases`].
 pub type Bases = Arc<parking_lot::Mutex<Option<Arc<[u8]>>>>;
@@ -48,6 +50,14 @@ struct Session<'a> {
     arrived: BTreeMap<String, Arc<PolicyCopy>>,
 }
 
+/// Whether the report is from before the agent took up its grant. A restored hub knows nothing of that grant, and would
+/// take the target for idle.
+fn is_behind(inbox: &Inbox, report: Option<&[u8]>) -> bool {
+    inbox.orders.grant.as_ref().filter(|grant| !grant.revoked).zip(report).is_some_and(|(grant, report)| {
+        !matches!(serde_json::from_slice(report), Ok(FromAgent::Report { observed }) if observed.grant.as_ref().is_some_and(|it| it.id == grant.id))
+    })
+}
+
 /// Returns `Ok` when the certificate is due for renewal.
 pub async fn run(
     dialer: &Dialer,
@@ -70,7 +80,11 @@ pub async fn run(
     let content = session.arrived.keys().chain(inbox.borrow().documents.keys()).cloned().collect();
     let hello = FromAgent::Hello { versions: VERSIONS.into(), content };
     session.send(&mut socket, &serde_json::to_vec(&hello)?).await?;
-    outbox.mark_changed();
+    let mut withheld_until =
+        is_behind(&inbox.borrow(), outbox.borrow_and_update().as_deref()).then(|| Instant::now() + LONGEST_PASS);
+    if withheld_until.is_none() {
+        outbox.mark_changed();
+    }
     let mut heard = Instant::now();
     loop {
         let is_welcome = session.sequence > 0;
@@ -89,9 +103,14 @@ pub async fn run(
             }
             Ok(()) = outbox.changed(), if is_welcome => {
                 let latest = outbox.borrow_and_update().clone();
+                withheld_until = None;
                 if let Some(report) = latest {
                     session.send(&mut socket, &report).await?;
                 }
+            }
+            () = sleep_until(withheld_until.unwrap_or(heard)), if withheld_until.is_some() => {
+                withheld_until = None;
+                outbox.mark_changed();
             }
             () = clock.sleep_until(Some(renew_at)), if is_welcome => {
                 if clock.now() >= renew_at {

@@ -31,15 +31,17 @@ pub(super) async fn read<T: DeserializeOwned>(body: Body) -> Result<T, Refusal> 
         .map_err(|error| RefusalReason::BadRequest.because(format!("cannot read the request: {error}")))
 }
 
-pub(super) fn issue(
-    shared: &Shared,
-    peer: &Peer,
-    subject: &Subject,
-    key: &rcgen::PublicKey,
-) -> Result<Issued, Refusal> {
+/// For a target whose identity is on record.
+pub(super) fn issue(shared: &Shared, peer: &Peer, name: &str, key: &rcgen::PublicKey) -> Result<Issued, Refusal> {
+    let report = shared.tables.reports.get(&Key::global(name)).unwrap_or_default();
+    let subject = Subject {
+        name: name.into(),
+        is_node: report.is_of_node(),
+        joined: report.identity.joined_at.unwrap_or_default(),
+    };
     shared
         .authority
-        .issue(subject, key, peer.can_rotate, Time::now())
+        .issue(&subject, key, peer.can_rotate, Time::now())
         .map_err(|error| RefusalReason::Unavailable.because(error.to_string()))
 }
 
@@ -66,7 +68,7 @@ pub(super) async fn join_cluster(shared: &Shared, peer: &Peer, request: &JoinReq
         shared.audit.record(&format!("token:{}", request.token_id), entry);
         tracing::info!(cluster = request.name, from = %peer.address, "a cluster joined");
     }
-    issue(shared, peer, &Subject { name: request.name.clone(), is_node: false, joined: Time::now() }, &key)
+    issue(shared, peer, &request.name, &key)
 }
 
 /// Comes before all that is costly. The store is asked for a token that the cache does not know, as it may be new, but
@@ -171,6 +173,13 @@ pub(super) async fn spend(shared: &Shared, request: &JoinRequest, key: &str) -> 
     shared.tables.tokens.save_status(&token, &status).await.map(drop).map_err(unavailable)
 }
 
+pub(super) fn first_labels(name: &str, is_first: bool, is_new_site: bool) -> Labels {
+    let mut labels = Labels::from([("name".into(), name.into())]);
+    labels.extend(is_first.then(|| (CLUSTER_SET_LABEL.into(), "default".into())));
+    labels.extend((is_first && !is_new_site).then(|| (ZTP_DONE.into(), String::new())));
+    labels
+}
+
 /// Creates the ManagedCluster, or adds what a declared one lacks.
 pub(super) async fn adopt(
     tables: &Tables,
@@ -179,9 +188,7 @@ pub(super) async fn adopt(
     is_first: bool,
     is_new_site: bool,
 ) -> kube::Result<Arc<ManagedCluster>> {
-    let mut labels = Labels::from([("name".into(), at.name.clone())]);
-    labels.extend(is_first.then(|| (CLUSTER_SET_LABEL.into(), "default".into())));
-    labels.extend((is_first && !is_new_site).then(|| (ZTP_DONE.into(), String::new())));
+    let mut labels = first_labels(&at.name, is_first, is_new_site);
     let state = if is_new_site { Some(SiteState::New) } else { is_first.then_some(SiteState::Adopted) };
     let annotations = Labels::from_iter(state.map(|state| (SITE_STATE.into(), state.to_string())));
     let Some(declared) = declared else {
@@ -215,8 +222,7 @@ pub async fn renew(State(shared): State<Arc<Shared>>, Extension(peer): Extension
             &format!("agent:{}", bearer.subject.name),
             json!({"verb": "renew", "name": bearer.subject.name, "from": peer.address}),
         );
-        let (is_node, joined) = (report.is_of_node(), report.identity.joined_at.unwrap_or_default());
-        issue(&shared, &peer, &Subject { is_node, joined, ..bearer.subject }, &key)
+        issue(&shared, &peer, &bearer.subject.name, &key)
     };
     answer(&shared, &peer, approved.await).await
 }

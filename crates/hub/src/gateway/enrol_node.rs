@@ -43,7 +43,7 @@ pub async fn join_node(State(shared): State<Arc<Shared>>, Extension(peer): Exten
             shared.audit.record(&format!("token:{}", request.token_id), entry);
             tracing::info!(node = request.name, from = %peer.address, "a node joined");
         }
-        issue(&shared, &peer, &pki::Subject { name: request.name, is_node: true, joined: Time::now() }, &key)
+        issue(&shared, &peer, &request.name, &key)
     };
     answer(&shared, &peer, approved.await).await
 }

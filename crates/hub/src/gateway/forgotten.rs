@@ -12,10 +12,12 @@ use crate::{Shared, rest};
 /// `was_back` says that the target has been taken back before.
 fn is_due(bearer: &Bearer, gap: &Restore, known: Option<&Identity>, was_back: bool) -> bool {
     match known {
+        // A later join counts for more than any renewal of the agent that it replaced.
         Some(known) => {
-            !known.keys.contains(&bearer.key)
-                && known.joined_at.max(known.renewed_at) <= Some(bearer.issued)
-                && known.joined_at <= Some(gap.restored_at)
+            // A certificate of version 0.1 names no join.
+            let joined = Some(bearer.subject.joined).filter(|it| it.0 > 0).or(known.joined_at);
+            let (own, theirs) = ((joined, Some(bearer.issued)), (known.joined_at, known.renewed_at));
+            !known.keys.contains(&bearer.key) && own >= theirs && known.joined_at <= Some(gap.restored_at)
         }
         // Otherwise this hub knew it, and it has been deleted since.
         None => bearer.subject.joined >= gap.taken_at && !was_back,
@@ -53,9 +55,21 @@ pub async fn take_back(shared: &Shared, bearer: &Bearer) -> kube::Result<bool> {
         return Ok(false);
     }
 
+    // Once the hub has been let go on, nobody looks out for a target that had been deleted.
+    let needs_approval = shared.restored_at().is_none().then_some(false);
     let owner = match (cluster, node) {
         (_, Some(node)) => node.as_owner(),
-        _ if *is_node => tables.nodes.save(&ManagedNode::at(&at)).await?.as_owner(),
+        _ if *is_node => {
+            let mut node = ManagedNode::at(&at);
+            node.spec.approved = needs_approval;
+            tables.nodes.save(&node).await?.as_owner()
+        }
+        (None, _) if needs_approval.is_some() => {
+            let mut cluster = ManagedCluster::at(&at);
+            cluster.metadata.labels = Some(enrol::first_labels(name, true, false));
+            cluster.spec.hub_accepts_client = needs_approval;
+            tables.clusters.save(&cluster).await?.as_owner()
+        }
         (Some(cluster), _) if known.is_some() || !cluster.is_accepted() => cluster.as_owner(),
         (declared, _) => enrol::adopt(tables, &at, declared, true, false).await?.as_owner(),
     };
@@ -90,7 +104,9 @@ fn only_the_newest_certificate_is_taken_back_and_only_once() {
     for (joined, known, was_back, expected, story) in [
         (10, Some(known(10, 50)), false, true, "it renewed after the backup"),
         (140, Some(known(10, 120)), false, true, "it replaced the one that came back first"),
-        (10, Some(known(160, 160)), false, false, "its replacement is back already"),
+        (140, Some(known(10, 205)), false, true, "the one that it replaced has renewed since the restore"),
+        (10, Some(known(10, 205)), false, false, "its own agent has a newer one"),
+        (10, Some(known(140, 140)), false, false, "its replacement is back already"),
         (10, Some(known(210, 0)), false, false, "it was replaced after the restore"),
         (10, None, false, false, "it was deleted after the restore"),
         (140, None, false, true, "it joined after the backup"),

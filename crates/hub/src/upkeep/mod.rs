@@ -11,7 +11,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use waveguide_api::protocol::PROGRAM_VERSION;
-use waveguide_store::{FORMAT_VERSION, Store};
+use waveguide_store::{FORMAT_VERSION, OpenError, Store};
 
 use crate::folder::{DATABASE, Folder, write_private};
 pub use archive::Manifest;
@@ -48,7 +48,11 @@ pub(crate) fn open(folder: &Folder) -> Result<Store> {
     );
     let is_new = last.as_ref() != Some(&own_version());
     if has_data && is_new {
-        backup::before_upgrade(&folder.path).with_context(failure)?;
+        let plainly = |error: anyhow::Error| match error.downcast_ref() {
+            Some(newer @ OpenError::Newer(_)) => anyhow::anyhow!("{newer}"),
+            _ => error,
+        };
+        backup::before_upgrade(&folder.path).map_err(plainly).with_context(failure)?;
     }
     let store = Store::open(&file).with_context(failure)?;
     if is_new {

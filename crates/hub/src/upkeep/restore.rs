@@ -80,8 +80,17 @@ pub async fn restore(file: &Path, path: PathBuf, replace: bool) -> Result<(Manif
     let manifest =
         prepare.await.with_context(|| format!("cannot restore {}, and nothing was changed", file.display()))?;
 
+    let newest = |folder: &Path| {
+        std::fs::read_to_string(folder.join(CA)).ok().and_then(|pem| crate::pki::fingerprints(&pem).pop())
+    };
+    ensure!(
+        newest(path).is_none_or(|own| Some(own) == newest(staged.path())),
+        "{} has another CA than the backup, and agents that know only that one would be locked out; restore into an empty folder",
+        path.display()
+    );
     write_private(&path.join(CLOSED), "a restore was cut short; run `waveguide hub restore --replace` again\n")?;
-    let aside = path.join(format!("replaced-{}", Time::now().to_string().replace(['-', ':'], "")));
+    let stem = format!("replaced-{}", Time::now().to_string().replace(['-', ':'], ""));
+    let aside = (1..).map(|number| path.join(format!("{stem}-{number}"))).find(|it| !it.exists()).unwrap_or_default();
     let replaced = [DATABASE, "hub.db-wal", "hub.db-shm", CA, ADMIN_KUBECONFIG, VERSION];
     let replaced = Vec::from_iter(replaced.into_iter().filter(|name| path.join(name).exists()));
     let swap = || {

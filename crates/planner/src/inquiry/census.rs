@@ -77,7 +77,11 @@ fn restored(scene: &Scene) -> Vec<String> {
     let warning = |at| {
         format!("The hub was restored at {at}, and gives no orders until `waveguide delete window {RESTORED_WINDOW}`")
     };
-    scene.windows.values().filter_map(|window| window.restored_at()).map(warning).collect()
+    let reports = scene.world.reports.iter().take_while(|_| !scene.world.ledger.restores.is_empty());
+    let busy = Vec::from_iter(reports.filter(|(_, it)| scene.world.has_lost_grant(it)).map(|(key, _)| &key.name));
+    let busy = (!busy.is_empty())
+        .then(|| format!("These still have a grant from before the restore, and count as down: {}", some(busy)));
+    scene.windows.values().filter_map(|window| window.restored_at()).map(warning).chain(busy).collect()
 }
 
 fn left_behind(scene: &Scene) -> Vec<String> {

@@ -15,6 +15,8 @@ use crate::cli::{Ca, Server};
 use crate::connect;
 use crate::output::{self, some};
 
+const RESTART: &str = "the hub does not serve the CAs that are stored; restart it";
+
 #[derive(Default)]
 struct Agents {
     /// Those that last connected under the newest CA, and the others.
@@ -46,10 +48,16 @@ pub async fn run(server: &Server, folder: Result<PathBuf>, command: Ca) -> Resul
     let server = Server { kubeconfig: own.or(server.kubeconfig.clone()), context: server.context.clone() };
     let hub = connect::hub(&server).await?.with_agents("hub ca")?;
     let (agents, served) = (agents(&hub).await?, fingerprints(&hub.info.ca));
+    let home = if hub.info.is_embedded() { folder.map(Home::Folder) } else { Ok(Home::Kubernetes(hub.client.clone())) };
+    // The status needs no right to read the keys.
+    let stored = async { Stored::read(home?).await }.await;
+    let needs_restart = stored
+        .as_ref()
+        .is_ok_and(|it| it.fingerprints() != served && it.fingerprints().iter().any(|ca| served.contains(ca)));
     let is_retiring = match command {
         Ca::Status(format) => {
-            show(&agents, &served, format.is_json());
-            return Ok(agents.behind.is_empty());
+            show(&agents, &served, needs_restart, format.is_json());
+            return Ok(agents.behind.is_empty() && !needs_restart);
         }
         Ca::Rotate { force } => {
             ensure!(
@@ -68,12 +76,9 @@ pub async fn run(server: &Server, folder: Result<PathBuf>, command: Ca) -> Resul
             true
         }
     };
-    let home = if hub.info.is_embedded() { Home::Folder(folder?) } else { Home::Kubernetes(hub.client.clone()) };
-    let mut stored = Stored::read(home).await?;
-    ensure!(
-        stored.fingerprints() == served,
-        "the hub does not serve the CAs that are stored; restart it, or give its own --data-dir"
-    );
+    let mut stored = stored?;
+    ensure!(!needs_restart, RESTART);
+    ensure!(stored.fingerprints() == served, "this data folder is another hub's; give the hub's own --data-dir");
     if is_retiring {
         stored.retire().await?;
         say!(
@@ -89,10 +94,10 @@ pub async fn run(server: &Server, folder: Result<PathBuf>, command: Ca) -> Resul
     Ok(true)
 }
 
-fn show(agents: &Agents, served: &[String], as_json: bool) {
+fn show(agents: &Agents, served: &[String], needs_restart: bool, as_json: bool) {
     if as_json {
         return output::json(
-            &json!({"cas": served, "moved": agents.moved.len(), "behind": agents.behind, "tooOld": agents.too_old}),
+            &json!({"cas": served, "moved": agents.moved.len(), "behind": agents.behind, "tooOld": agents.too_old, "needsRestart": needs_restart}),
         );
     }
     let row = |ca: &str, state: &str, names: &[String]| {
@@ -106,6 +111,7 @@ fn show(agents: &Agents, served: &[String], as_json: bool) {
         &["ca", "state", "agents", "names"],
         served.last().map(|ca| row(ca, "issuing", &agents.moved)).into_iter().chain(old),
     );
+    needs_restart.then(|| say!("warning: {RESTART}"));
     if !agents.too_old.is_empty() {
         say!("warning: these agents are too old to change their CA: {}", some(&agents.too_old));
     }

@@ -1,4 +1,4 @@
-//! Moves a fleet from the embedded store to Kubernetes. The CA goes last: no hub serves a store with agents and no CA.
+//! Moves a fleet from the embedded store to Kubernetes. The CA goes last, and until then no hub starts there.
 
 mod translate;
 
@@ -7,19 +7,21 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
 use kube::Client;
 use serde_json::{Value, json};
 use waveguide_api::kinds::{KINDS, Kind};
 use waveguide_api::resources::*;
-use waveguide_api::{Key, Object, Time};
+use waveguide_api::{Key, Object, Time, digest};
 use waveguide_nodeconfig::Layers;
 use waveguide_planner::{config, some};
 use waveguide_store::Store;
 
 use super::{CLOSED, check_database, check_owner};
-use crate::bootstrap::{ca_in, ca_key};
+use crate::bootstrap::{MIGRATING, ca_in, ca_key};
 use crate::folder::{CA, DATABASE, Folder, write_private};
 use crate::{in_process, rest};
 use translate::Renames;
@@ -55,9 +57,11 @@ pub async fn migrate(path: PathBuf, target: &Client) -> Result<BTreeMap<&'static
             )
         };
         close("its move to Kubernetes did not finish; run `waveguide hub migrate` again")?;
+        let pending = Secret { string_data: [(MIGRATING.into(), digest(&ca))].into(), ..Secret::at(&ca_key()) };
+        rest::unless(409, rest::create_with_namespace(target, &pending).await)?;
         let counts = copy_all(&source, target).await?;
-        rest::create_with_namespace(target, &Secret { string_data: [(CA.into(), ca)].into(), ..Secret::at(&ca_key()) })
-            .await?;
+        let patch = json!({"data": {MIGRATING: null}, "stringData": {CA: ca}});
+        rest::text(target, Method::PATCH, &rest::path::<Secret>(&ca_key()), &patch).await?;
         close(&format!("its fleet moved to Kubernetes at {}; start the hub with --kubeconfig", Time::now()))
             .map(|()| counts)
     };
@@ -73,6 +77,7 @@ async fn check_target(target: &Client, ca: &str) -> Result<()> {
     );
     match rest::get::<Secret>(target, &ca_key()).await? {
         Some(secret) if ca_in(&secret).as_deref() == Some(ca) => bail!("this fleet has been moved there already"),
+        Some(secret) if secret.data.get(MIGRATING) == Some(&STANDARD.encode(digest(ca))) => {}
         Some(_) => bail!("a hub has run on this API server, as it has the Secret {}; use one that has none", ca_key()),
         None => ensure!(
             rest::get::<Fleet>(target, &Key::global(SINGLETON)).await?.is_none(),

@@ -108,3 +108,30 @@ fn another_versions_data_is_backed_up_first_and_a_newer_format_is_left_alone() {
     run(&mut hub.launch, "").says(2, "it has format version 99");
     assert!(std::fs::read(hub.file("data/hub.db")).unwrap() == newer && backups(&hub) == 1);
 }
+
+#[test]
+fn a_change_that_the_backup_lacks_counts_as_down_and_a_late_stranger_awaits_approval() {
+    let mut hub = Hub::start(Store::Embedded);
+    let _fleet = hub.sim(2, "--stuck sim-2");
+    hub.declare("p", "v", 2);
+    upkeep(&hub, "backup b.tar").ok();
+    let mut late = hub.sim_command(&hub.token(""), "--clusters 1 --prefix late --state-dir agents");
+    let away = Process::start(&mut late);
+    hub.is("late-1", "Available");
+    drop(away);
+    hub.apply(&own("Rollout", "lost", "targets: [sim-2], steps: [{policy: p}]"));
+    hub.shows(&format!("{REPORTS}/sim-2"), "/observed/grant/phase", "Running");
+
+    hub.process.kill();
+    (0..2).for_each(|_| _ = upkeep(&hub, "restore b.tar --replace").ok());
+    hub.restart();
+    hub.comes_to_say("status", "count as down: sim-2");
+    hub.comes_to_say("why sim-2", "a grant from before the hub was restored");
+    hub.waveguide("delete window restored").ok();
+    until("sim-2 has given up its grant", || !hub.waveguide("status").ok().contains("count as down"));
+
+    let late = Process::start(&mut late);
+    late.logs("hubAcceptsClient set to false");
+    hub.call("PATCH", &format!("{CLUSTERS}/late-1"), serde_json::json!({"spec": {"hubAcceptsClient": true}}), 200);
+    hub.shows(&format!("{REPORTS}/late-1"), "/observed/cluster/version", "simulated");
+}

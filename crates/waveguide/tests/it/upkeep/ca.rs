@@ -19,6 +19,7 @@ fn agents_move_to_a_new_ca_without_joining_again(store: Store) {
     ca(&hub, "retire").says(2, "there is only one CA");
     ca(&hub, "rotate").ok();
     ca(&hub, "rotate").says(2, "restart it");
+    ca(&hub, "status").says(1, "restart it");
 
     hub.restart();
     until("near-1 has moved", || ca(&hub, "status -o json").json(1)["moved"] == 1);

@@ -25,6 +25,12 @@ fn a_fleet_moves_to_kubernetes_with_its_agents_its_secrets_and_a_way_back() {
     hub.process.terminate().ok();
     upkeep(&hub, &migrate).says(2, "run `waveguide crds | kubectl apply -f -`");
     target.define(&run(&mut waveguide("crds"), "").ok());
+    // A Secret in the way stops the move half-way.
+    target.kubectl("create secret generic s --from-literal=key=other").ok();
+    upkeep(&hub, &migrate).says(2, "cannot copy the Secret default/s");
+    let early = format!("hub --listen 127.0.0.1:{} --kubeconfig {}", free_port(), target.kubeconfig.display());
+    run(&mut waveguide(&early), "").says(2, "has not finished");
+    target.kubectl("delete secret s").ok();
     assert_eq!(upkeep(&hub, &format!("{migrate} -o json")).json(0)["objects"]["targetreports"], 2);
     upkeep(&hub, &migrate).says(2, "moved there already");
     run(&mut hub.launch, "").says(2, "its fleet moved to Kubernetes");
