@@ -99,6 +99,14 @@ impl Plan<'_> {
 }
 
 impl Run {
+    pub fn restart_soaks_from_before(&mut self, instant: Option<Time>) {
+        for member in self.members.values_mut() {
+            if let Member::At { compliant_since, .. } = member {
+                compliant_since.take_if(|since| Some(*since) < instant);
+            }
+        }
+    }
+
     /// Moves on as far as the world allows.
     pub fn advance(&mut self, plan: &Plan, world: &World, now: Time) -> Vec<Happened> {
         let mut log = Vec::new();

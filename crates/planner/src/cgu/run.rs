@@ -145,6 +145,7 @@ impl Draft<'_> {
         let (world, now) = (self.world, self.now);
         let plan = Plan { held: self.held.get(self.cgu.id()), ..plan_of(self.cgu, &self.out.status, world) };
         let mut run = run_of(&self.out.status, self.clock, now);
+        run.restart_soaks_from_before(self.estate.jumped_at);
         let mut log = Vec::new();
         if run.batch > 0 && self.out.status.status.as_ref().is_some_and(|it| it.current_batch_started_at.is_none()) {
             // The batch is named, and has not begun.

@@ -4,6 +4,7 @@ use waveguide_api::{Condition, Key, Object, Time};
 
 use super::model::Model;
 use crate::cgu::{self, WAITING};
+use crate::{Estate, Scene};
 
 const DONE: &str = "Completed: All clusters are compliant with all the managed policies";
 
@@ -166,6 +167,21 @@ fn a_soak_restarts_for_each_policy_and_on_each_lapse() {
     assert_eq!((model.fixes.len(), model.cgu("u").status.phase()), (2, Phase::InProgress));
     model.wait(1);
     assert_eq!(model.cgu("u").status.phase(), Phase::Complete);
+}
+
+#[test]
+fn time_that_the_clock_skipped_is_no_soak() {
+    let mut model = Model::new("a", "p");
+    Model::annotate(&mut model.policies, "p", SOAK_SECONDS, "600");
+    model.add("u", "{clusters: [a], managedPolicies: [p]}").wait(5);
+    let (upgrade, now) = (model.cgu("u").clone(), model.now.plus(700));
+    let decide = |jumped_at| {
+        let scene = Scene { world: model.world(), estate: &Estate { jumped_at, ..Estate::default() } };
+        cgu::decide_in(&upgrade, &scene, &Default::default(), now)
+    };
+    let end_of_new_soak = Some(now.plus(601));
+    assert!(decide(None).wake > end_of_new_soak, "only the timeout is left");
+    assert_eq!(decide(Some(now)).wake, end_of_new_soak);
 }
 
 #[test]

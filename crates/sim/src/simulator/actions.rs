@@ -75,6 +75,10 @@ impl Simulation {
             }
             Tell(all) => all.iter().for_each(|(name, command)| self.tell(name, command)),
             Crash(writes) => self.hub.writes_left = Some(*writes),
+            Jump(seconds) => {
+                self.now = now.plus((*seconds).into());
+                self.hub.note_jump(self.now);
+            }
             Lag(seconds) => self.hub.lag = (*seconds).into(),
             Garble(percent) => self.network.garble = *percent,
             Blind(is_blind) => {

@@ -68,6 +68,10 @@ impl Hub {
         self.is_stirred = true;
     }
 
+    pub fn note_jump(&mut self, now: Time) {
+        (self.view.estate.deaf_at, self.view.estate.jumped_at, self.is_stirred) = (Some(now), Some(now), true);
+    }
+
     pub fn wake(&self) -> Option<Time> {
         let heard = self.lagging.front().map(|(at, _)| *at).filter(|_| !self.is_blind);
         self.back_at.or_else(|| self.wakes.first().copied().into_iter().chain(heard).min())

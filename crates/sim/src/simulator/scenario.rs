@@ -87,6 +87,8 @@ pub(super) enum Deed {
     Tell(BTreeMap<String, Command>),
     /// The hub dies after this many more writes.
     Crash(usize),
+    /// Seconds by which the hub's clock jumps ahead.
+    Jump(u32),
     /// Seconds by which the hub's cache lags behind what others write.
     Lag(u32),
     /// The percentage of messages that are lost, repeated or late.
