@@ -146,6 +146,11 @@ impl Key {
         Self::new(meta.namespace.clone().unwrap_or_default(), meta.name.clone().unwrap_or_default())
     }
 
+    pub fn of_json(object: &serde_json::Value) -> Self {
+        let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default();
+        Self::new(text("namespace"), text("name"))
+    }
+
     /// `<namespace>.<name>`, as a policy is called on a cluster.
     pub fn dotted(&self) -> String {
         format!("{}.{}", self.namespace, self.name)

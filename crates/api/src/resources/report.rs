@@ -1,8 +1,8 @@
 //! What a target reports. Only the hub writes it. It is owned by the target's ManagedCluster or ManagedNode.
 
 use super::{
-    ClusterClaim, CommitState, Compliance, ErrandReport, ManagedNode, Named, NodeReport, Opaque, Operators, Platform,
-    WAVEGUIDE_GROUP,
+    AssignedPolicy, ClusterClaim, CommitState, Compliance, ErrandReport, ManagedNode, Named, NodeReport, Opaque,
+    Operators, Platform, WAVEGUIDE_GROUP,
 };
 use crate::{Object, Time};
 
@@ -272,6 +272,10 @@ impl Observed {
     /// The report on a policy, if it is about this revision.
     pub fn on(&self, policy: &str, revision: &str) -> Option<&PolicyReport> {
         self.policies.iter().find(|report| report.name == policy && report.revision == revision && !report.terminating)
+    }
+
+    pub fn verdict(&self, policy: &AssignedPolicy) -> Option<Compliance> {
+        self.on(&policy.name, &policy.revision)?.compliant
     }
 
     pub fn errand(&self, id: &str) -> Option<&ErrandReport> {

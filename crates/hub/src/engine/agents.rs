@@ -1,7 +1,7 @@
 //! The back end of Waveguide's own agents.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use waveguide_api::resources::*;
@@ -24,12 +24,9 @@ pub struct Agents {
     pub(super) sequence: u64,
     /// The ledger's hubs when the targets were last looked at.
     hubs: Vec<String>,
-    last_round: Option<Instant>,
+
     pub(super) last_census: super::inquiries::LastCensus,
 }
-
-/// A hub whose rounds are this far apart was frozen, and heard nothing meanwhile.
-const FREEZE: Duration = Duration::from_secs(20);
 
 impl Backend for Agents {
     const GATHER: Duration = Duration::from_millis(5);
@@ -108,9 +105,6 @@ impl Backend for Agents {
     }
 
     async fn round(engine: &mut Engine<Self>) -> Result<()> {
-        if engine.back.last_round.replace(Instant::now()).is_some_and(|last| last.elapsed() > FREEZE) {
-            engine.note_gap();
-        }
         engine.look_and_answer()?;
         engine.count_hubs().await?;
         if engine.view.values.load(&engine.shared, &engine.client).await {

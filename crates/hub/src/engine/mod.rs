@@ -50,6 +50,8 @@ use snapshot::{Changes, Snapshot};
 const RETRY: Duration = Duration::from_secs(1);
 /// A smaller step of the wall clock is passed over.
 const JUMP_SECONDS: i64 = 5;
+/// A hub whose rounds are this far apart was frozen, and heard nothing meanwhile.
+const FREEZE: Duration = Duration::from_secs(20);
 
 pub trait Backend: Sized + Send + Sync + 'static {
     /// Lets a burst of changes share one round.
@@ -196,7 +198,7 @@ impl<B: Backend> Engine<B> {
         Ok(())
     }
 
-    /// Time that a clock has skipped fails no target, and soaks none.
+    /// Time that the hub has missed or its clock has skipped fails no target. Skipped time soaks none.
     fn check_clock(&mut self, steady: Instant) {
         let (now, (steady_before, before)) = (Time::now(), self.clocks);
         let jump = now.since(before) - (steady - steady_before).as_secs() as i64;
@@ -205,6 +207,8 @@ impl<B: Backend> Engine<B> {
             tracing::warn!(seconds = jump, "this machine's clock has jumped");
             self.note_gap();
             self.view.estate.jumped_at = Some(now).filter(|_| jump > 0);
+        } else if steady - steady_before > FREEZE {
+            self.note_gap();
         }
     }
 

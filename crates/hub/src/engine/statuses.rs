@@ -21,10 +21,6 @@ fn placed_by(links: Option<&Vec<Link>>) -> Vec<PlacedBy> {
     links.into_iter().flatten().map(|link| link.via.clone()).collect()
 }
 
-fn verdict(report: Option<&Arc<TargetReport>>, policy: &AssignedPolicy) -> Option<Compliance> {
-    report?.observed.on(&policy.name, &policy.revision)?.compliant
-}
-
 impl Statuses<'_> {
     fn verdicts(&self, policy: &Key) -> impl Iterator<Item = (&String, Option<Compliance>)> {
         let both = self.binder.members.get(policy).zip(self.binder.copies.get(policy));
@@ -33,7 +29,7 @@ impl Statuses<'_> {
             let (mut bound, mut reports) = (Walk::through(&self.binder.bound), Walk::through(&self.view.reports));
             chosen.map(move |(cluster, _)| {
                 let own = bound.to(cluster).into_iter().flatten().find(|bound| bound.name == copy.name);
-                (cluster, own.and_then(|own| verdict(reports.to(cluster), own)))
+                (cluster, own.and_then(|own| reports.to(cluster)?.observed.verdict(own)))
             })
         })
     }
@@ -126,7 +122,7 @@ impl Statuses<'_> {
         let (mut compliance, mut reports) = (Counts::default(), Walk::through(&self.view.reports));
         for (cluster, policies) in &self.binder.bound {
             let report = reports.to(cluster);
-            compliance.add(Compliance::roll_up(policies.iter().map(|policy| verdict(report, policy))));
+            compliance.add(Compliance::roll_up(policies.iter().map(|policy| report?.observed.verdict(policy))));
         }
         let available = self.view.clusters.values().filter(|cluster| cluster.available() == Some(true)).count();
         FleetTotals { clusters: self.view.clusters.len(), available, compliance }

@@ -39,12 +39,9 @@ pub async fn take_back(shared: &Shared, bearer: &Bearer) -> kube::Result<bool> {
     let (owner, other) = (cluster.as_ref().map(|it| &it.metadata), node.as_ref().map(|it| &it.metadata));
     let (owner, other) = if *is_node { (other, owner) } else { (owner, other) };
     let stored = tables.reports.fetch_whole(&at).await?;
-    let is_owned = |it: &&TargetReport| {
-        it.metadata
-            .owner_references
-            .iter()
-            .flatten()
-            .any(|it| owner.is_some_and(|owner| owner.uid.as_ref() == Some(&it.uid)))
+    let is_owned = |report: &&TargetReport| match is_node {
+        true => node.as_deref().is_some_and(|node| report.is_owned_by(node)),
+        false => cluster.as_deref().is_some_and(|cluster| report.is_owned_by(cluster)),
     };
     let known = stored.as_ref().filter(is_owned);
     let was_back = rest::get::<Secret>(&shared.client, &marker).await?.is_some();

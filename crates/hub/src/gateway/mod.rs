@@ -34,15 +34,11 @@ fn unavailable(error: kube::Error) -> Refusal {
 }
 
 /// Counts and logs a refusal. A stranger waits for it.
-async fn note_refusal(shared: &Shared, peer: &Peer, refusal: &Refusal) {
+pub async fn refuse(shared: &Shared, peer: &Peer, refusal: Refusal) -> Response {
     if shared.lobby.turn_away(&peer.ticket).await {
         tracing::warn!(from = %peer.address, reason = ?refusal.reason, "turned an agent away: {refusal}");
     }
     shared.metrics.refusals.get_or_create(&[("reason", format!("{:?}", refusal.reason))]).inc();
-}
-
-pub async fn refuse(shared: &Shared, peer: &Peer, refusal: Refusal) -> Response {
-    note_refusal(shared, peer, &refusal).await;
     let code = match refusal.reason {
         RefusalReason::BadRequest | RefusalReason::UnsupportedVersion => StatusCode::BAD_REQUEST,
         RefusalReason::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
@@ -10,7 +10,7 @@ use waveguide_api::Time;
 use waveguide_api::protocol::PROGRAM_VERSION;
 
 use super::archive::{IMAGES, Manifest, Writer, is_plain};
-use super::{CLOSED, check_database};
+use super::{CLOSED, check_database, stamp};
 use crate::folder::{ADMIN_KUBECONFIG, CA, DATABASE};
 
 /// How many of the backups before an upgrade are kept.
@@ -71,8 +71,8 @@ pub fn backup(folder: &Path, file: &Path, with_images: bool) -> Result<Manifest>
 }
 
 pub(super) fn before_upgrade(folder: &Path) -> Result<()> {
-    let (shelf, now) = (folder.join("backups"), Time::now().to_string().replace(['-', ':'], ""));
-    let file: PathBuf = shelf.join(format!("{now}-before-{PROGRAM_VERSION}.tar"));
+    let shelf = folder.join("backups");
+    let file = shelf.join(format!("{}-before-{PROGRAM_VERSION}.tar", stamp()));
     std::fs::create_dir_all(&shelf)?;
     backup(folder, &file, false).context("another version of waveguide last used it, so it must be backed up first")?;
     tracing::info!(file = %file.display(), "backed up the data of another version");

@@ -10,6 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use waveguide_api::Time;
 use waveguide_api::protocol::PROGRAM_VERSION;
 use waveguide_store::{FORMAT_VERSION, OpenError, Store};
 
@@ -26,6 +27,11 @@ const CLOSED: &str = "closed";
 
 fn own_version() -> String {
     format!("{PROGRAM_VERSION}, format {FORMAT_VERSION}\n")
+}
+
+/// The time, for the name of a file. Such names sort by age.
+fn stamp() -> String {
+    Time::now().to_string().replace(['-', ':'], "")
 }
 
 fn note_version(folder: &Folder) -> Result<()> {

@@ -10,7 +10,7 @@ use waveguide_api::{Key, Object, Time};
 use waveguide_store::Store;
 
 use super::archive::{self, IMAGES, Manifest};
-use super::{CLOSED, VERSION, check_database, check_owner};
+use super::{CLOSED, VERSION, check_database, check_owner, stamp};
 use crate::audit::Audit;
 use crate::folder::{ADMIN_KUBECONFIG, CA, DATABASE, Folder, write_private};
 use crate::{in_process, rest};
@@ -89,7 +89,7 @@ pub async fn restore(file: &Path, path: PathBuf, replace: bool) -> Result<(Manif
         path.display()
     );
     write_private(&path.join(CLOSED), "a restore was cut short; run `waveguide hub restore --replace` again\n")?;
-    let stem = format!("replaced-{}", Time::now().to_string().replace(['-', ':'], ""));
+    let stem = format!("replaced-{}", stamp());
     let aside = (1..).map(|number| path.join(format!("{stem}-{number}"))).find(|it| !it.exists()).unwrap_or_default();
     let replaced = [DATABASE, "hub.db-wal", "hub.db-shm", CA, ADMIN_KUBECONFIG, VERSION];
     let replaced = Vec::from_iter(replaced.into_iter().filter(|name| path.join(name).exists()));

@@ -49,7 +49,7 @@ impl Census {
             let policies = told.map_or_else(|| world.policies_of(name), |it| &it.spec.policies);
             let report = reports.to(name).map(|report| &**report);
             let observed = report.map(|report| &report.observed);
-            let verdict = |policy: &AssignedPolicy| observed?.on(&policy.name, &policy.revision)?.compliant;
+            let verdict = |policy: &AssignedPolicy| observed?.verdict(policy);
             policies.iter().for_each(|policy| counts.entry(&policy.name).or_default().add(verdict(policy)));
             let availability = availability_by(scene, (world.presence_by(report), report), false);
             ((availability, compliance(policies.iter().map(verdict))), name.clone())

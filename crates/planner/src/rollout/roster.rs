@@ -119,7 +119,7 @@ fn policy_need(rollout: &Rollout, rules: &Rules, scene: &Scene, target: &str, in
         // The policy reached the target only after it was edited, so what was pinned was never rendered for it.
         None => return unplaced,
     };
-    match world.observed(target).and_then(|observed| observed.on(&pin.name, &pin.revision)?.compliant) {
+    match world.observed(target).and_then(|observed| observed.verdict(pin)) {
         Some(Compliance::Compliant) => Need::Nothing { is_placed: true },
         None if bound.revision == pin.revision => Need::Unjudged(index),
         _ => Need::Step(index),

@@ -29,7 +29,7 @@ pub async fn run(hub: &Hub, flags: Delete) -> Result<()> {
         if found.is_empty() {
             wanted.note_none();
         }
-        doomed.extend(found.iter().map(|object| (wanted.kind, pick::key_of(object))));
+        doomed.extend(found.iter().map(|object| (wanted.kind, Key::of_json(object))));
     }
     remove(hub, doomed, &flags.output).await
 }

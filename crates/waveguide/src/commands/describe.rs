@@ -22,10 +22,10 @@ pub async fn run(hub: &Hub, flags: Describe) -> Result<()> {
         let (kind, found) = (wanted.kind, wanted.fetch(hub).await?);
         let view = match kind.kind {
             ManagedCluster::KIND => {
-                View::load(hub, Some(&Vec::from_iter(found.iter().map(|it| pick::key_of(it).name)))).await?
+                View::load(hub, Some(&Vec::from_iter(found.iter().map(|it| Key::of_json(it).name)))).await?
             }
             ManagedNode::KIND if !hub.info.is_ocm() => {
-                let names = Vec::from_iter(found.iter().map(|it| pick::key_of(it).name));
+                let names = Vec::from_iter(found.iter().map(|it| Key::of_json(it).name));
                 let mut view = View::default();
                 view.reports = waveguide_client::view::load(hub, Some(&names)).await?;
                 view
@@ -39,7 +39,7 @@ pub async fn run(hub: &Hub, flags: Describe) -> Result<()> {
             wanted.note_none();
         }
         for mut object in found {
-            let key = pick::key_of(&object);
+            let key = Key::of_json(&object);
             tidy(kind, &mut object);
             layers.iter().for_each(|layers| hide_secrets(layers, &mut object));
             let (verdicts, events) = (verdicts(&view, kind, &key), events(hub, kind, &key, &object).await?);

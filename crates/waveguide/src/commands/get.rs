@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use http::{HeaderValue, Method, header};
 use serde_json::{Value, json};
-use waveguide_api::yaml;
+use waveguide_api::{Key, yaml};
 use waveguide_client::{Hub, missing};
 use waveguide_hub::rest;
 
@@ -31,7 +31,7 @@ pub async fn run(hub: &Hub, flags: Get) -> Result<()> {
                 Some(limit) => wanted.fetch_page(hub, limit, &next).await?,
                 None => (wanted.fetch(hub).await?, String::new()),
             };
-            let names = found.iter().filter(|_| flags.output == Some(Format::Name)).map(pick::key_of);
+            let names = found.iter().filter(|_| flags.output == Some(Format::Name)).map(Key::of_json);
             names.for_each(|key| say!("{}/{}", wanted.kind.singular(), key.name));
             items.extend(found);
         }
@@ -66,7 +66,7 @@ async fn table(hub: &Hub, same_kind: &[Wanted], wide: bool, limit: Option<u32>, 
                 .ok_or_else(|| missing(wanted.kind, &wanted.key))?;
             columns = table["columnDefinitions"].as_array().cloned().unwrap_or_default();
             let page = table["rows"].as_array().into_iter().flatten();
-            rows.extend(page.map(|row| (pick::key_of(&row["object"]).namespace, row["cells"].clone())));
+            rows.extend(page.map(|row| (Key::of_json(&row["object"]).namespace, row["cells"].clone())));
             *next = table["metadata"]["continue"].as_str().unwrap_or_default().into();
             if next.is_empty() || limit.is_some() {
                 break;

@@ -40,11 +40,6 @@ pub fn parse(hub: &Hub, pick: &Pick) -> Result<Vec<Wanted>> {
     pairs.into_iter().map(wanted).collect()
 }
 
-pub fn key_of(object: &Value) -> Key {
-    let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default();
-    Key::new(text("namespace"), text("name"))
-}
-
 impl Wanted {
     pub fn path(&self) -> String {
         self.page_path(None, "")

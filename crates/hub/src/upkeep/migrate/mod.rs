@@ -121,7 +121,7 @@ async fn copy_all(source: &Client, target: &Client) -> Result<BTreeMap<&'static 
         objects.sort_by_cached_key(|it| it["metadata"]["creationTimestamp"].to_string());
         let failure = |old: &Value, error: anyhow::Error| {
             let why = error.downcast_ref().map_or_else(|| error.to_string(), rest::describe);
-            anyhow!("cannot copy the {} {}: {why}", kind.kind, key_of(old))
+            anyhow!("cannot copy the {} {}: {why}", kind.kind, Key::of_json(old))
         };
         let created = stream::iter(&objects)
             .map(async |old| create(target, kind, old, &renames).await.map_err(|it| failure(old, it)));
@@ -136,15 +136,10 @@ async fn copy_all(source: &Client, target: &Client) -> Result<BTreeMap<&'static 
     Ok(counts)
 }
 
-fn key_of(object: &Value) -> Key {
-    let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default();
-    Key::new(text("namespace"), text("name"))
-}
-
 /// Gives the object as the server has it.
 async fn create(target: &Client, kind: &Kind, old: &Value, renames: &Renames) -> Result<Value> {
     let mut new = renames.translate(kind, old, 1);
-    let Key { namespace, name } = key_of(&new);
+    let Key { namespace, name } = Key::of_json(&new);
     if let Some(created) = rest::unless(409, rest::call(target, Method::POST, &kind.path(&namespace, ""), &new).await)?
     {
         return Ok(created);
@@ -163,7 +158,7 @@ async fn create(target: &Client, kind: &Kind, old: &Value, renames: &Renames) ->
 /// Writes the status, and the metadata that names the object itself or others of its kind.
 async fn finish(target: &Client, kind: &Kind, old: &Value, mut there: Value, renames: &Renames) -> Result<()> {
     let new = renames.translate(kind, old, there["metadata"]["generation"].as_i64().unwrap_or(1));
-    let Key { namespace, name } = key_of(&new);
+    let Key { namespace, name } = Key::of_json(&new);
     let (path, mut metadata) = (kind.path(&namespace, &name), new["metadata"].clone());
     if let Some(fields) = metadata.as_object_mut() {
         fields.retain(|field, value| there["metadata"][field] != *value && *value != json!([]));
