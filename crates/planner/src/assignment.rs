@@ -9,7 +9,7 @@ use waveguide_api::{Key, Object};
 use crate::{Scene, cgu, errands, gate, rollout};
 
 /// Beyond this many, the oldest outcomes of Rollouts that have ended are dropped.
-const MAX_OUTCOMES: usize = 32;
+pub(crate) const MAX_OUTCOMES: usize = 32;
 
 /// By target and then by the Rollout's UID, outcomes that no grant carries.
 pub type Outcomes = BTreeMap<String, BTreeMap<String, Work>>;

@@ -26,6 +26,9 @@ pub struct Site {
     pub dead: Vec<Id>,
 }
 
+/// The hold on such a target.
+pub(crate) const LOST_GRANT: &str = "it still has a grant from before the hub was restored";
+
 impl Site {
     fn is_troubled(&self) -> bool {
         self.presence != Presence::Live || self.unwell.is_some() || !self.dead.is_empty()
@@ -106,9 +109,7 @@ impl Survey {
         };
         let alive = report.and_then(|report| report.observed.neighbours.as_ref()?.alive.as_ref());
         let alive = alive.map(|names| BTreeSet::from_iter(names.iter().filter_map(|name| self.terrain.called(name))));
-        let lost = report
-            .filter(|it| scene.world.has_lost_grant(it))
-            .map(|_| "it still has a grant from before the hub was restored");
+        let lost = report.filter(|it| scene.world.has_lost_grant(it)).map(|_| LOST_GRANT);
         Site {
             presence,
             since: report.and_then(|report| report.connection.since).unwrap_or_default(),

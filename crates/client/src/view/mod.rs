@@ -182,12 +182,15 @@ impl View {
             "Unreachable" if is_ocm => format!("the OCM hub reports it as not available{since}"),
             "AwaitingApproval" => format!("its MAC address is unknown; `waveguide node approve {cluster}` lets it in"),
             "Available" => format!("its agent is connected{since}"),
+            "Unknown" | "Unreachable"
+                if self.clusters.get(&Key::global(cluster)).is_some_and(|it| !it.is_accepted()) =>
+            {
+                "the hub turns its agent away, as spec.hubAcceptsClient is false".into()
+            }
             "Unknown" => "its agent has not reached a running hub yet".into(),
             "NotJoined" => "no agent has joined under this name".into(),
             "Unavailable" => report.map(|report| report.observed.cluster.error.clone()).unwrap_or_default(),
-            _ if self.clusters.get(&Key::global(cluster)).is_some_and(|it| !it.is_accepted()) => {
-                "the hub turns its agent away, as spec.hubAcceptsClient is false".into()
-            }
+
             _ => format!("its agent is away{since}: {}", gate::silence(&self.world(), cluster, Time::now())),
         };
         (word, sentence)

@@ -10,7 +10,7 @@ use waveguide_api::Time;
 use waveguide_api::protocol::PROGRAM_VERSION;
 
 use super::archive::{IMAGES, Manifest, Writer, is_plain};
-use super::{CLOSED, check_database, stamp};
+use super::{check_database, check_open, stamp};
 use crate::folder::{ADMIN_KUBECONFIG, CA, DATABASE};
 
 /// How many of the backups before an upgrade are kept.
@@ -37,7 +37,12 @@ fn names(folder: &Path) -> std::io::Result<Vec<String>> {
 /// The file appears only once it is whole. It replaces an earlier one.
 pub fn backup(folder: &Path, file: &Path, with_images: bool) -> Result<Manifest> {
     check_database(folder)?;
-    ensure!(!folder.join(CLOSED).exists(), "{} is closed; its file `{CLOSED}` says why", folder.display());
+    ensure!(folder.join(CA).is_file(), "{} has no {CA}, without which no backup can be restored", folder.display());
+    write(folder, file, with_images)
+}
+
+fn write(folder: &Path, file: &Path, with_images: bool) -> Result<Manifest> {
+    check_open(folder)?;
     let home = file.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
     let failure = || format!("cannot write {}", file.display());
     let (out, copy) =
@@ -73,8 +78,9 @@ pub fn backup(folder: &Path, file: &Path, with_images: bool) -> Result<Manifest>
 pub(super) fn before_upgrade(folder: &Path) -> Result<()> {
     let shelf = folder.join("backups");
     let file = shelf.join(format!("{}-before-{PROGRAM_VERSION}.tar", stamp()));
-    std::fs::create_dir_all(&shelf)?;
-    backup(folder, &file, false).context("another version of waveguide last used it, so it must be backed up first")?;
+    let made = std::fs::create_dir_all(&shelf).with_context(|| format!("cannot create {}", shelf.display()));
+    made.and_then(|()| write(folder, &file, false))
+        .context("another version of waveguide last used it, so it must be backed up first")?;
     tracing::info!(file = %file.display(), "backed up the data of another version");
     for name in names(&shelf)?.iter().rev().filter(|name| name.contains("Z-before-")).skip(KEPT) {
         std::fs::remove_file(shelf.join(name))?;

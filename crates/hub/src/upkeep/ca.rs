@@ -71,6 +71,7 @@ impl Stored {
     async fn write(&self) -> Result<()> {
         match &self.home {
             Home::Folder(path) => {
+                ensure!(path.join(super::VERSION).exists(), "a hub of version 0.1 uses this folder; upgrade it first");
                 super::check_owner(path).and_then(|()| write_private(&path.join(CA), &self.each.concat()))
             }
             Home::Kubernetes(client) => {

@@ -83,3 +83,8 @@ fn check_database(folder: &Path) -> Result<()> {
     );
     Ok(())
 }
+
+fn check_open(folder: &Path) -> Result<()> {
+    ensure!(!folder.join(CLOSED).exists(), "{} is closed; its file `{CLOSED}` says why", folder.display());
+    Ok(())
+}

@@ -10,7 +10,7 @@ use waveguide_api::{Key, Object, Time};
 use waveguide_store::Store;
 
 use super::archive::{self, IMAGES, Manifest};
-use super::{CLOSED, VERSION, check_database, check_owner, stamp};
+use super::{CLOSED, VERSION, check_database, check_open, check_owner, stamp};
 use crate::audit::Audit;
 use crate::folder::{ADMIN_KUBECONFIG, CA, DATABASE, Folder, write_private};
 use crate::{in_process, rest};
@@ -58,6 +58,7 @@ fn note(folder: &Folder, taken_at: Time) -> Result<()> {
 /// For a data folder that was put back by other means.
 pub async fn recover_folder(path: PathBuf, taken_at: Time) -> Result<()> {
     check_database(&path)?;
+    check_open(&path)?;
     check_owner(&path)?;
     let folder = Folder::lock(path)?;
     recover_database(&folder.path.join(DATABASE), taken_at).await?;

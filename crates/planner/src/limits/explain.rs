@@ -124,7 +124,8 @@ impl Limits<'_> {
                 .chain(&site.hold)
                 .map(|why| format!("It is on hold: {:?}.", clip(why, 200))),
         );
-        all.extend(site.unwell.as_deref().map(|policy| match Key::from_dotted(policy) {
+        let unwell = site.unwell.as_deref().filter(|_| site.hold.as_deref() != Some(crate::survey::LOST_GRANT));
+        all.extend(unwell.map(|policy| match Key::from_dotted(policy) {
             Some(policy) => format!(
                 "A Rollout failed on it, so it counts as down until it complies with {policy} and passes that Rollout's health checks. A retry or a new Rollout can repair it. Deleting the Rollout drops the checks, and taking the policy off the target drops that."
             ),

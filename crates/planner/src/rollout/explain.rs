@@ -11,6 +11,7 @@ use super::health::{Doctor, Health};
 use super::nodes::{self, NodeNeed};
 use super::roster::{State, Usher};
 use super::{Field, pin_all, prepare, trial};
+use crate::assignment::MAX_OUTCOMES;
 use crate::limits::{HEALING, Limits};
 use crate::terrain::Id;
 use crate::{Cause, Presence, Reason, Scene, Survey, Wait, errands, gate};
@@ -139,6 +140,17 @@ impl Field<'_> {
                     {
                         ("NotReached", "it was offline or had not joined, and the rollout ended without it".into())
                     }
+                    false
+                        if scene
+                            .assignments
+                            .get(&Key::global(target))
+                            .is_some_and(|it| it.outcomes.len() >= MAX_OUTCOMES) =>
+                    {
+                        (
+                            "NotReached",
+                            "the rollout ended before its turn, or its record has made room for later ones".into(),
+                        )
+                    }
                     false => ("NotReached", "the rollout ended before its turn".into()),
                 }
             }
@@ -193,6 +205,7 @@ impl Field<'_> {
         let is_held = scene.world.ledger.held_by(target, self.rollout.id()).is_some();
         let kind = if self.rules.has_images() { "node" } else { "cluster" };
         match (seat.state, order, scene.world.node(target)) {
+            (State::Unsure(Reason::OnTrial), ..) => "its trial from before the restore has yet to end".into(),
             (State::Unsure(Reason::Preparing), ..) if !self.terrain.targets[id].is_node => {
                 let (work, most) = (work(self.rollout, scene, target), self.rules.precaching.limit(self.total));
                 let is_checked = work.is_some_and(|it| it.update.is_some()) || self.rollout.update().is_none();
@@ -273,6 +286,9 @@ impl Field<'_> {
             }
             Hindrance::Refused(Refusal::Unsure(other, reason @ (Reason::Offline | Reason::Withheld))) => {
                 (vec![], format!("{} is not ready: {}", who(other), self.plainly(reason, other, scene, limits.now)))
+            }
+            Hindrance::Refused(Refusal::Unsure(other, _)) if self.seats[other].is_doubted => {
+                (vec![], format!("{} complies, and its health is checked as the hub was restored", who(other)))
             }
             Hindrance::Refused(Refusal::Unsure(other, _)) if self.rollout.config_step().is_some() => {
                 (vec![], format!("{} has not compared its config yet", who(other)))

@@ -18,6 +18,7 @@ mod order;
 mod pilots;
 mod pin;
 mod prepare;
+mod restored;
 mod review;
 mod roll_call;
 mod roster;

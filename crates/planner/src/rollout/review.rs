@@ -245,11 +245,13 @@ impl Run<'_> {
         let (rollout, ledger) = (self.field.rollout, self.scene.world.ledger);
         for id in 0..self.field.seats.len() {
             let seat = self.field.seats[id];
-            if !seat.is_news && seat.state != State::Busy {
+            if !seat.is_news && !seat.is_doubted && seat.state != State::Busy {
                 continue;
             }
             let target = self.field.terrain.name(id);
-            if seat.is_news && ledger.held_by(target, rollout.id()).is_none() {
+            if seat.is_doubted {
+                self.examine_doubted(target);
+            } else if seat.is_news && ledger.held_by(target, rollout.id()).is_none() {
                 let state = if seat.state == State::Unneeded { WorkState::Unneeded } else { WorkState::Unplaced };
                 self.record(target, Work { state, ..Work::default() });
             } else if seat.state == State::Busy && !rollout.spec.health_checks.is_empty() && !rollout.status.undoing {

@@ -7,6 +7,7 @@ use waveguide_api::resources::*;
 use waveguide_api::{Key, Labels, Object, release};
 
 use super::nodes::{Rival, flashers};
+use super::restored::doubts_compliance;
 use super::rules::{Rules, Takes};
 use crate::terrain::{Id, labels};
 use crate::update::is_needed;
@@ -46,6 +47,8 @@ pub struct Seat {
     pub is_news: bool,
     /// Its change restarts nothing.
     pub is_quiet: bool,
+    /// It complies, and has yet to pass the health checks that a restore calls for.
+    pub is_doubted: bool,
 }
 
 impl State {
@@ -260,6 +263,8 @@ impl<'a> Usher<'a> {
             ),
         };
         let (state, step) = need.map_or_else(|settled| settled, |need| self.state(id, need, work));
+        seat.is_doubted = need.is_ok() && state == State::Unneeded && doubts_compliance(self.rollout, self.scene);
+        let state = if seat.is_doubted { State::Unsure(Reason::AwaitingVerdict) } else { state };
         (seat.state, seat.step) = (state, step as u16);
         seat.is_quiet = match work.filter(|_| state == State::Busy) {
             _ if self.rollout.config_step().is_none() || status.undoing => false,

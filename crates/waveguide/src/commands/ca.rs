@@ -82,13 +82,13 @@ pub async fn run(server: &Server, folder: Result<PathBuf>, command: Ca) -> Resul
     if is_retiring {
         stored.retire().await?;
         say!(
-            "Retired the CA {}. Restart every hub. Tokens and kubeconfigs from before the rotation then fail.",
+            "Retired the CA {}. Restart every hub. Tokens and kubeconfigs that were made before the hub served the new CA then fail.",
             short(&served[0])
         );
     } else {
         stored.add().await?;
         say!(
-            "Added a CA. Restart every hub, and run `waveguide hub ca retire` once `waveguide hub ca status` exits with 0."
+            "Added a CA. Restart every hub before you make a token or a credential. Run `waveguide hub ca retire` once `waveguide hub ca status` exits with 0."
         );
     }
     Ok(true)

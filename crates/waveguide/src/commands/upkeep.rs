@@ -59,13 +59,14 @@ pub async fn run(server: &Server, flags: cli::Hub) -> Result<bool> {
         }
         Upkeep::Migrate(output) => {
             ensure!(server.kubeconfig.is_some(), "give the API server to move to with --kubeconfig");
+            let began = Time::now();
             let counts = upkeep::migrate(folder?, &connect::cluster(server).await?).await?;
             let text = format!(
-                "Moved {} objects and the CA. Start the hub with --kubeconfig, at an address that the agents know, and issue \
+                "Moved {} objects and the CA, as of {began}. Start the hub with --kubeconfig, at an address that the agents know, and issue \
                  credentials anew.",
                 counts.values().sum::<usize>()
             );
-            tell(&output, json!({"objects": counts}), text);
+            tell(&output, json!({"objects": counts, "takenAt": began}), text);
         }
         Upkeep::Ca(command) => return ca::run(server, folder, command).await,
     }

@@ -72,6 +72,8 @@ fn a_backup_moves_to_a_new_folder_and_a_damaged_one_changes_nothing() {
     upkeep(&hub, "backup data/b.tar").says(2, "outside the data folder");
     assert!(upkeep(&hub, "backup b.tar -o json").json(0)["files"]["ca.pem"].is_string());
     hub.process.kill();
+    std::fs::rename(hub.file("data/ca.pem"), hub.file("ca.pem")).unwrap();
+    upkeep(&hub, "backup c.tar").says(2, "has no ca.pem");
     let whole = std::fs::read(hub.file("b.tar")).unwrap();
     std::fs::write(hub.file("cut.tar"), &whole[..whole.len() / 2]).unwrap();
     upkeep(&hub, "restore cut.tar --replace").says(2, "nothing was changed: it is damaged");
@@ -132,6 +134,7 @@ fn a_change_that_the_backup_lacks_counts_as_down_and_a_late_stranger_awaits_appr
 
     let late = Process::start(&mut late);
     late.logs("hubAcceptsClient set to false");
+    hub.comes_to_say("why late-1", "turns its agent away");
     hub.call("PATCH", &format!("{CLUSTERS}/late-1"), serde_json::json!({"spec": {"hubAcceptsClient": true}}), 200);
     hub.shows(&format!("{REPORTS}/late-1"), "/observed/cluster/version", "simulated");
 }

@@ -2,6 +2,7 @@
 
 mod backups;
 mod ca;
+mod canaries;
 mod moving;
 
 use crate::harness::*;

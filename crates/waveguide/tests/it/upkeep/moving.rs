@@ -34,6 +34,7 @@ fn a_fleet_moves_to_kubernetes_with_its_agents_its_secrets_and_a_way_back() {
     assert_eq!(upkeep(&hub, &format!("{migrate} -o json")).json(0)["objects"]["targetreports"], 2);
     upkeep(&hub, &migrate).says(2, "moved there already");
     run(&mut hub.launch, "").says(2, "its fleet moved to Kubernetes");
+    upkeep(&hub, "restore --taken-at 2026-01-01T00:00:00Z").says(2, "is closed");
 
     hub.launch.arg("--kubeconfig").arg(&target.kubeconfig);
     hub.api = target.api.clone();
