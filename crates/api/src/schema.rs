@@ -15,7 +15,7 @@ pub struct Schema {
     pub description: String,
     #[serde(skip_serializing_if = "is_default")]
     pub r#type: String,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_unknown_to_kubernetes")]
     pub format: String,
     #[serde(skip_serializing_if = "is_default")]
     pub r#enum: Vec<String>,
@@ -37,6 +37,11 @@ pub struct Schema {
     /// A whole number or a string. Such a schema has no type.
     #[serde(rename = "x-kubernetes-int-or-string", skip_serializing_if = "is_default")]
     pub int_or_string: bool,
+}
+
+/// An API server warns of such a format.
+fn is_unknown_to_kubernetes(format: &str) -> bool {
+    ["", crate::time::DURATION].contains(&format)
 }
 
 shapes! {

@@ -75,7 +75,7 @@ impl schemars::JsonSchema for Time {
     }
 }
 
-/// The schema format of a [`Span`]. Kubernetes knows no such format, and so checks nothing.
+/// The schema format of a [`Span`]. Only Waveguide's own checks see it.
 pub(crate) const DURATION: &str = "time-span";
 
 /// A duration as it was written, such as `1h30m`.

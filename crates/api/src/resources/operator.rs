@@ -6,6 +6,7 @@ resource! {
     /// An operator that a cluster must or must not have.
     #[schemars(extend("required" = ["spec"]))]
     pub struct OperatorPolicy(POLICY_GROUP, "v1beta1", "operatorpolicies", Namespaced) {
+        /// What is wanted.
         pub spec: OperatorSpec,
         pub status: Opaque,
     }
@@ -38,6 +39,7 @@ shapes! {
     pub struct OperatorSpec {
         /// inform, enforce or informonly, in any case.
         pub remediation_action: String,
+        /// For people and their tools. It changes nothing.
         pub severity: String,
         /// musthave or mustnothave.
         pub compliance_type: String,
@@ -47,23 +49,35 @@ shapes! {
         pub subscription: Opaque,
         /// The CSVs that are allowed. None: any.
         pub versions: Vec<String>,
+        /// Whether allowed upgrades are approved. The first install always is.
         pub upgrade_approval: Option<UpgradeApproval>,
+        /// What `mustnothave` deletes.
         pub removal_behavior: RemovalBehavior,
+        /// The verdict that each of these findings gives.
         pub compliance_config: ComplianceConfig,
     }
 
     pub struct RemovalBehavior {
+        /// By default DeleteIfUnused.
         pub operator_groups: Option<GroupRemoval>,
+        /// By default Delete.
         pub subscriptions: Option<Removal>,
+        /// By default Delete.
         pub cluster_service_versions: Option<Removal>,
+        /// By default Keep.
         pub custom_resource_definitions: Option<Removal>,
     }
 
     pub struct ComplianceConfig {
+        /// By default Compliant.
         pub catalog_source_unhealthy: Option<Weight>,
+        /// By default NonCompliant.
         pub deployments_unavailable: Option<Weight>,
+        /// By default Compliant.
         pub upgrades_available: Option<Weight>,
+        /// By default Compliant.
         pub deprecations_present: Option<Weight>,
+        /// By default Compliant.
         pub minor_channel_upgrade_available: Option<Weight>,
     }
 

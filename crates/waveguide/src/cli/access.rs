@@ -43,6 +43,7 @@ pub struct NewToken {
 pub enum Credential {
     /// Write a kubeconfig for a person or a program
     Create {
+        /// Whom it is for. The audit log shows it
         #[arg(value_parser = label)]
         name: String,
         /// viewer, operator or admin
@@ -59,6 +60,7 @@ pub enum Credential {
     List(Output),
     /// Revoke a credential
     Revoke {
+        /// The credential
         #[arg(value_parser = label)]
         name: String,
     },

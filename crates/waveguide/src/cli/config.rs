@@ -10,7 +10,7 @@ use super::{Building, Files, Output};
 
 #[derive(Subcommand)]
 pub enum Config {
-    /// Show where each node's config stands. The status is 1 unless all are in step
+    /// Show where each node's config stands. The status is 1 if one that reports a config is not in step
     Status {
         /// Only these, with the keys that differ
         nodes: Vec<String>,
@@ -19,6 +19,7 @@ pub enum Config {
     },
     /// Print a node's full config as JSON, secrets included
     Render {
+        /// The node
         #[arg(long, value_name = "NAME", required_unless_present = "name", conflicts_with = "name")]
         node: Option<String>,
         /// The same as --node
@@ -29,6 +30,7 @@ pub enum Config {
     },
     /// Show which layer set each value of a node's config, and what that overrode
     Explain {
+        /// The node
         node: String,
         /// Only this key, and those under it
         key: Option<String>,
@@ -88,6 +90,7 @@ pub enum Config {
     },
     /// Remove keys from one layer
     Unset {
+        /// Such as sysParams.managedConfig
         #[arg(required = true, value_name = "KEY")]
         keys: Vec<String>,
         #[command(flatten)]
@@ -128,6 +131,7 @@ pub enum Config {
     },
     /// Give up a staged edit: its nodes' layers become what they were, and its Rollout goes
     Unstage {
+        /// What `config stage` called it
         #[arg(value_parser = label)]
         name: String,
         /// Even if the nodes still differ from the other layers, and then change one by one

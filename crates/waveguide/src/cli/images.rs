@@ -25,15 +25,20 @@ pub enum Image {
     List(Output),
     /// Delete images that no rollout uses
     Delete {
+        /// The images
         #[arg(required = true, value_parser = name)]
         names: Vec<String>,
         #[command(flatten)]
         output: Output,
     },
     /// Make a minisign key pair, NAME.key and NAME.pub, with no hub. WAVEGUIDE_KEY_PASSWORD encrypts it
-    Keygen { name: PathBuf },
+    Keygen {
+        /// The path of both files, without their endings
+        name: PathBuf,
+    },
     /// Write FILE.minisig, with no hub. An encrypted key's password is asked for, or is in WAVEGUIDE_KEY_PASSWORD
     Sign {
+        /// The image
         file: PathBuf,
         /// The minisign secret key
         #[arg(long, value_name = "FILE")]
@@ -43,6 +48,7 @@ pub enum Image {
     },
     /// Print the line that a signature covers, to sign it with minisign itself
     Statement {
+        /// The image
         file: PathBuf,
         #[command(flatten)]
         facts: Facts,

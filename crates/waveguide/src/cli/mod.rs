@@ -158,7 +158,10 @@ pub enum Command {
     Reference(Reference),
     /// Print a shell's completion script
     #[command(alias = "completion")]
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that is to load it
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Subcommand)]

@@ -75,7 +75,7 @@ pub enum Node {
         #[arg(long, conflicts_with = "all")]
         replace: bool,
     },
-    /// Let nodes take the images that they reverted from or were rolled back from
+    /// Let nodes take the images and configs that they reverted from or were rolled back from
     Retry(SomeNodes),
     /// Have nodes stop downloading, and forget their upgrade status
     Reset(SomeNodes),

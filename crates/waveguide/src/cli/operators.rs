@@ -17,6 +17,7 @@ pub enum Operator {
         /// A file-based catalog: what a catalog image holds under /configs
         #[arg(long, value_name = "DIR")]
         catalog: PathBuf,
+        /// Only this package
         #[arg(long)]
         package: Option<String>,
         #[command(flatten)]

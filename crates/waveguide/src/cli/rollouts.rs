@@ -7,7 +7,7 @@ use clap::{Args, Subcommand};
 use waveguide_api::Time;
 
 use super::values::{at_least, instant, label, rollout};
-use super::{Files, Output};
+use super::{Building, Files, Output};
 
 #[derive(Args)]
 pub struct Named {
@@ -60,9 +60,9 @@ pub enum Rollout {
         #[arg(long)]
         outages: bool,
     },
-    /// Let prepared nodes reboot, in a rollout with `images.approval: Manual`
+    /// Let prepared nodes reboot, in a rollout with `images.approval: Manual`; or apply a staged config edit
     Commit(Named),
-    /// End it now, and leave every target as it is
+    /// End it now. A node on trial goes back, and other targets stay as they are
     Abort(Named),
     /// Restore what it changed, within the same limits
     Rollback {
@@ -82,6 +82,8 @@ pub struct Plan {
     pub name: Option<String>,
     #[command(flatten)]
     pub files: Files,
+    #[command(flatten)]
+    pub building: Building,
     /// For documents that name none
     #[arg(short, long, value_parser = label)]
     pub namespace: Option<String>,

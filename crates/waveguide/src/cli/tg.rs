@@ -61,8 +61,10 @@ pub enum Upgrade {
     Torrent(Torrent),
     /// Serve one image, and its .minisig, over plain HTTP until interrupted
     LaunchServer {
+        /// The image to serve
         #[arg(short, long, value_name = "FILE")]
         image: PathBuf,
+        /// The port to listen on
         #[arg(short, long = "server_port", value_name = "PORT", default_value_t = 8080)]
         server_port: u16,
         /// It listens on this one's global IPv6 address, or else on another of its addresses
@@ -97,6 +99,7 @@ pub enum State {
 pub enum Torrent {
     /// Have the hub fetch an image, and URL.minisig
     AddImage {
+        /// Where to download it
         #[arg(short, long)]
         url: String,
     },
@@ -115,6 +118,7 @@ pub enum Torrent {
 pub enum Request {
     /// Flash an image. The hub fetches the URL, and the nodes fetch from the hub
     Prepare {
+        /// Where the nodes download the image
         #[arg(short, long, value_name = "URL")]
         image: String,
         #[command(flatten)]
@@ -136,7 +140,7 @@ pub enum Request {
         #[command(flatten)]
         batching: Batching,
     },
-    /// Reboot flashed nodes into their new images: one first, and then as routes, budgets and windows allow
+    /// Reboot flashed nodes into their new images: two first, one by one, and then as routes, budgets and windows allow
     Commit {
         #[command(flatten)]
         rebooting: Rebooting,

@@ -17,11 +17,13 @@ pub enum Config {
     Modify(Modify),
     /// Write the description of every parameter
     Metadata {
+        /// How to write it
         #[arg(short, long, default_value = "json")]
         format: Format,
         /// Instead of standard output
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
+        /// Whose parameters
         of: Described,
     },
 }
@@ -66,6 +68,7 @@ pub enum Get {
     },
     /// The network layer
     Network {
+        /// Only this word, as in Terragraph
         #[arg(value_parser = ["overrides"])]
         what: String,
     },
@@ -123,6 +126,7 @@ pub enum Set {
 
 #[derive(Args)]
 pub struct Overrides {
+    /// Only this word, as in Terragraph
     #[arg(value_parser = ["overrides"])]
     what: String,
     /// JSON, in the layer's own shape
@@ -136,6 +140,7 @@ pub enum Modify {
     Network(Keys),
     /// One node's layer
     Node {
+        /// The node
         #[arg(short, long, value_name = "NAME", required_unless_present = "mac", conflicts_with = "mac")]
         node: Option<String>,
         /// The node, by its MAC address

@@ -14,7 +14,8 @@ use crate::files;
 
 /// Says whether every limit can be met, and every cluster passes the checks of its update.
 pub async fn run(server: &Server, flags: Plan) -> Result<bool> {
-    let sources = if flags.files.paths.is_empty() { Vec::new() } else { files::read_some(&flags.files)? };
+    let sources =
+        if flags.files.paths.is_empty() { Vec::new() } else { files::objects(&flags.files, &flags.building)? };
     let hub = find_hub(server, &flags).await?;
     let namespace =
         hub.as_ref().map_or(flags.namespace.clone().unwrap_or("default".into()), |hub| hub.namespace(&flags.namespace));

@@ -1,8 +1,12 @@
 //! `reference`: what the help texts and the schemas say, as pages.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use clap::{Arg, Command, CommandFactory};
+use waveguide_api::Object;
 use waveguide_api::kinds::{Class, KINDS};
+use waveguide_api::resources::{ConfigurationPolicy, OperatorPolicy};
 use waveguide_api::schema::Schema;
 
 use crate::cli::{Cli, Reference};
@@ -50,8 +54,8 @@ fn add_command(command: &Command, words: &str, lines: &mut Vec<String>) {
 
 fn argument(arg: &Arg) -> String {
     let choices = Vec::from_iter(arg.get_possible_values().iter().map(|it| it.get_name().to_owned())).join("|");
-    let name =
-        arg.get_value_names().and_then(<[_]>::first).map_or(arg.get_id().as_str().to_uppercase(), ToString::to_string);
+    let names = arg.get_value_names().map(|all| Vec::from_iter(all.iter().map(ToString::to_string)).join(" "));
+    let name = names.unwrap_or_else(|| arg.get_id().as_str().to_uppercase());
     let value = arg.get_action().takes_values().then_some(if choices.is_empty() { name } else { choices });
     let flags = [arg.get_short().map(|it| format!("-{it},")), arg.get_long().map(|it| format!("--{it}")), value];
     let defaults = arg.get_default_values().iter().filter(|it| !arg.is_hide_default_value_set() && !it.is_empty());
@@ -72,21 +76,25 @@ fn resources() -> Vec<String> {
          for each item of a list, and `*` for each key of a map."
             .into(),
     ];
-    let mut kinds = Vec::from_iter(KINDS.iter().filter(|it| it.class != Class::Internal && !it.is_built_in()));
-    kinds.sort_by_key(|it| it.kind);
-    for kind in kinds {
+    let stored = KINDS.iter().filter(|it| it.class != Class::Internal && !it.is_built_in()).map(|kind| {
         let names = Vec::from_iter([kind.plural].iter().chain(kind.short_names).map(|it| format!("`{it}`"))).join(", ");
         let scope = if kind.is_namespaced() { "in a namespace" } else { "in no namespace" };
-        lines.push(format!(
-            "\n## {}\n\n{}\n\n`{}`, {scope}. Also called {names}.",
-            kind.kind,
-            cell(&kind.schema.description),
-            kind.api_version()
-        ));
+        (kind.kind, (format!("`{}`, {scope}. Also called {names}.", kind.api_version()), kind.schema.clone()))
+    });
+    let all = BTreeMap::from_iter(stored.chain([template::<ConfigurationPolicy>(), template::<OperatorPolicy>()]));
+    for (kind, (place, schema)) in all {
+        lines.push(format!("\n## {kind}\n\n{}\n\n{place}", cell(&schema.description)));
         lines.push("\n| Field | Type | Meaning |\n|---|---|---|".into());
-        add_fields(&kind.schema, "", &mut lines);
+        add_fields(&schema, "", &mut lines);
     }
     lines
+}
+
+/// A kind that exists only inside a Policy.
+fn template<T: Object>() -> (&'static str, (String, Schema)) {
+    let mut schema = Schema::of_object::<T>();
+    schema.properties.remove("status");
+    (T::KIND, (format!("`{}`, in a Policy's `spec.policy-templates`.", T::api_version(&())), schema))
 }
 
 fn type_of(schema: &Schema) -> String {

@@ -108,7 +108,9 @@ pub async fn run(hub: &Hub, namespace: Option<String>, format: Output) -> Result
         });
         return Ok(());
     }
-    if clusters.is_empty() && nodes.is_empty() && !hub.info.is_ocm() {
+    if clusters.is_empty() && hub.info.is_ocm() {
+        say!("This OCM hub has no ManagedCluster.");
+    } else if clusters.is_empty() && nodes.is_empty() {
         say!("No cluster has joined. `waveguide token create` makes a token for an agent.");
     }
     output::table(

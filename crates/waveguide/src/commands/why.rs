@@ -3,10 +3,10 @@
 use anyhow::{Result, ensure};
 use serde_json::json;
 use waveguide_api::Key;
-use waveguide_api::kinds::Kind;
+
 use waveguide_api::resources::*;
+use waveguide_client::Hub;
 use waveguide_client::view::{newer, prospect};
-use waveguide_client::{Hub, missing};
 use waveguide_planner::cgu::first_contact;
 use waveguide_planner::inquiry::Prospect;
 
@@ -18,7 +18,7 @@ pub async fn run(hub: &Hub, name: String, format: Output) -> Result<()> {
     let key = Key::global(&name);
     ensure!(
         view.clusters.contains_key(&key) || view.estate.nodes.contains_key(&key),
-        missing(Kind::of::<ManagedCluster>(), &key)
+        "there is no ManagedCluster {name}, and no such ManagedNode; `waveguide status` sums up both"
     );
     let (world, judgements, (availability, connection)) =
         (view.world(), view.judgements(&name), view.availability(&name));

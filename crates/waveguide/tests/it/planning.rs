@@ -20,6 +20,16 @@ fn nodes(each: &[&str]) -> String {
 }
 
 #[test]
+fn a_kustomization_is_built_before_it_is_planned() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in [("kustomization.yaml", "resources: [nodes.yaml]".into()), ("nodes.yaml", nodes(&["a", "b"]))] {
+        std::fs::write(folder.path().join(name), text).unwrap();
+    }
+    let planned = plan(&image("maxConcurrency: 2"), &format!("--no-hub -o json -f {}", folder.path().display()));
+    assert_eq!(planned.json(0)["targets"], 2);
+}
+
+#[test]
 fn real_networks_need_the_fewest_batches() {
     let Some(data) = samples() else { return };
     let mut totals = [0, 0];

@@ -21,6 +21,7 @@ fn the_references_are_what_the_program_prints() {
             printed == read(format!("docs/reference/{page}.md")),
             "run `cargo run -- reference {page} > docs/reference/{page}.md`"
         );
+        assert!(!printed.contains("|  |\n"), "{page}: a row says nothing of its meaning");
     }
     let folder = tempfile::tempdir().unwrap();
     run(waveguide("reference man").arg(folder.path()), "").ok();
