@@ -2,7 +2,7 @@
 apiVersion: ran.openshift.io/v1alpha1
 kind: ClusterGroupUpgrade
 metadata:
-  name: time-servers
+  name: time-servers-batches
   namespace: default
 spec:
   enable: false
