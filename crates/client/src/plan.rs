@@ -10,7 +10,7 @@ use waveguide_api::kinds::Kind;
 use waveguide_api::resources::*;
 use waveguide_api::validate::{Problems, Severity, admit, admit_by, plannable};
 use waveguide_api::{Key, Object, Time};
-use waveguide_gitops::Source;
+use waveguide_gitops::{Source, site};
 use waveguide_planner::rollout::{self, Forecast};
 use waveguide_planner::{Objects, Reason, Survey, cgu, contents, ocm, some, soundness};
 
@@ -107,6 +107,10 @@ impl<'a> Draft<'a> {
         let (view, estate) = (&mut self.view.clusters, &mut self.view.estate);
         match kind.kind {
             ManagedCluster::KIND => put(view, &key, &value, merge),
+            ClusterInstance::KIND => {
+                let cluster = ClusterInstance::deserialize(&value).ok().and_then(|it| site::registration(&it, None));
+                cluster.iter().for_each(|it| put(view, &Key::of_json(it), it, merge));
+            }
             ManagedNode::KIND => put(&mut estate.nodes, &key, &value, merge),
             NodeConfig::KIND => put(&mut self.layers, &key, &value, merge),
             Policy::KIND => put(&mut self.policies, &key, &value, merge),

@@ -136,9 +136,7 @@ impl HubContext {
 fn put(declared: &mut Declared, kind: &str, key: &Key, mut object: Value) {
     if kind == ClusterInstance::KIND {
         let cluster = serde_json::from_value(object).ok().and_then(|site| site::registration(&site, None));
-        cluster.iter().for_each(|it| {
-            declared.put(ManagedCluster::KIND, &Key::global(it["metadata"]["name"].as_str().unwrap_or_default()), it)
-        });
+        cluster.iter().for_each(|it| declared.put(ManagedCluster::KIND, &Key::of_json(it), it));
     } else {
         if !key.namespace.is_empty() {
             object["metadata"]["namespace"] = key.namespace.as_str().into();

@@ -194,6 +194,8 @@ shapes! {
         pub undoing: bool,
         /// A newer edit of the NodeConfigs has taken its place.
         pub superseded: bool,
+        /// It was there while a restored hub gave no orders, so its targets may have been changed unseen.
+        pub after_restore: bool,
         /// The last `retry` that was acted on.
         pub retries: u32,
         /// The last `retry --outages` that was acted on.

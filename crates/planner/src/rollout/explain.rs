@@ -81,6 +81,8 @@ impl Field<'_> {
     pub(super) fn hindrance(&self, id: Id, limits: &mut Limits) -> Hindrance {
         if let State::Deferred(reason) = self.seats[id].state {
             return Hindrance::Plain(reason);
+        } else if let (State::Unsure(reason), Some(_)) = (self.seats[id].state, self.seats[id].doubt) {
+            return Hindrance::Refused(Refusal::Unsure(id, reason));
         } else if let Some(block) = limits.impossible(self.next_ask(id)) {
             return Hindrance::Refused(Refusal::Limit(block));
         }
@@ -205,7 +207,6 @@ impl Field<'_> {
         let is_held = scene.world.ledger.held_by(target, self.rollout.id()).is_some();
         let kind = if self.rules.has_images() { "node" } else { "cluster" };
         match (seat.state, order, scene.world.node(target)) {
-            (State::Unsure(Reason::OnTrial), ..) => "its trial from before the restore has yet to end".into(),
             (State::Unsure(Reason::Preparing), ..) if !self.terrain.targets[id].is_node => {
                 let (work, most) = (work(self.rollout, scene, target), self.rules.precaching.limit(self.total));
                 let is_checked = work.is_some_and(|it| it.update.is_some()) || self.rollout.update().is_none();
@@ -287,8 +288,11 @@ impl Field<'_> {
             Hindrance::Refused(Refusal::Unsure(other, reason @ (Reason::Offline | Reason::Withheld))) => {
                 (vec![], format!("{} is not ready: {}", who(other), self.plainly(reason, other, scene, limits.now)))
             }
-            Hindrance::Refused(Refusal::Unsure(other, _)) if self.seats[other].is_doubted => {
-                (vec![], format!("{} complies, and its health is checked as the hub was restored", who(other)))
+            Hindrance::Refused(Refusal::Unsure(other, Reason::OnTrial)) => {
+                (vec![], format!("{} has yet to end a trial from before the restore", who(other)))
+            }
+            Hindrance::Refused(Refusal::Unsure(other, _)) if self.seats[other].doubt.is_some() => {
+                (vec![], format!("{} may have been changed before the restore, and is being checked", who(other)))
             }
             Hindrance::Refused(Refusal::Unsure(other, _)) if self.rollout.config_step().is_some() => {
                 (vec![], format!("{} has not compared its config yet", who(other)))

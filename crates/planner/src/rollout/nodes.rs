@@ -109,14 +109,6 @@ impl<'a> Usher<'a> {
         })
     }
 
-    /// Whether a restore has lost the grant of the node's trial. Until that ends, it may yet leave what it runs.
-    fn is_on_lost_trial(&self, id: Id) -> bool {
-        let (world, target) = (&self.scene.world, self.survey.terrain.name(id));
-        !world.ledger.restores.is_empty()
-            && !world.ledger.grants.contains_key(target)
-            && world.node(target).is_some_and(|node| node.trial.is_some())
-    }
-
     /// What the node needs, as far as its last report tells.
     pub(super) fn node_need(&self, id: Id, work: Option<&Work>) -> NodeNeed {
         let first = self.rules.steps.iter().position(|step| step.for_nodes).unwrap_or(0);
@@ -140,7 +132,7 @@ impl<'a> Usher<'a> {
             (_, Presence::Unknown) => State::Unsure(Reason::Reconnecting),
             (_, Presence::Offline | Presence::NeverJoined | Presence::Deleted) => State::Deferred(Reason::Offline),
             (NodeNeed::NoImage | NodeNeed::Rejected(_), _) => State::Unplaced,
-            (NodeNeed::Nothing, _) if self.is_on_lost_trial(id) => State::Unsure(Reason::OnTrial),
+
             (NodeNeed::Nothing, _) => State::Unneeded,
             _ if self.slot_holder(id).is_some() || self.is_reserved(id) => State::Deferred(Reason::HeldByRollout),
             _ => {

@@ -89,6 +89,11 @@ impl Run<'_> {
                 return Ok(Work { state: WorkState::Done, since: Some(now), ..work.clone() });
             }
             Some(status) if status.is_failure() => format!("{status}: {}: {}", node.failure, node.reason),
+            Some(UpgradeStatus::None)
+                if let Some(revert) = node.revert.as_ref().filter(|it| it.began >= Some(order.since)) =>
+            {
+                revert.sentence()
+            }
             Some(UpgradeStatus::None) => "its upgrade status was reset".into(),
             _ if now > deadline => format!("not prepared within {}: {}", brief(timeout), progress(node)),
             _ => {

@@ -10,7 +10,7 @@ use waveguide_api::{Key, Object, Time};
 use super::health::{Doctor, Health};
 use super::roster::State;
 use super::summary::{Note, Summary};
-use super::{Field, objections, pin_all, pinned_policies};
+use super::{Field, objections, pin_all, pinned_policies, restored};
 use crate::assignment::Outcomes;
 use crate::cgu::Notice;
 use crate::limits::Limits;
@@ -40,6 +40,7 @@ pub fn review(stored: &Rollout, scene: &Scene, survey: &mut Survey, now: Time, t
     if draft.phase().has_ended() && draft.phase() == stored.phase() {
         return out;
     }
+    draft.status.after_restore = restored::restore_of(&draft, scene).is_some();
     survey.update(scene);
     if !draft.phase().has_ended() && scene.supersedes(&draft) {
         give_way(&mut draft, scene, now);
@@ -67,6 +68,7 @@ pub fn review(stored: &Rollout, scene: &Scene, survey: &mut Survey, now: Time, t
             it.attempt(),
             it.resumes,
             it.superseded,
+            it.after_restore,
         )
     };
     out.is_decisive = decisive(&draft.status) != decisive(&stored.status);
@@ -245,12 +247,12 @@ impl Run<'_> {
         let (rollout, ledger) = (self.field.rollout, self.scene.world.ledger);
         for id in 0..self.field.seats.len() {
             let seat = self.field.seats[id];
-            if !seat.is_news && !seat.is_doubted && seat.state != State::Busy {
+            if !seat.is_news && seat.doubt.is_none() && seat.state != State::Busy {
                 continue;
             }
             let target = self.field.terrain.name(id);
-            if seat.is_doubted {
-                self.examine_doubted(target);
+            if let Some(doubt) = seat.doubt {
+                self.settle_doubt(target, doubt);
             } else if seat.is_news && ledger.held_by(target, rollout.id()).is_none() {
                 let state = if seat.state == State::Unneeded { WorkState::Unneeded } else { WorkState::Unplaced };
                 self.record(target, Work { state, ..Work::default() });

@@ -7,7 +7,7 @@ use waveguide_api::resources::*;
 use waveguide_api::{Key, Labels, Object, release};
 
 use super::nodes::{Rival, flashers};
-use super::restored::doubts_compliance;
+use super::restored::Doubt;
 use super::rules::{Rules, Takes};
 use crate::terrain::{Id, labels};
 use crate::update::is_needed;
@@ -47,8 +47,7 @@ pub struct Seat {
     pub is_news: bool,
     /// Its change restarts nothing.
     pub is_quiet: bool,
-    /// It complies, and has yet to pass the health checks that a restore calls for.
-    pub is_doubted: bool,
+    pub(super) doubt: Option<Doubt>,
 }
 
 impl State {
@@ -108,7 +107,7 @@ fn is_past(pinned: &PinnedStep, rollout: &Rollout, rules: &Rules, scene: &Scene,
 }
 
 /// Of one step alone.
-fn policy_need(rollout: &Rollout, rules: &Rules, scene: &Scene, target: &str, index: usize) -> Need {
+pub(super) fn policy_need(rollout: &Rollout, rules: &Rules, scene: &Scene, target: &str, index: usize) -> Need {
     let (world, unplaced) = (&scene.world, Need::Nothing { is_placed: false });
     let Some(pin) = rules.steps.get(index).and_then(|step| step.policy.as_ref()) else { return Need::Step(index) };
     let bound = match world.policies_of(target).iter().find(|bound| bound.name == pin.name) {
@@ -263,8 +262,8 @@ impl<'a> Usher<'a> {
             ),
         };
         let (state, step) = need.map_or_else(|settled| settled, |need| self.state(id, need, work));
-        seat.is_doubted = need.is_ok() && state == State::Unneeded && doubts_compliance(self.rollout, self.scene);
-        let state = if seat.is_doubted { State::Unsure(Reason::AwaitingVerdict) } else { state };
+        seat.doubt = self.doubt(id, state, work);
+        let (state, step) = seat.doubt.map_or((state, step), Doubt::standing);
         (seat.state, seat.step) = (state, step as u16);
         seat.is_quiet = match work.filter(|_| state == State::Busy) {
             _ if self.rollout.config_step().is_none() || status.undoing => false,

@@ -20,13 +20,11 @@ fn nodes(each: &[&str]) -> String {
 }
 
 #[test]
-fn a_kustomization_is_built_before_it_is_planned() {
-    let folder = tempfile::tempdir().unwrap();
-    for (name, text) in [("kustomization.yaml", "resources: [nodes.yaml]".into()), ("nodes.yaml", nodes(&["a", "b"]))] {
-        std::fs::write(folder.path().join(name), text).unwrap();
-    }
-    let planned = plan(&image("maxConcurrency: 2"), &format!("--no-hub -o json -f {}", folder.path().display()));
-    assert_eq!(planned.json(0)["targets"], 2);
+fn a_kustomization_is_built_and_its_sites_are_planned() {
+    let folder = repository().join("examples/ztp");
+    let rollout = own("Rollout", "r", "selector: {}, canaries: [oslo-1], steps: [{policy: time}]");
+    let planned = plan(&rollout, &format!("--no-hub -o json -f {}", folder.display()));
+    assert_eq!(planned.json(0)["batches"], json!([["oslo-1"]]));
 }
 
 #[test]
