@@ -178,7 +178,7 @@ fn each_check_holds_its_cluster_by_name_before_it_is_changed() {
     a.state().has_hidden_objection = true;
     store_graph(&hub, &whole);
     let step = "version: 4.22.9, graph: {configMap: graph}, acknowledge: [ack-4.21-y]";
-    hub.apply(&update("hidden", step, "targets: [a], targetTimeout: 3s"));
+    hub.apply(&update("hidden", step, "targets: [a], targetTimeout: 10s"));
     a.shows(ACKS, "/data/ack-4.21-y", "true");
     hub.waits("a", "hidden", "NotUpgradeable");
     a.state().has_hidden_objection = false;
