@@ -190,7 +190,6 @@ impl View {
             "Unknown" => "its agent has not reached a running hub yet".into(),
             "NotJoined" => "no agent has joined under this name".into(),
             "Unavailable" => report.map(|report| report.observed.cluster.error.clone()).unwrap_or_default(),
-
             _ => format!("its agent is away{since}: {}", gate::silence(&self.world(), cluster, Time::now())),
         };
         (word, sentence)

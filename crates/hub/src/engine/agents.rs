@@ -24,7 +24,6 @@ pub struct Agents {
     pub(super) sequence: u64,
     /// The ledger's hubs when the targets were last looked at.
     hubs: Vec<String>,
-
     pub(super) last_census: super::inquiries::LastCensus,
 }
 

@@ -104,7 +104,7 @@ impl Clerk {
         if cached.is_of_node() {
             report.connection.address = self.address.to_canonical().to_string();
         }
-        if whole.as_ref() == Some(&report) { Ok(()) } else { reports.store(report).await.map(drop) }
+        if whole.as_ref() == Some(&report) { Ok(()) } else { reports.replace(report).await }
     }
 }
 

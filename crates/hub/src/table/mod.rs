@@ -147,8 +147,12 @@ impl<T: Object> Table<T> {
         rest::get(&self.client, key).await
     }
 
-    /// Saves an object in which the store changes nothing but metadata, and so does not read the rest back. One that is
-    /// new is created. Gives what the cache then holds.
+    /// Saves an object in which the store changes nothing but metadata, and so does not read the rest back.
+    pub async fn replace(&self, object: T) -> Result<()> {
+        self.store(object).await.map(drop)
+    }
+
+    /// Like [`Table::replace`], and gives what the cache then holds. An object that is new is created.
     pub async fn store(&self, mut object: T) -> Result<Arc<T>> {
         let (method, path) = rest::place_of(&object);
         let answer = rest::text(&self.client, method, &path, &object).await?;

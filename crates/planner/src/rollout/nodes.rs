@@ -132,7 +132,6 @@ impl<'a> Usher<'a> {
             (_, Presence::Unknown) => State::Unsure(Reason::Reconnecting),
             (_, Presence::Offline | Presence::NeverJoined | Presence::Deleted) => State::Deferred(Reason::Offline),
             (NodeNeed::NoImage | NodeNeed::Rejected(_), _) => State::Unplaced,
-
             (NodeNeed::Nothing, _) => State::Unneeded,
             _ if self.slot_holder(id).is_some() || self.is_reserved(id) => State::Deferred(Reason::HeldByRollout),
             _ => {
