@@ -73,6 +73,11 @@ impl Probe {
 }
 
 impl Estate {
+    /// `None` unless the hub has been restored, and nobody has let it go on yet.
+    pub(crate) fn restored_at(&self) -> Option<Time> {
+        self.windows.get(&Key::global(RESTORED_WINDOW))?.restored_at()
+    }
+
     /// The hubs and the PoPs that a node is given. Until those are worked out, its Assignment says.
     pub(crate) fn contacts_of(&self, node: &str) -> (&[String], Option<&NetworkOrders>) {
         let stored = || self.assignments.get(&Key::global(node))?.spec.node.as_ref();

@@ -26,7 +26,7 @@ pub struct Site {
     pub dead: Vec<Id>,
 }
 
-/// The hold on such a target.
+/// The hold on a target that a rollout which a restore has lost is changing.
 pub(crate) const LOST_GRANT: &str = "it still has a grant from before the hub was restored";
 
 impl Site {

@@ -81,7 +81,7 @@ fn restored(scene: &Scene) -> Vec<String> {
     let busy = Vec::from_iter(reports.filter(|(_, it)| scene.world.has_lost_grant(it)).map(|(key, _)| &key.name));
     let busy = (!busy.is_empty())
         .then(|| format!("These still have a grant from before the restore, and count as down: {}", some(busy)));
-    scene.windows.values().filter_map(|window| window.restored_at()).map(warning).chain(busy).collect()
+    scene.restored_at().map(warning).into_iter().chain(busy).collect()
 }
 
 fn left_behind(scene: &Scene) -> Vec<String> {

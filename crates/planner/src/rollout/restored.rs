@@ -34,8 +34,9 @@ impl Doubt {
 
 /// The latest restore, if the Rollout is older, or was declared before the hub went on and so may be a lost one.
 pub(super) fn restore_of<'a>(rollout: &Rollout, scene: &Scene<'a>) -> Option<&'a Restore> {
-    let is_frozen = || scene.windows.get(&Key::global(RESTORED_WINDOW)).is_some_and(|it| it.restored_at().is_some());
-    let concerns = |it: &&Restore| rollout.status.after_restore || rollout.created() <= it.restored_at || is_frozen();
+    let concerns = |it: &&Restore| {
+        rollout.status.after_restore || rollout.created() <= it.restored_at || scene.restored_at().is_some()
+    };
     scene.world.ledger.restores.last().filter(concerns)
 }
 

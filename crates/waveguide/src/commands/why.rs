@@ -3,7 +3,6 @@
 use anyhow::{Result, ensure};
 use serde_json::json;
 use waveguide_api::Key;
-
 use waveguide_api::resources::*;
 use waveguide_client::Hub;
 use waveguide_client::view::{newer, prospect};
